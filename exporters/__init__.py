@@ -1,0 +1,1 @@
+"""ONNX files, their precisions, and the bundle for the device. Internal."""

@@ -1,0 +1,55 @@
+"""Messages and progress, all on stderr: bars on a terminal, plain lines elsewhere."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+SECONDS_BETWEEN_LINES = 20
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a user's text cannot steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    say(f"Warning: {message}")
+
+
+@contextmanager
+def progress(label: str, total: int, start: int = 0) -> Iterator[Callable[[int], None]]:
+    """Yield a function that takes how many of `total` are done."""
+    if sys.stderr.isatty():
+        columns = (
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(elapsed_when_finished=True),
+        )
+        with Progress(*columns, console=Console(stderr=True)) as bar:
+            task = bar.add_task(printable(label), total=total, completed=start)
+            yield lambda done: bar.update(task, completed=done)
+        return
+
+    began = last_line = time.monotonic()
+
+    def report(done: int) -> None:
+        nonlocal last_line
+        now = time.monotonic()
+        if done >= total:
+            say(f"{label}: {done}/{total} in {timedelta(seconds=round(now - began))}")
+        elif now - last_line >= SECONDS_BETWEEN_LINES and done > start:
+            left = (now - began) * (total - done) / (done - start)
+            say(f"{label}: {done}/{total}, {timedelta(seconds=round(left))} left")
+            last_line = now
+
+    yield report

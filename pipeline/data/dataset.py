@@ -1,0 +1,52 @@
+"""What every data source becomes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Split:
+    """Images as uint8, N x size x size x channels (perhaps memory-mapped), and their classes."""
+
+    images: NDArray[np.uint8]
+    labels: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """All that a network's size depends on."""
+
+    classes: int
+    image_size: int
+    channels: int
+
+
+@dataclass(frozen=True)
+class Skipped:
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Three splits, none empty. `mean` and `std` are the training images', by channel, 0 to 1."""
+
+    classes: tuple[str, ...]
+    train: Split
+    val: Split
+    test: Split
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    fingerprint: str
+    skipped: tuple[Skipped, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def shape(self) -> Shape:
+        _, image_size, _, channels = self.train.images.shape
+        return Shape(len(self.classes), image_size, channels)

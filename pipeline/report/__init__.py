@@ -1,0 +1,1 @@
+"""The report: ranking, plots and pages."""

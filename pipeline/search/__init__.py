@@ -1,0 +1,1 @@
+"""The search: supernet, size constraint, planner and decoder."""

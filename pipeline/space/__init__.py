@@ -1,0 +1,1 @@
+"""Operations, genotypes, networks, and their costs in closed form."""

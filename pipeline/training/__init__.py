@@ -1,0 +1,1 @@
+"""Training: recipes, baselines, the loop and the accelerated step."""

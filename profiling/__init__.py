@@ -1,0 +1,1 @@
+"""Reading images, running models and timing them. Internal; never imports torch."""
