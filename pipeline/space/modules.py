@@ -1,0 +1,101 @@
+"""PyTorch modules made from layer descriptions."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pipeline.space.kernels import convolve
+from pipeline.space.layers import Classify, Conv, FactorisedReduce, Layer, Layers, Norm, Pool, Relu
+
+
+class Convolution(nn.Conv2d):
+    """Trains by the quickest equivalent kernel; scores and exports as a plain convolution."""
+
+    def __init__(self, layer: Conv) -> None:
+        super().__init__(
+            layer.inputs,
+            layer.outputs,
+            layer.kernel,
+            layer.stride,
+            layer.padding,
+            layer.dilation,
+            layer.groups,
+            bias=False,
+        )
+        self.layer = layer
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.training:
+            return convolve(images, self.weight, self.layer)
+        return super().forward(images)
+
+
+class Reduction(nn.Module):
+    def __init__(self, layer: FactorisedReduce) -> None:
+        super().__init__()
+        self.even, self.odd = map(Convolution, layer.halves)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.cat([self.even(images), self.odd(shifted(images))], dim=1)
+
+
+def shifted(images: Tensor) -> Tensor:
+    """Move up and left by a pixel, keeping the size, so that odd sizes reduce alike."""
+    return functional.pad(images, (0, 1, 0, 1))[:, :, 1:, 1:]
+
+
+class Classifier(nn.Module):
+    def __init__(self, layer: Classify) -> None:
+        super().__init__()
+        self.kind = layer.kind
+        self.linear = nn.Linear(layer.channels, layer.classes)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.kind == "max":
+            pooled = functional.max_pool2d(images, [int(side) for side in images.shape[2:]])
+        else:
+            pooled = functional.adaptive_avg_pool2d(images, 1)
+        logits: Tensor = self.linear(pooled.flatten(1))
+        return logits
+
+
+def build(layers: Layers, searching: bool = False) -> nn.Sequential:
+    """In a supernet's cells (`searching`), BatchNorm has no scale, shift or running average."""
+    return nn.Sequential(*(_module(layer, searching) for layer in layers))
+
+
+def _module(layer: Layer, searching: bool) -> nn.Module:
+    match layer:
+        case Conv():
+            return Convolution(layer)
+        case FactorisedReduce():
+            return Reduction(layer)
+        case Norm(channels):
+            return nn.BatchNorm2d(channels, affine=not searching, track_running_stats=not searching)
+        case Relu():
+            return nn.ReLU()
+        case Pool("max", _, stride, 2):
+            return nn.MaxPool2d(2, stride, ceil_mode=True)
+        case Pool("max", _, stride, 3):
+            return nn.MaxPool2d(3, stride, padding=1)
+        case Pool("average", _, stride, 3):
+            return nn.AvgPool2d(3, stride, padding=1, count_include_pad=False)
+        case Classify():
+            return Classifier(layer)
+    raise ValueError(f"{layer} has no module of its own")
+
+
+class Normalise(nn.Module):
+    """Takes pixels from 0 to 1, so that a device needs no statistics of the training set."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(mean).view(1, -1, 1, 1))
+        # A channel that never varies must not divide by zero.
+        self.register_buffer("std", torch.tensor(std).clamp(min=1 / 255).view(1, -1, 1, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (images - self.mean) / self.std
