@@ -1,0 +1,86 @@
+"""From an image file to pixels: the one preprocessing that training and the device share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from profiling.errors import InputError
+
+RESIZE_RULE = (
+    "Apply EXIF rotation, scale to 8 bits, put transparency on white, then resize the whole image "
+    "to a square with Pillow's antialiased bilinear filter (no crop, no padding)"
+)
+# Pillow has its own refusal at 179 million, which a library must not switch off for its callers.
+MAX_PIXELS = 150_000_000
+
+
+class UnreadableImageError(InputError):
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(f"Cannot read {path}: {reason}. Give a sound PNG or JPEG copy of it.")
+        self.reason = reason
+
+
+class ImageTooLargeError(InputError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} is over the limit of {MAX_PIXELS:,} pixels. Scale it down.")
+
+
+def read_image(path: Path, image_size: int, channels: int) -> NDArray[np.uint8]:
+    """Return size x size x channels pixels, by `RESIZE_RULE`."""
+    with open_image(path) as image:
+        # Loading a TIFF turns it, so that comes first or it would be turned twice.
+        image.load()
+        upright = ImageOps.exif_transpose(image)
+        return fit_image(_grey_or_colour(upright), image_size, channels)
+
+
+@contextmanager
+def open_image(path: Path) -> Iterator[Image.Image]:
+    """Read the header only. Any failure to decode inside the block becomes an InputError."""
+    try:
+        with Image.open(path) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise ImageTooLargeError(path)
+            if image.format == "EPS":
+                raise UnreadableImageError(path, "it is PostScript, which would have to be run")
+            yield image
+    except (InputError, MemoryError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise ImageTooLargeError(path) from error
+    except UnidentifiedImageError as error:
+        raise UnreadableImageError(path, "not in an image format that Pillow knows") from error
+    except Exception as error:
+        # Pillow's decoders raise OSError, SyntaxError, ValueError, struct.error and more.
+        reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise UnreadableImageError(path, reason) from error
+
+
+def fit_image(image: Image.Image, image_size: int, channels: int) -> NDArray[np.uint8]:
+    """Resize an 8-bit grey or RGB image, and give it 1 or 3 channels."""
+    square = image.resize((image_size, image_size), Image.Resampling.BILINEAR)
+    pixels = np.array(square.convert("L" if channels == 1 else "RGB"), dtype=np.uint8)
+    return pixels.reshape(image_size, image_size, channels)
+
+
+def _grey_or_colour(image: Image.Image) -> Image.Image:
+    if image.mode == "F" or image.mode.startswith("I"):
+        return _eight_bit(image)
+    if image.mode in ("RGBA", "LA", "PA", "P") or "transparency" in image.info:
+        white = Image.new("RGBA", image.size, "white")
+        return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
+    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Scale deep grey values, which Pillow's own conversion would clip at 255."""
+    values = np.asarray(image).astype(np.float32)
+    if not np.isfinite(values).all():
+        raise ValueError("it has pixel values that are not finite")
+    black, white = 0.0, 1.0 if image.mode == "F" else 65535.0
+    black, white = min(black, float(values.min())), max(white, float(values.max()))
+    return Image.fromarray(np.rint((values - black) * (255 / (white - black))).astype(np.uint8))
