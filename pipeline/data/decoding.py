@@ -1,0 +1,111 @@
+"""Decoding a listing's files in parallel, a bounded number at a time."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.console import progress
+from pipeline.data.dataset import Skipped
+from pipeline.data.listing import Listing, number_classes, some
+from pipeline.data.store import Writer
+from profiling.errors import InputError
+from profiling.images import UnreadableImageError, open_image, read_image
+
+MIN_IMAGE_SIZE = 8
+MAX_IMAGE_SIZE = 1024
+MAX_DEFAULT_IMAGE_SIZE = 64
+MAX_UNREADABLE_SHARE = 0.05
+
+MAX_THREADS = 16
+# Decoding holds about three copies of an image at four bytes a pixel, so this is some 2 GB.
+MAX_PIXELS_IN_FLIGHT = 160_000_000
+PIXELS_PER_TASK = 500_000
+
+Result = TypeVar("Result")
+
+
+def decode_listing(listing: Listing, image_size: int | None, folder: Path) -> None:
+    """Store the listing's images in `folder`."""
+    classes, labels, class_warnings = number_classes(listing.entries)
+    # Headers come first, so that a set that will be refused is refused before the long part.
+    sides = _measure(listing)
+    if image_size is None:
+        usual = int(np.median(sides.min(axis=1)))
+        image_size = min(max(usual, MIN_IMAGE_SIZE), MAX_DEFAULT_IMAGE_SIZE)
+
+    largest = max(int(sides.prod(axis=1).max()), image_size**2)
+    results = _for_each_file(
+        lambda path: read_image(path, image_size, 3),
+        listing,
+        "Decoding images",
+        threads=min(os.cpu_count() or 1, MAX_THREADS, max(1, MAX_PIXELS_IN_FLIGHT // largest)),
+        per_task=max(1, PIXELS_PER_TASK // largest),
+    )
+    skipped = []
+    with Writer(folder, classes, image_size, len(listing.entries)) as writer:
+        for entry, label, result in zip(listing.entries, labels, results, strict=True):
+            if isinstance(result, Skipped):
+                skipped.append(result)
+            else:
+                writer.add(result, label, entry.split, entry.path)
+        _check_unreadable(skipped, listing)
+        writer.finish(skipped, [*listing.warnings, *class_warnings])
+
+
+def _measure(listing: Listing) -> NDArray[np.int64]:
+    """Return the width and height of each image that has a sound header."""
+
+    def sides_of(path: Path) -> tuple[int, int]:
+        with open_image(path) as image:
+            return image.size
+
+    # Parsing a header is all Python, so more threads would only compete.
+    results = list(_for_each_file(sides_of, listing, "Measuring images", threads=1, per_task=500))
+    _check_unreadable([result for result in results if isinstance(result, Skipped)], listing)
+    return np.array([result for result in results if not isinstance(result, Skipped)])
+
+
+def _for_each_file(
+    read: Callable[[Path], Result], listing: Listing, label: str, threads: int, per_task: int
+) -> Iterator[Result | Skipped]:
+    """Yield in order. Threads do: Pillow frees the interpreter while it decodes and resizes."""
+
+    def attempt(name: str) -> Result | Skipped:
+        path = listing.root / name
+        # Opening a pipe would wait for ever, and Path.is_file raises where access is denied.
+        if not os.path.isfile(path):  # noqa: PTH113
+            return Skipped(name, "no such file")
+        try:
+            return read(path)
+        except UnreadableImageError as error:
+            return Skipped(name, error.reason)
+
+    def task(start: int) -> list[Result | Skipped]:
+        return [attempt(entry.path) for entry in listing.entries[start : start + per_task]]
+
+    total, done = len(listing.entries), 0
+    pending: deque[Future[list[Result | Skipped]]] = deque()
+    with ThreadPoolExecutor(threads) as pool, progress(label, total) as report:
+        for start in range(0, total, per_task):
+            pending.append(pool.submit(task, start))
+            while len(pending) > (2 * threads if start + per_task < total else 0):
+                results = pending.popleft().result()
+                done += len(results)
+                report(done)
+                yield from results
+
+
+def _check_unreadable(skipped: Sequence[Skipped], listing: Listing) -> None:
+    if len(skipped) > MAX_UNREADABLE_SHARE * len(listing.entries):
+        named = some((f"{item.path} ({item.reason})" for item in skipped), 3)
+        raise InputError(
+            f"{len(skipped):,} of {len(listing.entries):,} images cannot be read, over the limit "
+            f"of {MAX_UNREADABLE_SHARE:.0%}: {named}. Paths start from {listing.root}. "
+            "Mend or remove these files, or convert them to PNG or JPEG."
+        )

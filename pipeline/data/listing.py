@@ -1,0 +1,114 @@
+"""A source's files with their classes and splits, before any pixel is read."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from profiling.errors import InputError
+
+MAX_IMAGES = 5_000_000
+MAX_CLASSES = 25_000
+
+SPLITS = ("train", "val", "test")
+TRAIN, VAL, TEST = range(3)
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "eval"), VAL),
+    **dict.fromkeys(("test", "testing"), TEST),
+}
+# HEIC is here so that a phone's photos are reported, not passed over, where Pillow cannot open it.
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".bmp", ".dib", ".gif", ".webp"),
+    *(".tif", ".tiff", ".pbm", ".pgm", ".ppm", ".pnm", ".pfm", ".avif", ".heic", ".heif", ".jp2"),
+    *(".j2k", ".jpx", ".tga", ".pcx", ".qoi", ".dds", ".ico", ".psd", ".sgi", ".fits"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """`path` is relative to the listing's root, or absolute. `split` indexes SPLITS."""
+
+    path: str
+    label: str
+    split: int
+
+
+@dataclass(frozen=True)
+class Listing:
+    root: Path
+    entries: Sequence[Entry]
+    warnings: tuple[str, ...] = ()
+
+
+def split_named(name: str) -> int | None:
+    """The split that a name such as `Training`, `val2017` or `test_set` stands for."""
+    words = (re.sub("(set|data)$", "", word) for word in re.findall("[a-z]+", name.lower()))
+    found = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
+    return found.pop() if len(found) == 1 else None
+
+
+def some(names: Iterable[str], most: int = 5) -> str:
+    """The first few of `names`, for a message."""
+    listed = list(names)
+    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest
+
+
+def check_image_count(count: int, source: Path) -> None:
+    if count > MAX_IMAGES:
+        raise InputError(f"{source} is over the limit of {MAX_IMAGES:,} images. Give a sample.")
+
+
+def number_classes(entries: Sequence[Entry]) -> tuple[tuple[str, ...], list[int], list[str]]:
+    """Return the training split's classes, each entry's index among them, and warnings."""
+    spelling = {label: _tidy(label) for label in {entry.label for entry in entries}}
+    classes = sorted({spelling[entry.label] for entry in entries if entry.split == TRAIN})
+    _check_class_count(classes)
+
+    exact = {name: index for index, name in enumerate(classes)}
+    by_folded: dict[str, list[str]] = defaultdict(list)
+    for name in classes:
+        by_folded[name.casefold()].append(name)
+    loose = {folded: exact[names[0]] for folded, names in by_folded.items() if len(names) == 1}
+    index_of = {
+        label: index
+        for label, name in spelling.items()
+        if (index := exact.get(name, loose.get(name.casefold()))) is not None
+    }
+
+    strays = {entry.label: entry.path for entry in entries if entry.label not in index_of}
+    if strays:
+        named = some(f"'{label}' ({path})" for label, path in sorted(strays.items()))
+        raise InputError(
+            f"These classes are not in the training split: {named}. "
+            "Correct their names, give them training images, or remove them."
+        )
+    # In a set of letters, `a` and `A` really are two classes, so they are not merged.
+    twins = [" / ".join(names) for names in by_folded.values() if len(names) > 1]
+    warning = f"These differ only in letter case, and are read as separate classes: {some(twins)}."
+    return tuple(classes), [index_of[entry.label] for entry in entries], [warning] if twins else []
+
+
+def _tidy(label: str) -> str:
+    if re.search("[\ud800-\udfff]", label):
+        raise InputError(f"The class folder {label!a} is not named in UTF-8. Rename it.")
+    # macOS stores an accented letter as two code points, and other systems as one.
+    return unicodedata.normalize("NFC", label).strip()
+
+
+def _check_class_count(classes: Sequence[str]) -> None:
+    if not classes:
+        raise InputError("No image is in the training split. Name one split `train`.")
+    if len(classes) == 1:
+        raise InputError(
+            f"The training images have only one class, '{classes[0]}', and a classifier needs two "
+            "or more. Give a folder with a subfolder for each class, or a CSV of paths and labels."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise InputError(
+            f"There are {len(classes):,} classes, over the limit of {MAX_CLASSES:,}. "
+            "Check that the labels are classes and not the images' own names."
+        )

@@ -1,0 +1,44 @@
+"""Drawing the splits that a source lacks, from its pixels alone."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.data.listing import TEST, TRAIN, VAL
+from profiling.errors import InputError
+
+# For each split: its share of the training images, and about the most images that it takes.
+DRAWS = {TEST: (0.2, 10_000), VAL: (0.1, 5_000)}
+
+
+def complete_splits(
+    splits: NDArray[np.int64], labels: NDArray[np.int64], digests: NDArray[np.void]
+) -> NDArray[np.int64]:
+    """Move the first training images of each class into each split that is empty.
+
+    The images come in order of digest. That is a shuffle which depends on no file name and no
+    library's random numbers, and it puts the copies of an image side by side.
+    """
+    splits = splits.copy()
+    for split, (share, most) in DRAWS.items():
+        if (splits == split).any():
+            continue
+        training = np.flatnonzero(splits == TRAIN)
+        training = training[np.argsort(labels[training], kind="stable")]
+        share = min(share, most / len(training))
+        for members in np.split(training, np.flatnonzero(np.diff(labels[training])) + 1):
+            splits[members[: _count_to_draw(digests[members], share)]] = split
+        if not (splits == split).any():
+            raise InputError(
+                "There are too few images to hold any out for validation and testing. "
+                "Give each class at least three."
+            )
+    return splits
+
+
+def _count_to_draw(digests: NDArray[np.void], share: float) -> int:
+    """Leave one to train on, and keep an image's copies together unless they are very many."""
+    if len(digests) < 2:
+        return 0
+    count = max(1, round(share * len(digests)))
+    with_copies = count + int((digests[count:] == digests[count - 1]).sum())
+    return with_copies if with_copies <= len(digests) // 2 else count

@@ -1,0 +1,180 @@
+"""A decoded data set on disk: index.json, and an images and a labels array for each split."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.data.dataset import Dataset, Skipped, Split
+from pipeline.data.listing import SPLITS, TEST, TRAIN, VAL, some
+from pipeline.data.splits import complete_splits
+from profiling.errors import InputError, RunError
+from profiling.files import replacing, write_json
+
+# Raise this whenever the same files would be stored differently.
+FORMAT = 1
+# Seeds the digests, and through their order the drawn splits. Changing it changes fingerprints.
+SPLIT_SEED = b"mc-darts"
+DIGEST_BYTES = 16
+BLOCK_BYTES = 1 << 20
+# What 12-bit values in a 16-bit file come to at most.
+DARK_LEVEL = 16
+
+
+def open_store(folder: Path) -> Dataset:
+    index = json.loads((folder / "index.json").read_bytes())
+    train, val, test = (
+        Split(
+            np.load(folder / f"{name}-images.npy", mmap_mode="r"),
+            np.load(folder / f"{name}-labels.npy"),
+        )
+        for name in SPLITS
+    )
+    return Dataset(
+        classes=tuple(index["classes"]),
+        train=train,
+        val=val,
+        test=test,
+        mean=tuple(index["mean"]),
+        std=tuple(index["std"]),
+        fingerprint=index["fingerprint"],
+        skipped=tuple(Skipped(**item) for item in index["skipped"]),
+        warnings=tuple(index["warnings"]),
+    )
+
+
+class Writer:
+    """Takes RGB images in any order, and stores them in one that depends only on their pixels.
+
+    Files are written, never mapped: a full disk is then an error and not a crash.
+    """
+
+    def __init__(self, folder: Path, classes: Sequence[str], image_size: int, count: int) -> None:
+        needed_bytes, free_bytes = 2 * count * image_size**2 * 3, shutil.disk_usage(folder).free
+        if needed_bytes > free_bytes:
+            raise RunError(
+                f"Decoding needs {needed_bytes / 1e9:.2f} GB, and the disk of {folder} has "
+                f"{free_bytes / 1e9:.2f} GB free. Free some, set PIPELINE_CACHE to a folder on "
+                "another disk, or give a smaller --image-size."
+            )
+        self._folder, self._classes, self._image_size = folder, classes, image_size
+        self._unsorted = (folder / "unsorted").open("w+b")
+        self._digests = bytearray()
+        self._labels: list[int] = []
+        self._splits: list[int] = []
+        self._names: list[str] = []
+        self._channels = 1
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._unsorted.close()
+        (self._folder / "unsorted").unlink()
+
+    def add(self, pixels: NDArray[np.uint8], label: int, split: int, name: str) -> None:
+        content = pixels.tobytes()
+        self._unsorted.write(content)
+        digest = hashlib.blake2b(content, digest_size=DIGEST_BYTES, salt=SPLIT_SEED)
+        self._digests += digest.digest()
+        self._labels.append(label)
+        self._splits.append(split)
+        self._names.append(name)
+        if self._channels == 1 and not content[0::3] == content[1::3] == content[2::3]:
+            self._channels = 3
+
+    def finish(self, skipped: Sequence[Skipped] = (), warnings: Sequence[str] = ()) -> None:
+        digests = np.frombuffer(self._digests, f"V{DIGEST_BYTES}")
+        labels, splits = np.array(self._labels, np.int64), np.array(self._splits, np.int64)
+        self._check_every_class_trains(labels[splits == TRAIN])
+        order = np.lexsort((splits, labels, digests))
+        splits[order] = complete_splits(splits[order], labels[order], digests[order])
+        rows = [order[splits[order] == split] for split in (TRAIN, VAL, TEST)]
+
+        fingerprint = hashlib.sha256(json.dumps([self._classes, [len(r) for r in rows]]).encode())
+        histograms = []
+        for name, members in zip(SPLITS, rows, strict=True):
+            fingerprint.update(digests[members].tobytes() + labels[members].astype("<i8").tobytes())
+            histograms.append(self._write_images(self._folder / f"{name}-images.npy", members))
+            with replacing(self._folder / f"{name}-labels.npy") as scratch:
+                np.save(scratch, labels[members])
+
+        mean, std = _mean_and_std(histograms[TRAIN])
+        index = {
+            "format": FORMAT,
+            "classes": self._classes,
+            "mean": mean,
+            "std": std,
+            "fingerprint": fingerprint.hexdigest(),
+            "skipped": [asdict(item) for item in skipped],
+            "warnings": [*warnings, *self._leaks(digests, rows), *_darkness(histograms[TRAIN])],
+        }
+        write_json(self._folder / "index.json", index)
+
+    def _check_every_class_trains(self, labels: NDArray[np.int64]) -> None:
+        counts = np.bincount(labels, minlength=len(self._classes))
+        if not counts.all():
+            named = some(f"'{self._classes[label]}'" for label in np.flatnonzero(counts == 0))
+            raise InputError(
+                f"No training image of the class {named} can be read. Mend or remove its files."
+            )
+
+    def _write_images(self, path: Path, rows: NDArray[np.intp]) -> NDArray[np.int64]:
+        """Copy `rows` into a .npy file, and return how often each channel has each value."""
+        size, channels = self._image_size, self._channels
+        row_bytes = size * size * 3
+        per_block = max(1, BLOCK_BYTES // row_bytes)
+        histogram = np.zeros((channels, 256), np.int64)
+        with replacing(path) as scratch, scratch.open("wb") as file:
+            shape = (len(rows), size, size, channels)
+            header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(file, header)
+            for start in range(0, len(rows), per_block):
+                block = bytearray()
+                for row in rows[start : start + per_block].tolist():
+                    self._unsorted.seek(row * row_bytes)
+                    block += self._unsorted.read(row_bytes)
+                pixels = np.frombuffer(block, np.uint8).reshape(-1, 3)[:, :channels]
+                file.write(np.ascontiguousarray(pixels).data)
+                histogram += np.stack([np.bincount(values, minlength=256) for values in pixels.T])
+        return histogram
+
+    def _leaks(self, digests: NDArray[np.void], rows: Sequence[NDArray[np.intp]]) -> list[str]:
+        warnings = []
+        training = digests[rows[TRAIN]]
+        for split, name in ((VAL, "validation"), (TEST, "test")):
+            held_out = digests[rows[split]]
+            nearest = np.searchsorted(training, held_out).clip(max=len(training) - 1)
+            leaked = np.flatnonzero(training[nearest] == held_out)
+            if len(leaked):
+                copy, original = rows[split][leaked[0]], rows[TRAIN][nearest[leaked[0]]]
+                warnings.append(
+                    f"The same image is in both the training and the {name} split, which flatters "
+                    f"the score: {len(leaked):,} of {len(held_out):,} {name} images, such as "
+                    f"{self._names[copy]} and {self._names[original]}."
+                )
+        return warnings
+
+
+def _mean_and_std(histogram: NDArray[np.int64]) -> tuple[list[float], list[float]]:
+    levels = np.arange(256) / 255
+    shares = histogram / histogram.sum(axis=1, keepdims=True)
+    mean = (shares * levels).sum(axis=1)
+    std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1))
+    # Networks divide by the deviation, and a constant channel has none.
+    return mean.tolist(), np.maximum(std, 1 / 255).tolist()
+
+
+def _darkness(histogram: NDArray[np.int64]) -> list[str]:
+    if histogram[:, DARK_LEVEL + 1 :].any():
+        return []
+    return [
+        f"No training pixel is brighter than {DARK_LEVEL} of 255, so detail may be lost. If these "
+        "are 10- or 12-bit values in 16-bit files, scale them to the full range."
+    ]
