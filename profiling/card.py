@@ -1,0 +1,56 @@
+"""What a user of an exported model must know: its classes and how to prepare an image."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from profiling.errors import InputError
+from profiling.images import RESIZE_RULE
+
+FORMAT = 1
+CARD_FILE = "model.json"
+INPUT_NAME = "image"
+OUTPUT_NAME = "logits"
+MODEL_FILES = {"fp32": "model.onnx", "fp16": "model.fp16.onnx", "int8": "model.int8.onnx"}
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    classes: tuple[str, ...]
+    image_size: int
+    channels: int
+
+    def to_json(self) -> dict[str, object]:
+        """The content of model.json."""
+        return {
+            "format": FORMAT,
+            "classes": list(self.classes),
+            "image_size": self.image_size,
+            "channels": self.channels,
+            "resize": RESIZE_RULE,
+        }
+
+    def to_metadata(self) -> dict[str, str]:
+        """The same as ONNX metadata, which holds only text: other values are written as JSON."""
+        return {
+            key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            for key, value in self.to_json().items()
+        }
+
+
+def read_card(path: Path) -> ModelCard:
+    mend = "Copy the whole bundle folder again."
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format"] != FORMAT:
+            raise InputError(
+                f"{path} has format {stored['format']}, and this program reads "
+                f"{FORMAT}. Use the device.pyz that came with it."
+            )
+        return ModelCard(
+            tuple(stored["classes"]), int(stored["image_size"]), int(stored["channels"])
+        )
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. {mend}") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error!r}). {mend}") from error

@@ -1,0 +1,38 @@
+"""Facts about the machine that a latency was measured on. Linux tells more than other systems."""
+
+import os
+import platform
+import re
+from pathlib import Path
+
+
+def _system_text(path: str) -> str:
+    try:
+        return Path(path).read_text(errors="replace").strip("\0 \n")
+    except OSError:
+        return ""
+
+
+def cpu_name() -> str:
+    """The board's name where it has one (a Raspberry Pi, a Jetson), or else the CPU's."""
+    model = re.search(r"^model name\s*: (.+)$", _system_text("/proc/cpuinfo"), re.MULTILINE)
+    name = _system_text("/proc/device-tree/model") or (model[1] if model else "")
+    return " ".join((name or platform.processor() or platform.machine()).split())
+
+
+def describe_machine() -> dict[str, object]:
+    return {
+        "cpu": cpu_name(),
+        "cpu_count": os.cpu_count(),
+        "cpu_governor": _system_text("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")
+        or None,
+        "load_average": round(os.getloadavg()[0], 2) if hasattr(os, "getloadavg") else None,
+        "system": f"{platform.system()} {platform.machine()}",
+        "python": platform.python_version(),
+    }
+
+
+def peak_memory_bytes() -> int | None:
+    """This process's peak resident memory. getrusage would count its parent's too."""
+    peak = re.search(r"^VmHWM:\s*(\d+) kB", _system_text("/proc/self/status"), re.MULTILINE)
+    return int(peak[1]) * 1024 if peak else None

@@ -1,0 +1,76 @@
+"""Reading a measurements file that a user brings back from a device."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from profiling.errors import InputError
+
+FORMAT = 1
+
+_Rule = tuple[str, Callable[[Any], object]]
+_TEXT: _Rule = ("text", lambda value: isinstance(value, str) and value.strip())
+_HASH: _Rule = (
+    "a SHA-256 hash",
+    lambda value: isinstance(value, str) and re.fullmatch("[0-9a-f]{64}", value),
+)
+_POSITIVE: _Rule = (
+    "a number above 0",
+    lambda value: type(value) in (int, float) and 0 < value < math.inf,
+)
+_LIST: _Rule = ("a list", lambda value: isinstance(value, list))
+
+_FILE_RULES: dict[str, _Rule] = {
+    "target": _TEXT,
+    "conditions": ("an object", lambda value: isinstance(value, dict)),
+    "rows": _LIST,
+    "failures": _LIST,
+}
+_MODEL_RULES = {"file": _TEXT, "sha256": _HASH, "runtime": _TEXT}
+_FAILURE_RULES = {**_MODEL_RULES, "reason": _TEXT}
+_ROW_RULES: dict[str, _Rule] = {
+    **_MODEL_RULES,
+    "hardware": _TEXT,
+    **{f"latency_{figure}_ms": _POSITIVE for figure in ("mean", "p50", "p90", "p99")},
+    "calls": _POSITIVE,
+    "load_ms": _POSITIVE,
+    "peak_memory_bytes": (
+        "null or a number above 0",
+        lambda value: value is None or _POSITIVE[1](value),
+    ),
+}
+
+
+def read_measurements(path: Path) -> dict[str, Any]:
+    mend = "Use the file that `python3 device.pyz benchmark --out FILE` writes."
+    try:
+        stored: dict[str, Any] = json.loads(path.read_bytes())
+        _check(stored, {"format": _POSITIVE}, "the file")
+        if stored["format"] != FORMAT:
+            raise InputError(
+                f"{path} has format {stored['format']}, and this version reads format {FORMAT}. "
+                "Upgrade mc-darts-pipeline."
+            )
+        _check(stored, _FILE_RULES, "the file")
+        for number, row in enumerate(stored["rows"], 1):
+            _check(row, _ROW_RULES, f"row {number}")
+        for number, failure in enumerate(stored["failures"], 1):
+            _check(failure, _FAILURE_RULES, f"failure {number}")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. {mend}") from error
+    except ValueError as error:
+        raise InputError(f"{path} is not a measurements file: {error}. {mend}") from error
+    return stored
+
+
+def _check(stored: object, rules: Mapping[str, _Rule], place: str) -> None:
+    if not isinstance(stored, dict):
+        raise ValueError(f"{place} is not a JSON object")
+    for key, (wanted, holds) in rules.items():
+        if key not in stored:
+            raise ValueError(f"{place} has no {key!r}")
+        if not holds(stored[key]):
+            raise ValueError(f"{key!r} in {place} must be {wanted}")
