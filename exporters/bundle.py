@@ -1,0 +1,77 @@
+"""The folder that is copied to a device."""
+
+import shutil
+import zipfile
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from string import Template
+
+from profiling.card import CARD_FILE, MODEL_FILES, ModelCard
+from profiling.engines import engine_beside, record_beside
+from profiling.files import replacing, sha256, write_json, write_text
+from profiling.images import RESIZE_RULE
+
+_MAIN = """\
+import sys
+from pathlib import Path
+
+if sys.version_info < (3, 10):
+    sys.exit("device.pyz needs Python 3.10 or later.")
+try:
+    from profiling.device import main
+except ModuleNotFoundError as error:
+    sys.exit(str(error) + ". Install what device.pyz needs: pip install numpy pillow onnxruntime")
+
+sys.exit(main(Path(__file__).resolve().parents[1]))
+"""
+
+
+def write_bundle(folder: Path, card: ModelCard, files: Mapping[str, Path]) -> None:
+    """Bring `folder` up to date with `files` (precision -> ONNX file); other files stay."""
+    for precision, name in MODEL_FILES.items():
+        _update_model(folder / name, files.get(precision))
+    write_json(folder / CARD_FILE, card.to_json())
+    _write_program(folder / "device.pyz")
+    names = [name for precision, name in MODEL_FILES.items() if precision in files]
+    write_text(folder / "README.md", _readme(card, names))
+
+
+def _update_model(path: Path, source: Path | None) -> None:
+    if source is not None and path.exists() and sha256(path) == sha256(source):
+        return
+    # The engine goes first, so that it never lies beside a model that it was not built from.
+    engine_beside(path).unlink(missing_ok=True)
+    record_beside(engine_beside(path)).unlink(missing_ok=True)
+    if source is None:
+        path.unlink(missing_ok=True)
+    else:
+        with replacing(path) as scratch:
+            shutil.copyfile(source, scratch)
+
+
+def _write_program(path: Path) -> None:
+    sources = {"__main__.py": _MAIN.encode()}
+    for module in resources.files("profiling").iterdir():
+        if module.name.endswith(".py"):
+            sources[f"profiling/{module.name}"] = module.read_bytes()
+    with replacing(path) as scratch:
+        scratch.write_bytes(b"#!/usr/bin/env python3\n")
+        with zipfile.ZipFile(scratch, "a") as archive:
+            for name in sorted(sources):
+                # A bare ZipInfo has a fixed date, so the same sources give the same bytes.
+                archive.writestr(zipfile.ZipInfo(name), sources[name], zipfile.ZIP_DEFLATED)
+        scratch.chmod(0o755)
+
+
+def _readme(card: ModelCard, model_names: list[str]) -> str:
+    template = resources.files("exporters").joinpath("bundle_readme.md").read_text("utf-8")
+    return Template(template).substitute(
+        models=", ".join(f"`{name}`" for name in model_names),
+        model=model_names[0],
+        size=card.image_size,
+        channels=card.channels,
+        class_count=len(card.classes),
+        colour="grey" if card.channels == 1 else "RGB",
+        resize_rule=RESIZE_RULE,
+    )
