@@ -74,7 +74,7 @@ def state_of(listing: Listing) -> str:
             status = (listing.root / entry.path).stat()
             # The change time also catches a copy that keeps its date, and mended permissions.
             stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        except OSError:
+        except (OSError, ValueError):
             stamp = None
         digest.update(ascii((entry.path, entry.label, entry.split, stamp)).encode())
     return digest.hexdigest()[:24]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pipeline.data.listing import (
     IMAGE_SUFFIXES,
+    SPLIT_WORDS,
     TRAIN,
     Entry,
     Listing,
@@ -61,10 +62,13 @@ def _rows(file: Path, separator: str) -> Iterator[tuple[int, list[str]]]:
 def _find_layout(file: Path) -> Layout:
     tops = {sep: list(islice(_rows(file, sep), MAX_TITLE_ROWS)) for sep in SEPARATORS}
     for separator, rows in tops.items():
-        for line, cells in rows:
+        for index, (line, cells) in enumerate(rows):
             path, label = _column(cells, PATH_HEADINGS), _column(cells, LABEL_HEADINGS)
             if path is not None and label is not None:
-                return Layout(separator, line, cells, path, label, _column(cells, SPLIT_HEADINGS))
+                split = _column(cells, SPLIT_HEADINGS)
+                if split is None and index + 1 < len(rows):
+                    split = _column_of_split_names(rows[index + 1][1], taken=(path, label))
+                return Layout(separator, line, cells, path, label, split)
     for separator, rows in tops.items():
         for line, cells in rows[:1]:
             if len(cells) in (2, 3) and cells[0].lower().endswith(IMAGE_SUFFIXES):
@@ -79,6 +83,12 @@ def _column(cells: list[str], headings: tuple[str, ...]) -> int | None:
     names = [re.sub(r"[\W_]", "", cell.lower()).removesuffix("s") for cell in cells]
     wanted = (heading.removesuffix("s") for heading in headings)
     return next((names.index(heading) for heading in wanted if heading in names), None)
+
+
+def _column_of_split_names(cells: list[str], taken: tuple[int, int]) -> int | None:
+    """Splits under some other heading would otherwise be drawn again without a word."""
+    found = (column for column, cell in enumerate(cells) if cell.lower() in SPLIT_WORDS)
+    return next((column for column in found if column not in taken), None)
 
 
 def _entries(file: Path, layout: Layout) -> list[Entry]:
