@@ -16,6 +16,8 @@ RESIZE_RULE = (
 )
 # Pillow has its own refusal at 179 million, which a library must not switch off for its callers.
 MAX_PIXELS = 150_000_000
+# By number, because Pillow 9.0, which Ubuntu 22.04 ships, has no Image.Resampling.
+BILINEAR = 2
 
 
 class UnreadableImageError(InputError):
@@ -32,9 +34,9 @@ class ImageTooLargeError(InputError):
 def read_image(path: Path, image_size: int, channels: int) -> NDArray[np.uint8]:
     """Return size x size x channels pixels, by `RESIZE_RULE`."""
     with open_image(path) as image:
-        # Loading a TIFF turns it, so that comes first or it would be turned twice.
         image.load()
-        upright = ImageOps.exif_transpose(image)
+        # Loading a TIFF turns it, and Pillow 9 would then turn it again.
+        upright = image if image.format == "TIFF" else ImageOps.exif_transpose(image)
         return fit_image(_grey_or_colour(upright), image_size, channels)
 
 
@@ -62,7 +64,7 @@ def open_image(path: Path) -> Iterator[Image.Image]:
 
 def fit_image(image: Image.Image, image_size: int, channels: int) -> NDArray[np.uint8]:
     """Resize an 8-bit grey or RGB image, and give it 1 or 3 channels."""
-    square = image.resize((image_size, image_size), Image.Resampling.BILINEAR)
+    square = image.resize((image_size, image_size), BILINEAR)
     pixels = np.array(square.convert("L" if channels == 1 else "RGB"), dtype=np.uint8)
     return pixels.reshape(image_size, image_size, channels)
 

@@ -3,6 +3,7 @@
 import argparse
 import gzip
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +28,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="holds Fashion-MNIST's four .gz files")
     folder = parser.parse_args().folder
 
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for split, (prefix, per_class) in SAMPLES.items():
         images = read_idx(folder / f"{prefix}-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28)
         labels = read_idx(folder / f"{prefix}-labels-idx1-ubyte.gz", 8)

@@ -26,6 +26,8 @@ MAX_THREADS = 16
 # Decoding holds about three copies of an image at four bytes a pixel, so this is some 2 GB.
 MAX_PIXELS_IN_FLIGHT = 160_000_000
 PIXELS_PER_TASK = 500_000
+# Small images are mostly Python's work, over which many threads would only compete.
+PIXELS_PER_THREAD = 10_000
 
 Result = TypeVar("Result")
 
@@ -40,11 +42,13 @@ def decode_listing(listing: Listing, image_size: int | None, folder: Path) -> No
         image_size = min(max(usual, MIN_IMAGE_SIZE), MAX_DEFAULT_IMAGE_SIZE)
 
     largest = max(int(sides.prod(axis=1).max()), image_size**2)
+    useful = max(2, int(sides.prod(axis=1).mean()) // PIXELS_PER_THREAD)
+    threads = min(os.cpu_count() or 1, MAX_THREADS, useful, MAX_PIXELS_IN_FLIGHT // largest)
     results = _for_each_file(
         lambda path: read_image(path, image_size, 3),
         listing,
         "Decoding images",
-        threads=min(os.cpu_count() or 1, MAX_THREADS, max(1, MAX_PIXELS_IN_FLIGHT // largest)),
+        threads=threads,
         per_task=max(1, PIXELS_PER_TASK // largest),
     )
     skipped = []

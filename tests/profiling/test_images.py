@@ -26,7 +26,7 @@ def test_lossless_colour_comes_back_exactly(tmp_path, mode, name):
 @pytest.mark.parametrize("mode", ["L", "LA", "P", "RGB", "RGBA"])
 @pytest.mark.parametrize("size", [5, 8, 13])
 def test_grey_is_the_same_in_every_mode(tmp_path, mode, size):
-    expected = np.asarray(Image.fromarray(GREY).resize((size, size), Image.Resampling.BILINEAR))
+    expected = np.asarray(Image.fromarray(GREY).resize((size, size), Image.BILINEAR))
     for channels in (1, 3):
         pixels = reread(tmp_path, Image.fromarray(GREY).convert(mode), size=size, channels=channels)
         assert np.array_equal(pixels, np.dstack([expected] * channels))
