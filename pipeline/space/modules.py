@@ -1,5 +1,7 @@
 """PyTorch modules made from layer descriptions."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -9,9 +11,9 @@ from pipeline.space.layers import Classify, Conv, FactorisedReduce, Layer, Layer
 
 
 class Convolution(nn.Conv2d):
-    """Trains by the quickest equivalent kernel; scores and exports as a plain convolution."""
+    """Unless `plain`, trains by the quickest equivalent kernel. Always exports as it is."""
 
-    def __init__(self, layer: Conv) -> None:
+    def __init__(self, layer: Conv, plain: bool) -> None:
         super().__init__(
             layer.inputs,
             layer.outputs,
@@ -22,18 +24,18 @@ class Convolution(nn.Conv2d):
             layer.groups,
             bias=False,
         )
-        self.layer = layer
+        self.layer, self.plain = layer, plain
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.training:
+        if self.training and not self.plain:
             return convolve(images, self.weight, self.layer)
         return super().forward(images)
 
 
 class Reduction(nn.Module):
-    def __init__(self, layer: FactorisedReduce) -> None:
+    def __init__(self, layer: FactorisedReduce, plain: bool) -> None:
         super().__init__()
-        self.even, self.odd = map(Convolution, layer.halves)
+        self.even, self.odd = (Convolution(half, plain) for half in layer.halves)
 
     def forward(self, images: Tensor) -> Tensor:
         return torch.cat([self.even(images), self.odd(shifted(images))], dim=1)
@@ -42,6 +44,17 @@ class Reduction(nn.Module):
 def shifted(images: Tensor) -> Tensor:
     """Move up and left by a pixel, keeping the size, so that odd sizes reduce alike."""
     return functional.pad(images, (0, 1, 0, 1))[:, :, 1:, 1:]
+
+
+def shuffle_channels(groups: Sequence[Tensor], training: bool) -> Tensor:
+    """Join equal groups of channels, dealing one from each in turn."""
+    if training:
+        # The same result in one copy, which stays channels-last.
+        pixels = torch.stack([group.permute(0, 2, 3, 1) for group in groups], dim=-1)
+        return pixels.flatten(3).permute(0, 3, 1, 2)
+    channels, height, width = map(int, groups[0].shape[1:])
+    joined = torch.cat(list(groups), dim=1).reshape(-1, len(groups), channels, height, width)
+    return joined.transpose(1, 2).reshape(-1, len(groups) * channels, height, width)
 
 
 class Classifier(nn.Module):
@@ -60,16 +73,18 @@ class Classifier(nn.Module):
 
 
 def build(layers: Layers, searching: bool = False) -> nn.Sequential:
-    """In a supernet's cells (`searching`), BatchNorm has no scale, shift or running average."""
+    """In a supernet's cells (`searching`), BatchNorm has no scale, shift or running average, and
+    convolutions stay plain: they are the oracle for `search.tuned`, which borrows their weights.
+    """
     return nn.Sequential(*(_module(layer, searching) for layer in layers))
 
 
 def _module(layer: Layer, searching: bool) -> nn.Module:
     match layer:
         case Conv():
-            return Convolution(layer)
+            return Convolution(layer, plain=searching)
         case FactorisedReduce():
-            return Reduction(layer)
+            return Reduction(layer, plain=searching)
         case Norm(channels):
             return nn.BatchNorm2d(channels, affine=not searching, track_running_stats=not searching)
         case Relu():

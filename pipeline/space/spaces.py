@@ -42,6 +42,8 @@ class Space:
     final_pool: Literal["max", "average"]
     typical_normal: tuple[Edge, ...]
     typical_reduce: tuple[Edge, ...]
+    lead: float = 0.0
+    """How far ahead α puts the typical genotype when a search starts."""
 
     @property
     def inputs(self) -> int:

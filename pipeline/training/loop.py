@@ -1,0 +1,93 @@
+"""The loop that search and retraining share: steps, progress, checkpoints and signals."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from pipeline.console import progress, say
+from pipeline.training import checkpoint
+from pipeline.training.compute import Compute
+from profiling.errors import RunError
+
+STEPS_BETWEEN_CHECKS = 100
+LEAST_SECONDS_AN_EPOCH = 5.0
+"""Epochs shorter than this are not each worth a checkpoint."""
+
+
+class Trainer(Protocol):
+    """What a step does depends only on its number and on `state`, which it changes in place."""
+
+    section: str
+    total_steps: int
+    steps_per_epoch: int
+    state: dict[str, Tensor]
+    losses: Tensor
+
+    def step(self, index: int) -> None: ...
+
+
+def run_steps(trainer: Trainer, label: str, folder: Path, compute: Compute) -> None:
+    """Train to the end, from the checkpoint in `folder` if there is one."""
+    start = checkpoint.restore(folder, trainer.state)
+    if start:
+        say(f"{label}: going on from step {start}.")
+    saved_at = time.monotonic()
+    with _deferred_signals() as stop, progress(label, trainer.total_steps, start) as report:
+        for done in range(start + 1, trainer.total_steps + 1):
+            trainer.step(done - 1)
+            stopping = stop.is_set()
+            waited = time.monotonic() - saved_at
+            due = (
+                stopping
+                or done == trainer.total_steps
+                or waited >= compute.settings.checkpoint_seconds
+                or (done % trainer.steps_per_epoch == 0 and waited >= LEAST_SECONDS_AN_EPOCH)
+            )
+            if due or done % STEPS_BETWEEN_CHECKS == 0:
+                _require_finite(trainer, label)
+            if due:
+                checkpoint.save(folder, trainer.state, done)
+                saved_at = time.monotonic()
+            if stopping:
+                break
+            report(done)
+    if stop.is_set():
+        raise KeyboardInterrupt
+
+
+def _require_finite(trainer: Trainer, label: str) -> None:
+    broken = (~torch.isfinite(trainer.losses)).nonzero()
+    if len(broken):
+        raise RunError(
+            f"{label}: the loss is not finite at step {int(broken[0, 0]) + 1}. Run again with a "
+            f"lower --set {trainer.section}learning_rate, or on a GPU with "
+            "--set compute.mixed_precision=false. Finished work is kept."
+        )
+
+
+@contextmanager
+def _deferred_signals() -> Iterator[threading.Event]:
+    """Hold Ctrl-C and SIGTERM until the step ends. A second one stops at once."""
+    stop = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield stop
+        return
+
+    def handle(*_: object) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+        stop.set()
+
+    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

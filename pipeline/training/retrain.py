@@ -1,0 +1,164 @@
+"""Training one classifier from scratch. Searched models and baselines alike come through here."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pipeline.data.batches import Augmentation, Store, rows_at, to_unit_range
+from pipeline.data.dataset import Dataset
+from pipeline.settings import AugmentSettings, TrainSettings
+from pipeline.space.modules import Normalise
+from pipeline.space.network import Network
+from pipeline.training.accelerate import accelerate
+from pipeline.training.compute import Compute
+from pipeline.training.optimisers import descend, optimiser_for, pace_at
+
+CURVE_POINTS = 100
+
+
+class Model(nn.Module):
+    """What is deployed: takes pixels from 0 to 1, and gives logits."""
+
+    def __init__(self, body: nn.Module, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+        super().__init__()
+        self.normalise = Normalise(mean, std)
+        self.body = body
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.body(self.normalise(images))
+        return logits
+
+
+def auxiliary_head(channels: int, classes: int) -> nn.Module:
+    """A second classifier, two thirds of the way up. It is never counted, saved or exported."""
+    return nn.Sequential(
+        *(nn.ReLU(), nn.AdaptiveAvgPool2d(2)),
+        *(nn.Conv2d(channels, 128, 1, bias=False), nn.BatchNorm2d(128), nn.ReLU()),
+        *(nn.Conv2d(128, 768, 2, bias=False), nn.BatchNorm2d(768), nn.ReLU()),
+        *(nn.Flatten(), nn.Linear(768, classes)),
+    )
+
+
+def class_weights(dataset: Dataset, device: torch.device) -> Tensor:
+    """Weights that give each class an equal say."""
+    counts = np.bincount(dataset.train.labels, minlength=len(dataset.classes))
+    return torch.tensor(counts.mean() / counts, dtype=torch.float32, device=device)
+
+
+class Retraining:
+    """A `loop.Trainer`. Keeps the weights that scored best on the validation split."""
+
+    section = "train."
+
+    def __init__(
+        self,
+        model: Model,
+        dataset: Dataset,
+        settings: TrainSettings,
+        augment: AugmentSettings,
+        compute: Compute,
+        seed: int,
+    ) -> None:
+        device = compute.device
+        self.model, self.settings, self.compute, self.seed = model, settings, compute, seed
+        self.train, self.val = Store(dataset.train, device), Store(dataset.val, device)
+        self.rows = np.arange(len(dataset.train))
+        self.total_steps = settings.total_steps(len(self.rows))
+        self.steps_per_epoch = math.ceil(len(self.rows) / settings.batch_size)
+        epochs = self.total_steps / self.steps_per_epoch
+        self.augmentation = Augmentation.for_schedule(augment, epochs, dataset.shape.image_size)
+        self.class_weights = class_weights(dataset, device) if settings.class_weights else None
+
+        trained = nn.ModuleDict({"model": model})
+        self.auxiliary = None
+        if settings.auxiliary_weight and isinstance(model.body, Network):
+            self.auxiliary = auxiliary_head(model.body.tap_width, len(dataset.classes))
+            trained["auxiliary"] = self.auxiliary
+        trained.to(device).train()
+        self.optimiser = optimiser_for(trained, settings)
+
+        count = min(settings.validations, self.total_steps)
+        self.validation_steps = [self.total_steps * (i + 1) // count for i in range(count)]
+        self.weights: dict[str, Tensor] = model.state_dict()
+        self.best = {name: tensor.clone() for name, tensor in self.weights.items()}
+        floats = {k: t for k, t in self.weights.items() if t.is_floating_point()}
+        self.average = {k: t.clone() for k, t in floats.items() if settings.weight_averaging}
+        self.losses = torch.zeros(self.total_steps, device=device)
+        self.accuracies = torch.zeros(count, dtype=torch.float64)
+        stepped = trained.state_dict() | {f"optimiser.{i}": t for i, t in enumerate(self.optimiser.state)}
+        stepped |= {f"average.{name}": tensor for name, tensor in self.average.items()}
+        self.state = {
+            **stepped,
+            **{f"best.{name}": tensor for name, tensor in self.best.items()},
+            "losses": self.losses,
+            "accuracies": self.accuracies,
+        }
+        self.pace, self.drop_path = torch.zeros((), device=device), torch.zeros((), device=device)
+        self.update = accelerate(self._update, list(stepped.values()), compute)
+
+    def step(self, index: int) -> None:
+        self.compute.seed(self.seed, index)
+        self.pace.fill_(pace_at(index, self.total_steps, self.settings))
+        self.drop_path.fill_(self.settings.drop_path * index / self.total_steps)
+        rows = rows_at(index, self.rows, self.settings.batch_size, self.seed)
+        self.losses[index] = self.update(*self.train.fetch(rows))
+        if index + 1 in self.validation_steps:
+            self._validate(self.validation_steps.index(index + 1))
+
+    def _update(self, images: Tensor, labels: Tensor) -> Tensor:
+        normalise, body = self.model.normalise, self.model.body
+        images = normalise(self.augmentation(images, normalise.mean))
+        with self.compute.autocast():
+            if isinstance(body, Network):
+                drop_path = self.drop_path if self.settings.drop_path else None
+                logits, tap = body.logits_and_tap(images, drop_path)
+            else:
+                logits = body(images)
+            objective = loss = self._loss(logits, labels)
+            if self.auxiliary:
+                second = self._loss(self.auxiliary(tap), labels)
+                objective = loss + self.settings.auxiliary_weight * second
+        descend(objective, self.optimiser, self.pace, self.settings.gradient_clip)
+        if self.average:
+            share = 1 / max(1.0, self.settings.weight_averaging * self.total_steps)
+            now = [self.weights[name] for name in self.average]
+            torch._foreach_lerp_(list(self.average.values()), now, share)
+        return loss.detach()
+
+    def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        smoothing = self.settings.label_smoothing
+        each = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
+        return (each if self.class_weights is None else each * self.class_weights[labels]).mean()
+
+    @torch.no_grad()
+    def _validate(self, index: int) -> None:
+        """Score on the validation split: by class, if classes are weighted."""
+        weights = self.weights | self.average
+        labels = self.val.split.labels
+        chosen = []
+        self.model.eval()
+        for rows in np.array_split(np.arange(len(labels)), math.ceil(len(labels) / self.settings.batch_size)):
+            images = to_unit_range(self.val.fetch(rows)[0])
+            with self.compute.autocast():
+                chosen.append(torch.func.functional_call(self.model, weights, images).argmax(1))
+        self.model.train()
+        right = torch.cat(chosen).cpu().numpy() == labels
+        say = 1 / np.bincount(labels)[labels] if self.settings.class_weights else None
+        self.accuracies[index] = float(np.average(right, weights=say))
+        if self.accuracies[index] >= self.accuracies.max():
+            for name, tensor in self.best.items():
+                tensor.copy_(weights[name])
+
+    def metrics(self) -> dict[str, Any]:
+        parts = self.losses.cpu().tensor_split(min(CURVE_POINTS, self.total_steps))
+        ends = np.cumsum([len(part) for part in parts])
+        return {
+            "steps": self.total_steps,
+            "val_accuracy": float(self.accuracies.max()),
+            "loss_curve": [[int(end), float(p.mean())] for end, p in zip(ends, parts, strict=True)],
+            "val_curve": list(zip(self.validation_steps, self.accuracies.tolist(), strict=True)),
+        }
