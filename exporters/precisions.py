@@ -122,8 +122,8 @@ def _remedies(
     model: onnx.ModelProto, ranges: Mapping[str, Range], images: Images, best: Callable[[], Recipe]
 ) -> Iterator[Recipe]:
     """Recipes to try, cheapest to run first. Each builds on the best so far."""
-    yield replace(best(), reduced_range=True)
     yield replace(best(), percentile=True)
+    yield replace(best(), full_range=True)
     groups = _groups_by_harm(model, ranges, images, best())
     for count in (1, 2, 4, 8):
         if count <= len(groups) // 2:
@@ -150,8 +150,8 @@ def _groups_by_harm(
 
 def _describe(recipe: Recipe, layer_count: int) -> str:
     parts = {
-        "reduced range": recipe.reduced_range,
         "percentile calibration": recipe.percentile,
+        "full-range weights": recipe.full_range,
         f"{len(recipe.float_layers)} of {layer_count} layers kept in float": recipe.float_layers,
     }
     return ", ".join(words for words, used in parts.items() if used) or NO_REMEDY

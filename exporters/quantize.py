@@ -23,6 +23,7 @@ from profiling.runner import Images, model_input
 PERCENTILE = 99.99
 _LEVELS = 127
 # x86 CPUs without VNNI add pairs of products in 16 bits, which weights of 7 bits cannot overflow.
+# They are the default, so that a file checked on one CPU is as accurate on another.
 _REDUCED_LEVELS = 64
 _SMALLEST_SCALE = 1e-12
 # Every layer's output is held at once while calibrating, so a batch is about this many pixels.
@@ -39,7 +40,7 @@ class Range:
 
 @dataclass(frozen=True)
 class Recipe:
-    reduced_range: bool = False
+    full_range: bool = False
     percentile: bool = False
     float_layers: Collection[int] = ()
     """Positions in `layers(model)`."""
@@ -130,6 +131,11 @@ def quantize(
     def int8_weights(layer: onnx.NodeProto) -> onnx.NodeProto:
         weights, *bias = (numpy_helper.to_array(stored[name]) for name in layer.input[1:])
         values, scale = _quantize_weights(weights, bias, scales[layer.input[0]], recipe)
+        if bias:
+            # Some runtimes round the bias to this step and some do not. Now they agree.
+            step = scale * np.float32(scales[layer.input[0]])
+            layer.input[2] = f"{layer.output[0]} bias"
+            added[layer.input[2]] = np.rint(bias[0] / step) * step
         name = layer.input[1] = f"{layer.output[0]} weights"
         inputs = [f"{name} int8", f"{name} scale", f"{len(scale)} zeros"]
         added.update(zip(inputs, (values, scale, np.zeros(len(scale), np.int8)), strict=True))
@@ -159,7 +165,7 @@ def _scale(seen: Range, recipe: Recipe) -> float:
 def _quantize_weights(
     weights: NDArray[Any], bias: list[NDArray[Any]], input_scale: float, recipe: Recipe
 ) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
-    levels = _REDUCED_LEVELS if recipe.reduced_range else _LEVELS
+    levels = _LEVELS if recipe.full_range else _REDUCED_LEVELS
     by_channel = weights.reshape(len(weights), -1)
     scale = np.maximum(np.abs(by_channel).max(axis=1) / levels, _SMALLEST_SCALE)
     if bias:

@@ -136,6 +136,9 @@ def _build(onnx_file: str, engine_file: str) -> tuple[dict[str, Any], bool]:
     profile.set_shape(image.name, (1, *shape), (1, *shape), (MAX_BATCH, *shape))
     config = builder.create_builder_config()
     config.add_optimization_profile(profile)
+    if hasattr(tensorrt.BuilderFlag, "REQUIRE_USER_ALLOCATION"):
+        # TensorRT for RTX may otherwise allocate as it runs, which a CUDA graph cannot capture.
+        config.set_flag(tensorrt.BuilderFlag.REQUIRE_USER_ALLOCATION)
     engine = require(builder.build_serialized_network(network, config), f"build {onnx_path.name}")
     engine_path.write_bytes(bytes(engine))
 

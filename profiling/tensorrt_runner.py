@@ -59,6 +59,18 @@ def require(result: Any, action: str) -> Any:
     return result
 
 
+def _runtime_config(engine: Any) -> tuple[Any, ...]:
+    """The arguments for a new context, which must outlive it."""
+    strategies = getattr(library(), "DynamicShapesKernelSpecializationStrategy", None)
+    if strategies is None:
+        return ()
+    # TensorRT for RTX would run slow stand-in kernels while it compiles the real ones, and those
+    # are what would be timed or captured.
+    config = engine.create_runtime_config()
+    config.dynamic_shapes_kernel_specialization_strategy = strategies.EAGER
+    return (config,)
+
+
 class TensorRTRunner:
     def __init__(self, engine_path: Path, cuda_graph: bool = False) -> None:
         self._stream = Stream()
@@ -66,7 +78,10 @@ class TensorRTRunner:
         self._runtime = library().Runtime(logger())
         engine = self._runtime.deserialize_cuda_engine(engine_path.read_bytes())
         self._engine = require(engine, f"load {engine_path.name}")
-        self._context = require(engine.create_execution_context(), "make an execution context")
+        self._config = _runtime_config(engine)
+        self._context = require(
+            engine.create_execution_context(*self._config), "make an execution context"
+        )
 
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
         by_mode = {engine.get_tensor_mode(name): name for name in names}

@@ -1,0 +1,153 @@
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx import numpy_helper
+from torch import nn
+
+from exporters.precisions import NO_REMEDY, write_int8
+from exporters.quantize import Recipe, calibrate, layers, quantize
+from profiling.onnxruntime_runner import OnnxRuntimeRunner, library
+from profiling.runner import model_input, relative_error
+from profiling.runtimes import logits_of, predict
+
+
+def accuracy(path, images, labels):
+    return np.mean(predict(path, images).argmax(1) == labels)
+
+
+@pytest.mark.parametrize(
+    ("precision", "error", "size"), [("fp16", 0.005, 0.6), ("int8", 0.06, 0.5)]
+)
+def test_a_lower_precision_is_smaller_and_close(trained, precision, error, size):
+    path = trained.files[precision]
+    assert 0 < relative_error(predict(path, trained.images), trained.logits) < error
+    assert accuracy(path, trained.images, trained.labels) > 0.95
+    weights = [
+        sum(len(t.raw_data) for t in onnx.load(file).graph.initializer if len(t.dims) > 1)
+        for file in (path, trained.files["fp32"])
+    ]
+    assert weights[0] < size * weights[1]
+    assert path.stat().st_size < trained.files["fp32"].stat().st_size
+
+
+def test_no_remedy_is_used_when_none_is_needed(trained):
+    assert trained.int8.remedy == NO_REMEDY
+    assert trained.int8.points_lost <= 1
+
+
+def test_int8_equals_onnx_runtimes_own_quantiser(trained, tmp_path):
+    from onnxruntime import quantization
+
+    feeds = iter([{"image": model_input(trained.images)}])
+    source = onnx.load(trained.files["fp32"])
+    for number, node in enumerate(source.graph.node):
+        node.name = f"node {number}"
+    onnx.save(source, tmp_path / "named.onnx")
+    quantization.quantize_static(
+        tmp_path / "named.onnx",
+        tmp_path / "theirs.onnx",
+        SimpleNamespace(get_next=lambda: next(feeds, None)),
+        op_types_to_quantize=["Conv", "Gemm"],
+        per_channel=True,
+        reduce_range=True,
+        extra_options={"ActivationSymmetric": True, "WeightSymmetric": True, "QuantizeBias": False},
+    )
+    ours = quantize(source, calibrate(source, trained.images), Recipe())
+
+    def int8_weights(model):
+        stored = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
+        makers = {node.output[0]: node for node in model.graph.node}
+        for node in model.graph.node:
+            if node.op_type in ("Conv", "Gemm"):
+                yield [stored[name] for name in makers[node.input[1]].input]
+
+    pairs = list(
+        zip(int8_weights(ours), int8_weights(onnx.load(tmp_path / "theirs.onnx")), strict=True)
+    )
+    assert len(pairs) == 4
+    for mine, theirs in pairs:
+        for part, expected in zip(mine, theirs, strict=True):
+            np.testing.assert_allclose(part, expected, rtol=1e-5)
+
+
+def test_onnx_runtime_runs_every_convolution_in_integers(trained, tmp_path):
+    onnxruntime = library()
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    onnxruntime.InferenceSession(str(trained.files["int8"]), options, ["CPUExecutionProvider"])
+    fused = [node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node]
+    assert (fused.count("QLinearConv"), fused.count("Conv")) == (3, 0)
+
+
+def test_fast_int8_kernels_agree_with_exact_arithmetic(trained):
+    exact = logits_of(OnnxRuntimeRunner(trained.files["int8"], optimize=False), trained.images)
+    assert np.median(np.abs(predict(trained.files["int8"], trained.images) - exact)) < 1e-4
+
+
+def test_calibration_equals_brute_force(trained):
+    model = onnx.load(trained.files["fp32"])
+    ranges = calibrate(model, trained.images)
+    with torch.no_grad():
+        after_relu = trained.model[:3](torch.tensor(model_input(trained.images))).numpy()
+    first = ranges[layers(model)[0].output[0]]
+    assert first.maximum == pytest.approx(after_relu.max(), rel=1e-4)
+    assert first.percentile == pytest.approx(
+        np.percentile(after_relu, 99.99, method="higher"), rel=1e-4
+    )
+
+
+def test_a_channel_with_decayed_weights_keeps_its_bias(export):
+    model = nn.Sequential(nn.Conv2d(3, 2, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    model[0].weight.data[0], model[0].bias.data[0] = 1e-20, 0.5
+    path, images = export(model, 2)
+    write_int8(path, out := path.with_suffix(".int8"), images, images, np.zeros(5, int))
+    np.testing.assert_allclose(predict(out, images)[:, 0], 0.5, atol=0.01)
+
+
+@pytest.fixture
+def fragile(export, tmp_path):
+    """Tells dark images from bright, beside an unused channel that drowns the answer in int8."""
+    first, second, third = (
+        nn.Conv2d(*sizes, bias=False) for sizes in [(1, 2, 32), (2, 1, 1), (1, 1, 1)]
+    )
+    head = nn.Linear(1, 2)
+    first.weight.data[0], first.weight.data[1] = 1 / 1024, 10
+    nn.init.dirac_(second.weight)
+    nn.init.dirac_(third.weight)
+    head.weight.data, head.bias.data = torch.tensor([[0.0], [1.0]]), torch.tensor([0.0, -0.5])
+    source, _ = export(
+        nn.Sequential(first, second, third, nn.Flatten(), head), 2, size=32, channels=1
+    )
+    labels = np.repeat([0, 1], 20)
+    images = np.full((40, 32, 32, 1), 80, np.uint8)
+    images[labels == 1] = 180
+
+    def write(**options):
+        path = tmp_path / "int8.onnx"
+        result = write_int8(source, path, images, images, labels, **options)
+        return result, accuracy(path, images, labels), path.stat().st_size
+
+    return write
+
+
+def test_layers_that_int8_breaks_are_kept_in_float(fragile):
+    result, score, _ = fragile()
+    assert "2 of 4 layers kept in float" in result.remedy
+    assert (result.points_lost, score) == (0, 1)
+
+
+def test_without_remedies_the_loss_is_only_reported(fragile):
+    result, score, _ = fragile(remedies=False)
+    assert (result.remedy, score) == (NO_REMEDY, 0.5)
+    assert result.points_lost > 1
+
+
+def test_a_remedy_that_outgrows_the_budget_is_not_taken(fragile):
+    budget = fragile()[2] - 1
+    result, score, size = fragile(max_bytes=budget)
+    assert size <= budget
+    assert (result.points_lost, score) == (50, 0.5)

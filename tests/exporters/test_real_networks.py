@@ -1,0 +1,100 @@
+"""Searched cells and ShuffleNet, from PyTorch to every precision and to real TensorRT engines."""
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from torch import nn
+
+from exporters.onnx_file import export_model, peak_activation_bytes
+from exporters.precisions import write_fp16, write_int8
+from pipeline.data.dataset import Shape
+from pipeline.space.genotype import load_genotype, typical
+from pipeline.space.layout import Plan
+from pipeline.space.network import Network
+from pipeline.space.spaces import EDGE
+from profiling import tensorrt_runner
+from profiling.benchmark import measure
+from profiling.card import MODEL_FILES, ModelCard
+from profiling.engines import build_engine
+from profiling.runner import model_input, relative_error
+from profiling.runtimes import predict
+
+SHAPE = Shape(classes=4, image_size=15, channels=3)
+IMAGES = np.random.default_rng(0).integers(0, 256, (40, 15, 15, 3), np.uint8)
+
+
+def shufflenet():
+    from torchvision.models import ShuffleNetV2
+
+    return ShuffleNetV2([2, 2, 1], [8, 16, 16, 16, 16], SHAPE.classes)
+
+
+NETWORKS = {
+    "darts": lambda: Network(load_genotype("mc-darts-2.9M"), Plan(3, 4), SHAPE),
+    "edge": lambda: Network(typical(EDGE), Plan(3, 8), SHAPE),
+    "shufflenet": shufflenet,
+}
+
+
+@pytest.fixture(scope="module", params=NETWORKS)
+def exported(request, tmp_path_factory):
+    torch.manual_seed(0)
+    model = NETWORKS[request.param]()
+    inputs = torch.tensor(model_input(IMAGES))
+    # With real batch statistics, the logits depend on the image and not only on the biases.
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.momentum = 1.0
+    with torch.no_grad():
+        model.train()(inputs)
+        logits = model.eval()(inputs).numpy()
+    folder = tmp_path_factory.mktemp(request.param)
+    files = {precision: folder / name for precision, name in MODEL_FILES.items()}
+    export_model(model, ModelCard(tuple("abcd"), 15, 3), files["fp32"], IMAGES)
+    write_fp16(files["fp32"], files["fp16"])
+    write_int8(files["fp32"], files["int8"], IMAGES, IMAGES, logits.argmax(1), remedies=False)
+    return files, logits
+
+
+def test_every_precision_follows_pytorch_at_any_batch(exported):
+    files, logits = exported
+    assert relative_error(predict(files["fp32"], IMAGES), logits) < 1e-4
+    assert relative_error(predict(files["fp16"], IMAGES), logits) < 0.03
+    by_image = [values - values.mean(0) for values in (predict(files["int8"], IMAGES), logits)]
+    assert np.corrcoef(*(values.ravel() for values in by_image))[0, 1] > 0.7
+
+
+def test_no_shape_is_worked_out_at_run_time(exported):
+    files, _ = exported
+    operations = {node.op_type for node in onnx.load(files["fp32"]).graph.node}
+    assert not operations & {"Shape", "Gather", "Constant", "ConstantOfShape", "Identity"}
+    fp32, fp16, int8 = map(peak_activation_bytes, files.values())
+    assert IMAGES[0].size * 4 < fp16 < fp32
+    assert IMAGES[0].size * 4 < int8 <= fp32
+
+
+@pytest.mark.skipif(tensorrt_runner.library_name() is None, reason="needs TensorRT")
+@pytest.mark.parametrize("precision", MODEL_FILES)
+def test_tensorrt_builds_an_engine(exported, precision, tmp_path):
+    built = build_engine(exported[0][precision], tmp_path / "model.engine")
+    assert built["library"] == tensorrt_runner.library_name()
+    assert (tmp_path / "model.engine").stat().st_size > 1000
+
+
+@pytest.mark.parametrize(
+    "runtime",
+    [
+        pytest.param("onnxruntime-cuda", marks=pytest.mark.cuda),
+        pytest.param("tensorrt", marks=pytest.mark.tensorrt_gpu),
+        pytest.param("tensorrt-cuda-graph", marks=pytest.mark.tensorrt_gpu),
+    ],
+)
+def test_a_gpu_scores_and_times_every_precision(exported, runtime):
+    files, _ = exported
+    for precision, tolerance in {"fp32": 0.02, "fp16": 0.05, "int8": 0.2}.items():
+        on_cpu = predict(files[precision], IMAGES)
+        assert relative_error(predict(files[precision], IMAGES, runtime), on_cpu) < tolerance
+    measured = measure(list(files.values()), [runtime], seconds=0.1)
+    assert measured["failures"] == []
+    assert [row["hardware"] for row in measured["rows"]] == [torch.cuda.get_device_name(0)] * 3
