@@ -1,0 +1,37 @@
+"""From labelled images and a size budget to a trained, exported and ranked classifier.
+
+The names in `__all__` are the whole Python interface. Every module is internal.
+"""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from profiling.errors import InputError, RunError
+
+__all__ = ["InputError", "Results", "RunError", "run"]
+
+
+@dataclass(frozen=True)
+class Results:
+    """A finished run: its folder, and the rows of its results.json."""
+
+    folder: Path
+    rows: list[dict[str, Any]]
+
+
+def run(settings: Mapping[str, Any], out: str | os.PathLike[str] | None = None) -> Results:
+    """Do what `pipeline run` does. `settings` has the keys and sections of a config file.
+
+    Raises InputError for wrong input, and RunError for any other failure with a known cause.
+    """
+    from pipeline.failures import explained
+    from pipeline.options import checked, flatten
+    from pipeline.stages.sequence import run_all
+
+    with explained():
+        given = checked(flatten(settings), Path())
+        folder, report = run_all(given, None if out is None else Path(out))
+    return Results(folder, report.rows)

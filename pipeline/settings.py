@@ -170,8 +170,7 @@ class Settings(_Checked):
         for name in self.baselines:
             if name not in BASELINES:
                 raise InputError(
-                    f"There is no baseline {name!r}. Give none, or some of: "
-                    f"{', '.join(BASELINES)}."
+                    f"There is no baseline {name!r}. Give none, or some of: {', '.join(BASELINES)}."
                 )
         if not self.precision:
             raise InputError("Give at least one precision: fp32, fp16 or int8.")

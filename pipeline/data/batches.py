@@ -75,7 +75,15 @@ class Augmentation:
     @staticmethod
     def for_schedule(settings: AugmentSettings, epochs: float, size: int) -> "Augmentation":
         """Augmentation slows learning, and pays only once images come round many times."""
-        crop = settings.crop if settings.crop is not None else 0 if epochs < 5 else 2 if epochs < 30 else 4
+        crop = (
+            settings.crop
+            if settings.crop is not None
+            else 0
+            if epochs < 5
+            else 2
+            if epochs < 30
+            else 4
+        )
         cutout = settings.cutout if settings.cutout is not None else 0 if epochs < 30 else 12
         return Augmentation(settings.flip, round(crop * size / 32), round(cutout * size / 32))
 

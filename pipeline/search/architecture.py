@@ -35,7 +35,9 @@ class Architecture:
         if partial_channels:
             self.edge_weights = (INITIAL_SCALE * torch.randn(alpha.shape[:2])).to(device)
             self.edge_weights.requires_grad_()
-        self.beta_columns = torch.tensor(list(map(space.columns.index, space.convolutions))).to(device)
+        self.beta_columns = torch.tensor(list(map(space.columns.index, space.convolutions))).to(
+            device
+        )
 
     @property
     def parameters(self) -> list[Tensor]:
@@ -48,7 +50,9 @@ class Architecture:
             names, logits = self.space.convolutions, self.alpha.index_select(2, self.beta_columns)
         operations = logits.softmax(dim=2)
         edges = None if self.edge_weights is None else _by_node(self.space, self.edge_weights).exp()
-        normal, reduce = (Mix(names, operations[i], None if edges is None else edges[i]) for i in (0, 1))
+        normal, reduce = (
+            Mix(names, operations[i], None if edges is None else edges[i]) for i in (0, 1)
+        )
         return normal, reduce
 
     def read(self) -> "Snapshot":

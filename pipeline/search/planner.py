@@ -34,7 +34,9 @@ def allowed_strides(settings: PlanSettings, image_size: int, budget: Budget) -> 
     if settings.stem_stride:
         return [settings.stem_stride]
     found = [2 ** max(0, math.ceil(math.log2(image_size / settings.feature_size)))]
-    while (budget.macs or budget.latency_ms) and image_size / (2 * found[-1]) >= SMALLEST_FEATURE_SIZE:
+    while (budget.macs or budget.latency_ms) and image_size / (
+        2 * found[-1]
+    ) >= SMALLEST_FEATURE_SIZE:
         found.append(2 * found[-1])
     return found
 

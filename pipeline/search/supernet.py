@@ -69,7 +69,9 @@ class SearchCell(nn.Module):
         space = self.slot.space
         states = [prepare(state) for prepare, state in zip(self.prepare, inputs, strict=True)]
         for rows in space.node_rows:
-            terms = [self.edges[row](state, mix, row) for row, state in enumerate(states, rows.start)]
+            terms = [
+                self.edges[row](state, mix, row) for row, state in enumerate(states, rows.start)
+            ]
             states.append(finish_node(space, terms))
         return finish_cell(space, states)
 

@@ -61,7 +61,9 @@ class Search:
         augmentation = Augmentation.for_schedule(settings.augment, epochs, dataset.shape.image_size)
         self.augmentation = Augmentation(augmentation.flip, augmentation.crop, cutout=0)
         self.normalise = Normalise(dataset.mean, dataset.std).to(device)
-        self.class_weights = class_weights(dataset, device) if settings.train.class_weights else None
+        self.class_weights = (
+            class_weights(dataset, device) if settings.train.class_weights else None
+        )
 
         compute.seed(self.seed)
         partial_channels = settings.method in PARTIAL_CHANNELS
@@ -73,7 +75,9 @@ class Search:
         rate = recipe.alpha_learning_rate
         if rate is None:
             rate = min(0.03, ALPHA_TRAVEL / (self.total_steps - self.first_alpha_step))
-        self.adam = Adam(self.architecture.parameters, rate, (0.5, 0.999), recipe.alpha_weight_decay)
+        self.adam = Adam(
+            self.architecture.parameters, rate, (0.5, 0.999), recipe.alpha_weight_decay
+        )
 
         self.pace, self.penalty, self.one = (torch.ones((), device=device) for _ in range(3))
         self.losses = torch.zeros(self.total_steps, 2, device=device)
@@ -94,7 +98,9 @@ class Search:
         size, update, lowered = self._size(snapshot), "warm-up", False
         if index >= self.first_alpha_step:
             if size.over_budget and index and size == self.size_at(index - 1):
-                change_priority(self.space, snapshot.alpha, np.random.default_rng([self.seed, index]))
+                change_priority(
+                    self.space, snapshot.alpha, np.random.default_rng([self.seed, index])
+                )
                 self.architecture.alpha.detach().copy_(snapshot.alpha, non_blocking=True)
                 size, lowered = self._size(snapshot), True
             held_out = self._batch(index, self.alpha_rows)

@@ -39,7 +39,9 @@ def _cell(cell: SearchCell, inputs: list[Tensor], mix: Mix, frozen: bool) -> Ten
         _Fan(state, 1, frozen).run(layers, [modules], None)[0]
         for state, modules, (layers, _) in zip(inputs, cell.prepare, cell.slot.prepare, strict=True)
     ]
-    weights = (mix.operations if mix.edges is None else mix.operations * mix.edges[:, None]).unbind()
+    weights = (
+        mix.operations if mix.edges is None else mix.operations * mix.edges[:, None]
+    ).unbind()
     mixed: dict[int, Tensor] = {}
     bypassed: dict[int, Tensor] = {}
     sent = 0
@@ -137,7 +139,9 @@ class _Fan:
         if isinstance(layer, FactorisedReduce):
             even = self._convolve(tensor, layer.halves[0], [m.even for m in modules], wide)
             odd = self._convolve(shifted(tensor), layer.halves[1], [m.odd for m in modules], wide)
-            halves = [half.permute(0, 2, 3, 1).unflatten(3, (self.count, -1)) for half in (even, odd)]
+            halves = [
+                half.permute(0, 2, 3, 1).unflatten(3, (self.count, -1)) for half in (even, odd)
+            ]
             return torch.cat(halves, dim=4).flatten(3).permute(0, 3, 1, 2)
         with torch.set_grad_enabled(not self.frozen):
             weight = torch.cat([module.weight for module in modules])

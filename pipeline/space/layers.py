@@ -90,9 +90,8 @@ class Join:
 
 @dataclass(frozen=True)
 class Classify:
-    """A pool over the whole image, then the linear layer."""
+    """An average over the whole image, then the linear layer."""
 
-    kind: Literal["max", "average"]
     channels: int
     classes: int
     stride = 1

@@ -86,7 +86,7 @@ def lay_out(space: Space, plan: Plan, shape: Shape) -> Layout:
     head: Layers = ()
     if plan.head_channels:
         head = *conv_norm(features, plan.head_channels), Relu(plan.head_channels)
-    classify = Classify(space.final_pool, plan.head_channels or features, shape.classes)
+    classify = Classify(plan.head_channels or features, shape.classes)
     return Layout(first, tuple(slots), (*head, classify))
 
 

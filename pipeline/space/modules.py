@@ -60,12 +60,12 @@ def shuffle_channels(groups: Sequence[Tensor], training: bool) -> Tensor:
 class Classifier(nn.Module):
     def __init__(self, layer: Classify) -> None:
         super().__init__()
-        self.kind = layer.kind
         self.linear = nn.Linear(layer.channels, layer.classes)
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.kind == "max":
-            pooled = functional.max_pool2d(images, [int(side) for side in images.shape[2:]])
+        if self.training:
+            # In this order the gradient comes back channels-last, as the layers below need it.
+            pooled = images.permute(0, 2, 3, 1).mean(dim=(1, 2))
         else:
             pooled = functional.adaptive_avg_pool2d(images, 1)
         logits: Tensor = self.linear(pooled.flatten(1))

@@ -39,7 +39,6 @@ class Space:
     dense: bool
     nodes: int
     stem_multiplier: int
-    final_pool: Literal["max", "average"]
     typical_normal: tuple[Edge, ...]
     typical_reduce: tuple[Edge, ...]
     lead: float = 0.0
@@ -120,9 +119,20 @@ DARTS = Space(
     dense=True,
     nodes=4,
     stem_multiplier=3,
-    final_pool="average",
-    typical_normal=(("sep_conv_3x3", 0), ("sep_conv_3x3", 1), ("dil_conv_3x3", 0), ("skip_connect", 1)) * 2,
-    typical_reduce=(("sep_conv_3x3", 0), ("max_pool_3x3", 1), ("dil_conv_3x3", 0), ("max_pool_3x3", 1)) * 2,
+    typical_normal=(
+        ("sep_conv_3x3", 0),
+        ("sep_conv_3x3", 1),
+        ("dil_conv_3x3", 0),
+        ("skip_connect", 1),
+    )
+    * 2,
+    typical_reduce=(
+        ("sep_conv_3x3", 0),
+        ("max_pool_3x3", 1),
+        ("dil_conv_3x3", 0),
+        ("max_pool_3x3", 1),
+    )
+    * 2,
 )
 
 
@@ -171,7 +181,6 @@ EDGE = Space(
     dense=False,
     nodes=2,
     stem_multiplier=1,
-    final_pool="average",
     typical_normal=_RESIDUAL_BLOCK,
     typical_reduce=_RESIDUAL_BLOCK,
 )

@@ -1,6 +1,8 @@
 """Where and how training runs: the device, its precision, and its random numbers."""
 
+import ctypes
 import os
+import platform
 import re
 from dataclasses import dataclass
 
@@ -35,6 +37,7 @@ class Compute:
     def prepare(self) -> None:
         """Set PyTorch's process-wide switches."""
         if self.device.type != "cuda":
+            _keep_freed_memory()
             return
         torch.cuda.set_device(self.device)
         deterministic = self.settings.deterministic
@@ -59,3 +62,12 @@ class Compute:
         torch.default_generator.manual_seed(value)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(value)
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, so each step would fault its pages in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        library = ctypes.CDLL(None)
+        library.mallopt(trim_threshold, 2**31 - 1)
+        library.mallopt(mmap_threshold, 2**25)

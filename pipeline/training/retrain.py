@@ -89,7 +89,9 @@ class Retraining:
         self.average = {k: t.clone() for k, t in floats.items() if settings.weight_averaging}
         self.losses = torch.zeros(self.total_steps, device=device)
         self.accuracies = torch.zeros(count, dtype=torch.float64)
-        stepped = trained.state_dict() | {f"optimiser.{i}": t for i, t in enumerate(self.optimiser.state)}
+        stepped = trained.state_dict() | {
+            f"optimiser.{i}": t for i, t in enumerate(self.optimiser.state)
+        }
         stepped |= {f"average.{name}": tensor for name, tensor in self.average.items()}
         self.state = {
             **stepped,
@@ -141,7 +143,9 @@ class Retraining:
         labels = self.val.split.labels
         chosen = []
         self.model.eval()
-        for rows in np.array_split(np.arange(len(labels)), math.ceil(len(labels) / self.settings.batch_size)):
+        for rows in np.array_split(
+            np.arange(len(labels)), math.ceil(len(labels) / self.settings.batch_size)
+        ):
             images = to_unit_range(self.val.fetch(rows)[0])
             with self.compute.autocast():
                 chosen.append(torch.func.functional_call(self.model, weights, images).argmax(1))

@@ -38,7 +38,12 @@ def _shuffle(inputs: int, width: int, stride: int) -> Unit:
     half = width // 2
 
     def spatial(channels: int) -> Layers:
-        return depthwise(channels, 3, stride), Norm(channels), *conv_norm(channels, half), Relu(half)
+        return (
+            depthwise(channels, 3, stride),
+            Norm(channels),
+            *conv_norm(channels, half),
+            Relu(half),
+        )
 
     side = spatial(inputs) if stride > 1 or inputs != width else ()
     main = *conv_norm(inputs if side else half, half), Relu(half), *spatial(half)
@@ -66,9 +71,9 @@ class Rival:
     def head(self, shape: Shape) -> Layers:
         width = self.widths[-1]
         if self.family == "resnet":
-            return (Classify("average", width, shape.classes),)
+            return (Classify(width, shape.classes),)
         wide = 2 * width
-        return *conv_norm(width, wide), Relu(wide), Classify("average", wide, shape.classes)
+        return *conv_norm(width, wide), Relu(wide), Classify(wide, shape.classes)
 
     def blocks(self, shape: Shape) -> Iterator[Block]:
         yield self.stem(shape), shape.image_size

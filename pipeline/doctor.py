@@ -1,0 +1,51 @@
+"""What really works on this machine. Each check computes something."""
+
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+
+from pipeline.stages.context import library_versions
+from profiling.cuda_driver import gpu_problem
+from profiling.engines import builder_problem
+from profiling.runtimes import probe
+
+
+def examine() -> dict[str, Any]:
+    """The object that `pipeline doctor --json` prints."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    devices = {name: _training_problem(name) for name in ("cpu", *gpus)}
+    if not gpus:
+        devices["cuda"] = (
+            gpu_problem() or "This build of PyTorch finds no GPU. Install one for CUDA."
+        )
+    tools = {
+        "tensorrt-builder": builder_problem(),
+        "ray": None if find_spec("ray") else "Not installed. Sweeps on Ray need the `ray` extra.",
+    }
+    groups = {"devices": devices, "runtimes": probe(), "tools": tools}
+    checks = {
+        group: {name: {"works": reason is None, "reason": reason} for name, reason in found.items()}
+        for group, found in groups.items()
+    }
+    return {**checks, "versions": library_versions()}
+
+
+def _training_problem(device: str) -> str | None:
+    try:
+        weight = torch.ones(1, 1, 3, 3, device=device, requires_grad=True)
+        total = torch.nn.functional.conv2d(torch.ones(1, 1, 4, 4, device=device), weight).sum()
+        right = torch.autograd.grad(total, weight)[0].eq(4).all().item()
+    except RuntimeError as error:
+        return str(error).partition("\n")[0]
+    return None if right else "A convolution gave a wrong gradient. Install PyTorch again."
+
+
+def as_text(found: dict[str, Any]) -> str:
+    lines = []
+    for group in ("devices", "runtimes", "tools"):
+        lines.append(f"{group.capitalize()}:")
+        for name, check in found[group].items():
+            lines.append(f"  {name:<20} {'works' if check['works'] else 'no: ' + check['reason']}")
+    versions = ", ".join(f"{name} {version}" for name, version in found["versions"].items())
+    return "\n".join([*lines, f"Versions: {versions}"])

@@ -1,0 +1,33 @@
+"""Turning the machine's failures into messages that name the cause and the mend."""
+
+import errno
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from profiling.errors import RunError
+
+_OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|bad_alloc")
+_KEPT = "Finished work is kept, and the same command goes on from it."
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise
+        place = f" ({error.filename})" if error.filename else ""
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise RunError(
+                f"The disk is full: {error.strerror}{place}. Free some space. {_KEPT}"
+            ) from error
+        raise RunError(f"{error.strerror}{place}. {_KEPT}") from error
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and not _OUT_OF_MEMORY.search(str(error)):
+            raise
+        raise RunError(
+            "Out of memory. Close other programs, or lower --set search.batch_size or "
+            f"--set train.batch_size. {_KEPT}"
+        ) from error

@@ -1,0 +1,2 @@
+def latency_model(settings):
+    return None

@@ -1,0 +1,141 @@
+"""The report's pictures, as SVG data URLs."""
+
+import base64
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
+
+from pipeline.console import printable
+from pipeline.space.genotype import Genotype
+
+_STYLE: Any = {
+    # Names are users' text, and a pair of dollar signs in one is no formula.
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "report",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+    "legend.frameon": False,
+}
+_MARKERS = {"fp32": "o", "fp16": "s", "int8": "^"}
+_BUDGET_LINE: Any = {"color": "crimson", "linestyle": "--", "linewidth": 1, "label": "budget"}
+_MAX_LEGEND_ENTRIES = 10
+
+
+class _Picture:
+    url = ""
+
+
+@contextmanager
+def _drawing(height: float = 3.5) -> Iterator[tuple[Axes, _Picture]]:
+    with matplotlib.rc_context(_STYLE):
+        figure, picture = Figure(figsize=(5.6, height), layout="constrained"), _Picture()
+        yield figure.add_subplot(), picture
+        file = io.BytesIO()
+        figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
+    picture.url = "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def accuracy_against(rows: pd.DataFrame, column: str, label: str, limit: float | None) -> str:
+    """A colour a model and a shape a precision. An untrained model has no point."""
+    rows = rows.dropna(subset="accuracy")
+    series = "name" if rows["name"].nunique() <= _MAX_LEGEND_ENTRIES else "model"
+    with _drawing() as (axes, picture):
+        for number, (name, own) in enumerate(rows.groupby(series)):
+            colour = f"C{number}"
+            axes.plot([], [], color=colour, linewidth=5, label=" " + printable(str(name)))
+            bounds = 100 * own["accuracy_low"], 100 * own["accuracy_high"]
+            axes.vlines(own[column], *bounds, color=colour, alpha=0.4)
+            for precision, points in own.groupby("precision"):
+                marker = _MARKERS[str(precision)]
+                axes.plot(points[column], 100 * points["accuracy"], marker, color=colour)
+        for precision in (name for name in _MARKERS if name in set(rows["precision"])):
+            axes.plot([], [], _MARKERS[precision], color="grey", label=precision)
+        front = rows[rows["pareto"]]
+        ring: Any = {
+            "markersize": 12,
+            "fillstyle": "none",
+            "color": "black",
+            "markeredgewidth": 0.7,
+        }
+        axes.plot(front[column], 100 * front["accuracy"], "o", label="Pareto front", **ring)
+        if limit:
+            axes.axvline(limit, **_BUDGET_LINE)
+        if rows[column].max() > 10 * rows[column].min():
+            axes.set_xscale("log")
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+            axes.xaxis.set_minor_formatter(NullFormatter())
+        plain = FuncFormatter(lambda value, _: f"{value:g}")
+        axes.xaxis.set_major_formatter(EngFormatter("B") if column == "file_bytes" else plain)
+        axes.set(xlabel=label, ylabel="Test accuracy, %")
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=3, fontsize=8)
+    return picture.url
+
+
+def size_by_step(history: pd.DataFrame, limit: int | None, final: int) -> str:
+    """The paper's Figure 1."""
+    with _drawing() as (axes, picture):
+        axes.step(history["step"], history["params"], where="post", label="M, as α decodes")
+        if limit:
+            axes.axhline(limit, **_BUDGET_LINE)
+        axes.plot(history["step"].iloc[-1], final, "*", markersize=11, label="the network built")
+        axes.yaxis.set_major_formatter(EngFormatter())
+        axes.set(xlabel="Search step", ylabel="Parameters")
+        axes.legend()
+    return picture.url
+
+
+def curves(series: dict[str, Sequence[Sequence[float]]], label: str, scale: float = 1) -> str:
+    with _drawing() as (axes, picture):
+        for number, (name, points) in enumerate(sorted(series.items())):
+            steps, values = zip(*points, strict=True)
+            style = ".-" if len(steps) < 30 else "-"
+            axes.plot(steps, [scale * v for v in values], style, color=f"C{number}", label=name)
+        axes.set(xlabel="Training step", ylabel=label)
+        axes.legend()
+    return picture.url
+
+
+def cell(genotype: Genotype, reduction: bool) -> str:
+    """States from top to bottom in a column, with each operation on an arc beside it."""
+    space = genotype.space
+    inputs = ["cell k−2", "cell k−1"][-space.inputs :]
+    names = [*inputs, *(f"node {space.inputs + node}" for node in range(space.nodes))]
+    with _drawing(0.55 * len(names) + 0.7) as (axes, picture):
+        axes.set(xlim=(-1.5, 4.2), ylim=(len(names) + 0.4, -0.5))
+        axes.axis("off")
+        last = ("join " if space.dense else "") + ", ".join(map(str, space.concat))
+        for row, name in enumerate([*names, f"output: {last}"]):
+            fill = "#e3e8ee" if row < space.inputs else "#cfe3f7" if row < len(names) else "#fbeec8"
+            box = {"boxstyle": "round,pad=0.35", "facecolor": fill, "edgecolor": "#667"}
+            axes.text(0.45, row, name, ha="center", va="center", bbox=box)
+        for row, edges in enumerate(genotype.nodes(reduction), space.inputs):
+            for side, (name, source) in enumerate(edges):
+                colour = "C0" if name in space.convolutions else "grey"
+                bend = 0.5 if side == 0 else -0.5
+                arrow = {
+                    "arrowstyle": "-|>",
+                    "color": colour,
+                    "connectionstyle": f"arc3,rad={bend}",
+                }
+                x = 0.08 if side == 0 else 0.82
+                axes.annotate("", (x, row), (x, source), arrowprops=arrow)
+                text = f"{'+ ' if side else ''}{name}({names[source]})"
+                axes.text(
+                    2.0,
+                    row + 0.36 * side - 0.18 * (len(edges) - 1),
+                    text,
+                    va="center",
+                    color=colour,
+                )
+    return picture.url

@@ -1,0 +1,158 @@
+"""The report's tables, as text that the terminal, Markdown and HTML all show."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from pipeline.report.ranking import GROUP
+from pipeline.report.results import Source, Timings, target_name
+from pipeline.report.verdict import main_rows
+from pipeline.run_folder import SEARCHED, STAGES
+
+MAX_CLASSES_IN_A_MATRIX = 30
+CONFUSIONS_TO_LIST = 30
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    text_columns: tuple[int, ...] = (0,)
+    marked: tuple[int, ...] = ()
+    """Rows that stand out."""
+
+
+def _bytes(count: float) -> str:
+    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.0f} KB"
+
+
+def _accuracy(row: Any) -> list[str]:
+    if pd.isna(row.accuracy):
+        return ["", ""]
+    return [
+        f"{100 * row.accuracy:.2f}",
+        f"{100 * row.accuracy_low:.1f}-{100 * row.accuracy_high:.1f}",
+    ]
+
+
+def rankings(table: pd.DataFrame) -> Iterator[Table]:
+    header = [
+        *("Rank", "Model", "Type", "Params", "MACs", "File", "Activations", "Acc. %", "95% range"),
+        *("Mean ms", "p50 ms", "p90 ms", "p99 ms", "Fits", "Pareto"),
+    ]
+    for (target, runtime), group in table.groupby(GROUP, sort=False):
+        records: list[Any] = list(group.itertuples())
+        rows = [
+            [
+                *(str(row.rank), row.name, row.precision, f"{row.params:,}"),
+                *(f"{row.macs / 1e6:.1f}M", _bytes(row.file_bytes)),
+                *(_bytes(row.peak_activation_bytes), *_accuracy(row)),
+                *(f"{getattr(row, f'latency_{f}_ms'):.3f}" for f in ("mean", "p50", "p90", "p99")),
+                *("yes" if row.within_budget else "no", "yes" if row.pareto else ""),
+            ]
+            for row in records
+        ]
+        marked = tuple(i for i, row in enumerate(records) if row.kind != "baseline")
+        hardware = ", ".join(name for name in group["hardware"].unique() if name not in str(target))
+        title = f"{target}{f' with {hardware}' if hardware else ''}: {runtime}"
+        yield Table(title, header, rows, (1, 2), marked)
+
+
+def over_seeds(sources: Sequence[Source], table: pd.DataFrame) -> Table:
+    """The paper's Tables 1 and 3: a row for each budget and method, over its seeds."""
+    parts = []
+    for source in sources:
+        settings = source.run.settings
+        rows = main_rows(source, table).dropna(subset="accuracy")
+        hours = sum(stage["seconds"] for stage in source.run.record["stages"].values()) / 3600
+        ours = rows["model"] == SEARCHED
+        method = "given genotype" if settings.genotype else settings.method
+        parts.append(
+            rows.assign(
+                budget=str(settings.budget),
+                method=rows["model"].mask(ours, f"{method} ({settings.space})"),
+                hours=pd.Series(hours, rows.index).where(ours),
+            )
+        )
+    every = pd.concat(parts).drop_duplicates(["budget", "method", "sha256"])
+
+    def spread(values: pd.Series, form: str) -> str:
+        if values.isna().all():
+            return ""
+        return f"{values.mean():{form}}" + (f" ± {values.std():{form}}" if len(values) > 1 else "")
+
+    rows_of_text = [
+        [
+            *(str(budget), str(method), str(len(group)), spread(group["params"], ",.0f")),
+            *(spread(100 * group["accuracy"], ".2f"), spread(group["latency_p50_ms"], ".3f")),
+            spread(group["hours"], ".2f"),
+        ]
+        for budget, runs in every.groupby("budget", sort=False)
+        for method, group in runs.groupby("method")
+    ]
+    header = ["Budget", "Method", "Seeds", "Params", "Acc. %", "p50 ms", "Hours"]
+    return Table("Mean and standard deviation over seeds", header, rows_of_text, (0, 1))
+
+
+def stage_hours(source: Source) -> Table:
+    seconds = {name: source.run.record["stages"][name]["seconds"] for name in STAGES[:-1]}
+    seconds["all"] = sum(seconds.values())
+    rows = [[name, f"{value / 3600:.3f}", f"{value:,.0f}"] for name, value in seconds.items()]
+    machine = source.run.record["machine"]
+    return Table(
+        f"Time taken on {machine['gpu'] or machine['cpu']}", ["Stage", "Hours", "Seconds"], rows
+    )
+
+
+def by_class(source: Source) -> list[Table]:
+    """Recall by class, and the confusion matrix or, for many classes, its largest errors."""
+    classes = source.run.record["data"]["classes"]
+    precision, entry = next(iter(source.metrics[SEARCHED]["files"].items()))
+    counts = Counter({(label, guess): count for label, guess, count in entry["confusion"]})
+    totals: Counter[int] = Counter()
+    for (label, _), count in counts.items():
+        totals[label] += count
+    rows = [
+        [name, str(totals[i]), f"{100 * counts[i, i] / totals[i]:.1f}" if totals[i] else ""]
+        for i, name in enumerate(classes)
+    ]
+    header = ["True class", "Images", "Recall %"]
+    if len(classes) <= MAX_CLASSES_IN_A_MATRIX:
+        rows = [
+            row + [str(counts[i, j]) for j in range(len(classes))] for i, row in enumerate(rows)
+        ]
+        title = f"Recall by class, and the confusion matrix: a column for each answer ({precision})"
+        return [Table(title, header + classes, rows)]
+    errors = [[classes[i], classes[j], str(n)] for (i, j), n in counts.most_common() if i != j]
+    return [
+        Table(f"Recall by class ({precision})", header, rows),
+        Table(
+            "The commonest confusions",
+            ["True class", "Answer", "Images"],
+            errors[:CONFUSIONS_TO_LIST],
+            (0, 1),
+        ),
+    ]
+
+
+def conditions(sources: Sequence[Source], extra: Sequence[Timings]) -> Table:
+    rows = {}
+    for source in sources:
+        for timings in (source.host, *source.devices, *extra):
+            given = timings["conditions"]
+            runtimes = given.get("runtimes") or {}
+            versions = ", ".join(
+                f"{name} {value.get('version')}" for name, value in runtimes.items()
+            )
+            keys = "date", "batch", "threads", "warm_up_seconds", "seconds", "rounds"
+            rows[
+                target_name(source, timings), versions, *(str(given.get(key, "")) for key in keys)
+            ] = None
+    header = ["Target", "Runtimes", "Date", "Batch", "Threads", "Warm-up s", "Timed s", "Rounds"]
+    return Table(
+        "How latency was measured, for each model", header, [list(row) for row in rows], (0, 1, 2)
+    )

@@ -1,0 +1,194 @@
+"""Starting or resuming a run, and what its stages share."""
+
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pipeline.console import say, warn
+from pipeline.data.dataset import Dataset
+from pipeline.data.sources import load_dataset
+from pipeline.options import combine, resolve, values_of
+from pipeline.planning import check_feasible, default_folder
+from pipeline.presets import Values
+from pipeline.run_folder import FORMAT, LOCK_FILE, RUN_FILE, STAGES, Run, locked
+from pipeline.settings import Settings
+from pipeline.training.compute import Compute, choose_device
+from profiling.errors import InputError
+from profiling.machine import cpu_name
+from profiling.runtimes import runtime_problem
+
+SKIPPED_TO_NAME = 20
+_LIBRARIES = (
+    *("mc-darts-pipeline", "torch", "torchvision", "numpy", "pillow", "onnx"),
+    *("onnxruntime", "onnxruntime-gpu", "tensorrt", "tensorrt-rtx"),
+)
+
+
+@dataclass
+class Context:
+    """The data and the device are opened only when some task needs them."""
+
+    run: Run
+
+    @property
+    def settings(self) -> Settings:
+        return self.run.settings
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        dataset = read_data(self.settings)
+        _require_same_data(self.run, dataset, self.settings)
+        return dataset
+
+    @cached_property
+    def compute(self) -> Compute:
+        compute = Compute(choose_device(self.settings.device), self.settings.compute)
+        compute.prepare()
+        self.run.record |= _environment(compute.device)
+        return compute
+
+    def inputs(self, *names: str) -> Values:
+        """The settings with these names, or in these sections."""
+        values = values_of(self.settings).items()
+        return {key: value for key, value in values if {key, key.partition(".")[0]} & set(names)}
+
+
+def read_data(settings: Settings) -> Dataset:
+    dataset = load_dataset(settings.data, settings.image_size)
+    shape = dataset.shape
+    say(
+        f"Data: {shape.classes} classes; {len(dataset.train):,} training, {len(dataset.val):,} "
+        f"validation and {len(dataset.test):,} test images of "
+        f"{shape.image_size}x{shape.image_size}x{shape.channels}."
+    )
+    for skipped in dataset.skipped[:SKIPPED_TO_NAME]:
+        warn(f"Skipped {skipped.path}: {skipped.reason}")
+    if len(dataset.skipped) > SKIPPED_TO_NAME:
+        warn(f"{len(dataset.skipped):,} images were skipped in all; `pipeline data` lists them.")
+    for warning in dataset.warnings:
+        warn(warning)
+    return dataset
+
+
+@contextmanager
+def resumed(folder: Path) -> Iterator[Context]:
+    Run.open(folder)  # Refuses before the lock leaves a file in a folder that is not a run.
+    with locked(folder):
+        yield Context(Run.open(folder))
+
+
+@contextmanager
+def started(given: Values, out: Path | None) -> Iterator[Context]:
+    """Make the run, or open it and lay `given` over its settings. Bad input writes nothing."""
+    folder = out or default_folder(resolve(given))
+    if (folder / RUN_FILE).exists():
+        with resumed(folder) as context:
+            yield _updated(context.run, given)
+        return
+    if folder.exists() and (folder.is_file() or any(_is_foreign(p) for p in folder.iterdir())):
+        raise InputError(f"{folder} exists and is not a run. Give a new or empty folder to --out.")
+    settings = resolve(given)
+    device = _check_machine(settings)
+    check_feasible(settings)
+    dataset = read_data(settings)
+    with locked(folder):
+        if (folder / RUN_FILE).exists():
+            raise InputError(f"Another process has just made {folder}. Use another --out.")
+        record = {
+            "format": FORMAT,
+            "settings": values_of(settings),
+            "given": given,
+            "data": _describe_data(dataset),
+            **_environment(device),
+            "stages": {stage: {"state": "pending", "seconds": 0.0} for stage in STAGES},
+            "models": [],
+            "tasks": {},
+        }
+        context = Context(Run(folder, record))
+        context.dataset = dataset
+        context.run.save()
+        say(f"Run: {folder} ({settings.preset} preset, on {device}).")
+        yield context
+
+
+def _is_foreign(path: Path) -> bool:
+    return path.name != LOCK_FILE and not path.name.startswith(".partial-")
+
+
+def _updated(run: Run, given: Values) -> Context:
+    settings = resolve(given, run.settings, run.given)
+    if settings.budget != run.settings.budget:
+        raise InputError(
+            f"{run.folder} was made for a budget of {run.settings.budget}, not {settings.budget}. "
+            "Use another --out, or delete that folder."
+        )
+    _check_machine(settings)
+    dataset = read_data(settings)
+    _require_same_data(run, dataset, settings)
+    if settings != run.settings:
+        if settings.genotype is None or "genotype" in given:
+            check_feasible(settings)
+        run.reopen_after("search")
+    changed = {"settings": values_of(settings), "given": combine(run.given, given)}
+    context = Context(Run(run.folder, run.record | changed))
+    context.dataset = dataset
+    context.run.save()
+    say(f"Resuming {run.folder}.")
+    return context
+
+
+def _check_machine(settings: Settings) -> torch.device:
+    for runtime in settings.profile.runtimes or ():
+        if problem := runtime_problem(runtime):
+            raise InputError(f"The runtime {runtime} was asked for, but does not work: {problem}")
+    return choose_device(settings.device)
+
+
+def _require_same_data(run: Run, dataset: Dataset, settings: Settings) -> None:
+    before, now = run.record["data"], _describe_data(dataset)
+    if before["fingerprint"] == now["fingerprint"]:
+        return
+    differences = [
+        f"{key} {before[key]}, not {now[key]}"
+        for key in ("image_size", "channels", "images")
+        if before[key] != now[key]
+    ] + ["other classes"] * (before["classes"] != now["classes"])
+    raise InputError(
+        f"{run.folder} was made from other data ({run.settings.data}) than is in {settings.data} "
+        f"now: {'; '.join(differences) or 'other pixels or labels'}. "
+        "Use another --out, or delete that folder."
+    )
+
+
+def _describe_data(dataset: Dataset) -> dict[str, Any]:
+    return {
+        "fingerprint": dataset.fingerprint,
+        "classes": list(dataset.classes),
+        "image_size": dataset.shape.image_size,
+        "channels": dataset.shape.channels,
+        "images": {name: len(getattr(dataset, name)) for name in ("train", "val", "test")},
+    }
+
+
+def library_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        versions |= {name: found.version for found in metadata.distributions(name=name)}
+    return versions
+
+
+def _environment(device: torch.device) -> dict[str, Any]:
+    machine = {
+        "platform": platform.platform(),
+        "cpu": cpu_name(),
+        "threads": torch.get_num_threads(),
+        "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
+    }
+    return {"versions": library_versions(), "machine": machine}
