@@ -36,7 +36,8 @@ class Folder:
 
     @classmethod
     def of(cls, prefix: str, paths: list[str]) -> "Folder":
-        loose, children = [], defaultdict(list)
+        loose: list[str] = []
+        children: dict[str, list[str]] = defaultdict(list)
         for path in paths:
             name, slash, _ = path[len(prefix) :].partition("/")
             (children[name] if slash else loose).append(path)

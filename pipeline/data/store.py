@@ -119,8 +119,8 @@ class Writer:
 
     def _check_every_class_trains(self, labels: NDArray[np.int64]) -> None:
         counts = np.bincount(labels, minlength=len(self._classes))
-        if not counts.all():
-            named = some(f"'{self._classes[label]}'" for label in np.flatnonzero(counts == 0))
+        if len(empty := np.flatnonzero(counts == 0)):
+            named = some(f"'{self._classes[label]}'" for label in empty.tolist())
             raise InputError(
                 f"No training image of the class {named} can be read. Mend or remove its files."
             )
