@@ -1,5 +1,6 @@
 """The folder that is copied to a device."""
 
+import io
 import shutil
 import zipfile
 from collections.abc import Mapping
@@ -7,6 +8,8 @@ from importlib import resources
 from pathlib import Path
 from string import Template
 
+from exporters.blocks import calibration_blocks
+from profiling.calibration import BLOCKS_FILE
 from profiling.card import CARD_FILE, MODEL_FILES, ModelCard
 from profiling.engines import engine_beside, record_beside
 from profiling.files import replacing, sha256, write_json, write_text
@@ -55,6 +58,12 @@ def _write_program(path: Path) -> None:
     for module in resources.files("profiling").iterdir():
         if module.name.endswith(".py"):
             sources[f"profiling/{module.name}"] = module.read_bytes()
+    # Packed uncompressed, so that the outer archive compresses the many near copies together.
+    blocks = io.BytesIO()
+    with zipfile.ZipFile(blocks, "w") as archive:
+        for name, content in calibration_blocks().items():
+            archive.writestr(zipfile.ZipInfo(name), content)
+    sources[f"profiling/{BLOCKS_FILE}"] = blocks.getvalue()
     with replacing(path) as scratch:
         scratch.write_bytes(b"#!/usr/bin/env python3\n")
         with zipfile.ZipFile(scratch, "a") as archive:

@@ -1,5 +1,6 @@
 """The `pipeline` command. Heavy imports wait inside each command, so that help answers at once."""
 
+import io
 import json
 import signal
 import sys
@@ -180,12 +181,13 @@ def plan(estimate: bool, as_json: bool, **options: Any) -> None:
     from pipeline.options import resolve
     from pipeline.planning import describe_plan, plan_as_text
 
-    settings = resolve(_given(**options))
+    given = _given(**options)
+    settings = resolve(given)
     described = describe_plan(settings)
     if estimate:
         from pipeline.estimate import estimate_stages
 
-        described["estimate"] = estimate_stages(settings)
+        described["estimate"] = estimate_stages(settings, given)
     _print(described, plan_as_text(described), as_json)
 
 
@@ -195,10 +197,15 @@ def plan(estimate: bool, as_json: bool, **options: Any) -> None:
 @_as_json
 def data(source: str, image_size: int | None, as_json: bool) -> None:
     """Show what is read from SOURCE."""
+    from pipeline.console import warn
     from pipeline.data.sources import load_dataset
     from pipeline.data.summary import describe, summarise
 
     dataset = load_dataset(source, image_size)
+    for skipped in dataset.skipped:
+        warn(f"Skipped {skipped.path}: {skipped.reason}")
+    for warning in dataset.warnings:
+        warn(warning)
     _print(summarise(dataset), describe(dataset), as_json)
 
 
@@ -213,6 +220,8 @@ def doctor(as_json: bool) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with explained():

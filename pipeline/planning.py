@@ -22,9 +22,9 @@ def planner_for(settings: Settings, shape: Shape) -> Planner:
     return Planner(space, shape, settings.budget, settings.plan, prices, *fixed)
 
 
-def check_feasible(settings: Settings) -> None:
+def check_feasible(settings: Settings, shape: Shape) -> None:
     """Refuse a budget that nothing meets, before any download or training."""
-    planner = planner_for(settings, peek_shape(settings.data, settings.image_size))
+    planner = planner_for(settings, shape)
     planner.refuse_unless_met(
         load_genotype(settings.genotype) if settings.genotype else planner.cheapest
     )
@@ -79,7 +79,7 @@ def plan_as_text(described: dict[str, Any]) -> str:
     ]
     for task, cost in described.get("estimate", {}).items():
         lines.append(
-            f"{task}: about {cost['seconds'] / 60:,.1f} min and {cost['memory_bytes'] / 1e9:.2f} GB "
+            f"{task}: {cost['seconds'] / 60:,.1f} min and {cost['memory_bytes'] / 1e9:.2f} GB "
             f"({cost['steps']:,} steps of {cost['batch_size']} images)."
         )
     return "\n".join(lines)

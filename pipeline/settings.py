@@ -47,6 +47,7 @@ class PlanSettings(_Checked):
     section = "plan."
     feature_size: int = within(32, 4)
     stem_stride: Literal[1, 2, 4, 8, 16] | None = None
+    pooled_stem: bool = True
     channels_per_cell: float = within(6.0, 0.1)
     max_cells: int = within(20, 3, 40)
     fill: bool = True
@@ -100,6 +101,9 @@ class TrainSettings(Recipe):
     class_weights: bool = False
     validations: int = within(5, 1)
     stock_baselines_up_to: int | None = within(None, 0)
+
+    def trains_stock(self, name: str) -> bool:
+        return self.stock_baselines_up_to is None or STOCK[name] <= self.stock_baselines_up_to
 
 
 @dataclass(frozen=True)

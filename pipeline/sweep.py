@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import cache
 from itertools import product
 from pathlib import Path
 
 from pipeline.console import say
-from pipeline.data.sources import load_dataset
+from pipeline.data.sources import load_dataset, peek_shape
 from pipeline.failures import explained
 from pipeline.options import checked, resolve
 from pipeline.planning import check_feasible, run_name
@@ -67,6 +68,7 @@ def plan_runs(given: Values, lists: Mapping[str, str], out: Path) -> dict[Path, 
     if len(points) > MAX_RUNS:
         raise InputError(f"That is {len(points):,} runs, and a sweep has at most {MAX_RUNS:,}.")
     runs: dict[Path, Values] = {}
+    shape_of = cache(peek_shape)
     for point in points:
         values = given | {key: value for part in point for key, value in part.items()}
         if values.get("method") in UNCONSTRAINED:
@@ -74,7 +76,7 @@ def plan_runs(given: Values, lists: Mapping[str, str], out: Path) -> dict[Path, 
                 key: value for key, value in values.items() if key not in (*BUDGETS, "target")
             }
         settings = resolve(values)
-        check_feasible(settings)
+        check_feasible(settings, shape_of(settings.data, settings.image_size))
         # A worker's machine must not choose another preset than this one has.
         runs[out / run_name(settings)] = values | {"preset": settings.preset}
     _share_baselines(runs)

@@ -1,15 +1,19 @@
 """The command line of device.pyz. To add a command, write its function and list it in COMMANDS."""
 
 import argparse
+import io
 import json
 import sys
 import tempfile
+import zipfile
 from collections.abc import Callable, Sequence
+from importlib import resources
 from pathlib import Path
 
 import numpy as np
 
 from profiling.benchmark import measure
+from profiling.calibration import BLOCKS_FILE, calibrate
 from profiling.card import CARD_FILE, MODEL_FILES, read_card
 from profiling.engines import build_engine, builder_problem, engine_beside
 from profiling.errors import InputError, RunError
@@ -75,17 +79,13 @@ def _predict(arguments: argparse.Namespace) -> int:
 def benchmark_command(parser: argparse.ArgumentParser) -> Command:
     """Measure latency, load time and peak memory, for `pipeline report --measurements`."""
     parser.add_argument("models", metavar="MODEL", type=Path, nargs="*", help=_MODELS_HELP)
-    parser.add_argument(
-        "--out", metavar="FILE", type=Path, required=True, help="the JSON file to write"
-    )
+    _add_timing_options(parser)
     parser.add_argument(
         "--runtime", choices=RUNTIMES, action="append", help="default: all that work"
     )
     parser.add_argument(
         "--seconds", type=float, default=3.0, help="for each model and runtime (default: 3)"
     )
-    parser.add_argument("--threads", type=int, default=1, help="CPU threads (default: 1)")
-    parser.add_argument("--target", metavar="NAME", help="this device's name in the report")
     return _benchmark
 
 
@@ -116,6 +116,33 @@ def _benchmark(arguments: argparse.Namespace) -> int:
     return 1 if measured["failures"] else 0
 
 
+def calibrate_command(parser: argparse.ArgumentParser) -> Command:
+    """Time small blocks, for `pipeline run --max-latency TIME --target FILE`."""
+    _add_timing_options(parser)
+    return _calibrate
+
+
+def _calibrate(arguments: argparse.Namespace) -> int:
+    check_out(arguments.out)
+    if arguments.threads < 1:
+        raise InputError(f"The number of threads must be 1 or more, not {arguments.threads}.")
+    packed = resources.files("profiling").joinpath(BLOCKS_FILE).read_bytes()
+    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+        blocks = {name: archive.read(name) for name in archive.namelist()}
+    _say(f"Timing {len(blocks)} blocks. Keep the device idle for a minute or so.")
+    write_json(arguments.out, calibrate(blocks, arguments.threads, arguments.target))
+    _say(f"Wrote {arguments.out}. Give it to `pipeline run --max-latency TIME --target FILE`.")
+    return 0
+
+
+def _add_timing_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", metavar="FILE", type=Path, required=True, help="the JSON file to write"
+    )
+    parser.add_argument("--threads", type=int, default=1, help="CPU threads (default: 1)")
+    parser.add_argument("--target", metavar="NAME", help="this device's name in the report")
+
+
 def build_engine_command(parser: argparse.ArgumentParser) -> Command:
     """Build a TensorRT engine beside each model."""
     parser.add_argument("models", metavar="MODEL", type=Path, nargs="*", help=_MODELS_HELP)
@@ -143,6 +170,7 @@ def _build_engines(arguments: argparse.Namespace) -> int:
 COMMANDS = {
     "predict": predict_command,
     "benchmark": benchmark_command,
+    "calibrate": calibrate_command,
     "build-engine": build_engine_command,
 }
 

@@ -51,7 +51,8 @@ def rows_at(step: int, rows: Rows, batch_size: int, seed: int) -> Rows:
     size = max(2, min(batch_size, len(rows)))
     epochs, places = np.divmod(np.arange(step * size, (step + 1) * size), len(rows))
     parts = [_shuffle(len(rows), seed, int(e))[places[epochs == e]] for e in np.unique(epochs)]
-    return rows[np.concatenate(parts)]
+    chosen: Rows = rows[np.concatenate(parts)]
+    return chosen
 
 
 @lru_cache(maxsize=8)

@@ -38,6 +38,7 @@ class NamedSource:
     """`read` is given a folder for its temporary files."""
 
     shape: Shape
+    training_images: int
     read: Callable[[Path], Arrays]
 
 
@@ -114,8 +115,10 @@ def _download(md5_by_url: dict[str, str], folder: Path) -> list[Path]:
 
 
 NAMED_SOURCES = {
-    "demo": NamedSource(Shape(10, 28, 1), _read_demo),
-    "cifar10": NamedSource(Shape(10, 32, 3), partial(_read_torchvision, "CIFAR10")),
-    "cifar100": NamedSource(Shape(100, 32, 3), partial(_read_torchvision, "CIFAR100")),
-    "fashion-mnist": NamedSource(Shape(10, 28, 1), partial(_read_torchvision, "FashionMNIST")),
+    "demo": NamedSource(Shape(10, 28, 1), 5_400, _read_demo),
+    "cifar10": NamedSource(Shape(10, 32, 3), 45_000, partial(_read_torchvision, "CIFAR10")),
+    "cifar100": NamedSource(Shape(100, 32, 3), 45_000, partial(_read_torchvision, "CIFAR100")),
+    "fashion-mnist": NamedSource(
+        Shape(10, 28, 1), 55_000, partial(_read_torchvision, "FashionMNIST")
+    ),
 }

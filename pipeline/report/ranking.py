@@ -53,6 +53,6 @@ def _rank_group(group: pd.DataFrame) -> pd.DataFrame:
     # An untrained row's error is NaN, which compares false: it dominates nothing.
     no_worse = (points[:, None] <= points[None]).all(axis=2)
     better = (points[:, None] < points[None]).any(axis=2)
-    ranked = group.assign(pareto=~(no_worse & better).any(axis=0) & ~untrained)
+    ranked = group.assign(pareto=~untrained & ((no_worse & better).sum(axis=0) == 0))
     ranked = ranked.loc[order.sort_values(list(order.columns), kind="stable").index]
     return ranked.assign(rank=range(1, len(ranked) + 1))

@@ -140,7 +140,7 @@ def by_class(source: Source) -> list[Table]:
 
 
 def conditions(sources: Sequence[Source], extra: Sequence[Timings]) -> Table:
-    rows = {}
+    rows: dict[tuple[str, ...], None] = {}
     for source in sources:
         for timings in (source.host, *source.devices, *extra):
             given = timings["conditions"]

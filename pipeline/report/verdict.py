@@ -25,7 +25,9 @@ def main_rows(source: Source, table: pd.DataFrame) -> pd.DataFrame:
     precision = settings.smallest_precision if settings.max_size else settings.precision[0]
     host = table[table["is_host"] & (table["target"] == source.host["target"])]
     own = host[(host["run"] == source.label) | host["sha256"].isin(source.hashes)]
-    return own[(own["precision"] == precision) & (own["runtime"] == own["runtime"].iloc[0])]
+    runtime = own["runtime"].iloc[0]
+    rows: pd.DataFrame = own[(own["precision"] == precision) & (own["runtime"] == runtime)]
+    return rows
 
 
 def verdict(source: Source, table: pd.DataFrame) -> list[str]:
@@ -122,7 +124,7 @@ def notes(sources: Sequence[Source], extra: Sequence[dict[str, Any]]) -> list[st
 def _notes(source: Source, extra: Sequence[dict[str, Any]]) -> Iterator[str]:
     settings = source.run.settings
     if settings.preset == "smoke":
-        yield "The smoke preset trains for a few steps to prove the install. Its accuracy means little."
+        yield "The smoke preset only proves the install. Its accuracy means little."
     if untrained := [name for name, model in source.metrics.items() if not model["training"]]:
         yield (
             f"Timed but not trained, so without accuracy: {', '.join(untrained)}. "
@@ -158,4 +160,4 @@ def _notes(source: Source, extra: Sequence[dict[str, Any]]) -> Iterator[str]:
             yield f"{failure['file']} could not be timed with {where}: {failure['reason']}"
     for timings in source.devices:
         if not any(row["sha256"] in source.hashes for row in timings["rows"]):
-            yield f"Measurements from {timings['target']} are of an earlier model, and are not shown."
+            yield f"Measurements from {timings['target']} are of an earlier model: left out."

@@ -95,7 +95,7 @@ def likeliest(
     limits = np.array(list(limited.values())) * scale
 
     def vector(cost: Cost) -> NDArray[np.int64]:
-        return np.ceil(scale * [getattr(cost, quantity) for quantity in limited]).astype(np.int64)
+        return np.array(np.ceil(scale * [getattr(cost, name) for name in limited]), np.int64)
 
     skeleton = vector(prices.of(skeleton_blocks(space, plan, shape)))
     room = np.floor(limits).astype(np.int64) - skeleton

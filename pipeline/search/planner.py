@@ -161,7 +161,7 @@ class Planner:
         timed = replace(self.budget, params=None, file_bytes=None)
         sized = replace(self.budget, macs=None, latency_ms=None)
         genotype = typical(self.space)
-        useful = Plan(self.cells or MIN_CELLS, self.channels or 2 * WIDTH_STEP)
+        useful = self._plan(self.cells or MIN_CELLS, self.channels or 2 * WIDTH_STEP, 1)
         if not self.channels and sized.usage(self.cost(genotype, useful)) > 1:
             useful = replace(useful, channels=WIDTH_STEP)
         strides = allowed_strides(self.settings, self.shape.image_size, self.budget)
@@ -172,14 +172,18 @@ class Planner:
 
     @cached_property
     def smallest_plan(self) -> Plan:
-        return Plan(self.cells or MIN_CELLS, self.channels or WIDTH_STEP, self._stride)
+        return self._plan(self.cells or MIN_CELLS, self.channels or WIDTH_STEP, self._stride)
+
+    def _plan(self, cells: int, channels: int, stride: int) -> Plan:
+        pooled = self.settings.pooled_stem and not self.space.dense
+        return Plan(cells, channels, stride, pooled_stem=pooled)
 
     def _best_plan(self, genotype: Genotype) -> Plan | None:
         """The best-shaped plan that fills the budget or, failing that, the fullest."""
         if not self.budget.limits:
             channels = self.channels or CHANNELS_WITHOUT_A_BUDGET
             cells = max(MIN_CELLS, round(channels / self.settings.channels_per_cell))
-            return Plan(self.cells or cells, channels, self._stride)
+            return self._plan(self.cells or cells, channels, self._stride)
         plans = self._plans_within(genotype, self._stride, self.settings.max_cells)
         usages = {plan: self.usage(genotype, plan) for plan in plans}
         full = [plan for plan, usage in usages.items() if usage >= FULL]
@@ -191,7 +195,7 @@ class Planner:
         widths = range(WIDTH_STEP, MAX_CHANNELS + 1, WIDTH_STEP)
         for cells in [self.cells] if self.cells else range(MIN_CELLS, max_cells + 1):
             for channels in [self.channels] if self.channels else widths:
-                plan = Plan(cells, channels, stride)
+                plan = self._plan(cells, channels, stride)
                 if self.usage(genotype, plan) > 1:
                     break
                 yield plan

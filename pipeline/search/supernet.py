@@ -40,7 +40,7 @@ class MixedEdge(nn.Module):
 
     def forward(self, state: Tensor, mix: Mix, row: int) -> Tensor:
         passing = state if mix.edges is None else state[:, : self.width]
-        terms = [
+        terms: list[Tensor] = [
             weight * self._apply_one(name, passing)
             for name, weight in zip(mix.names, mix.operations[row], strict=True)
         ]

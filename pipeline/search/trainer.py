@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -34,7 +35,7 @@ ALPHA_TRAVEL = 2.0
 
 
 class Search:
-    """A `loop.Trainer`. `size_of` prices a genotype as the network that would be retrained."""
+    """A `loop.Trainer`. `size_of` prices a genotype at `plan`, whose stem the supernet shares."""
 
     section = "search."
 
@@ -42,7 +43,7 @@ class Search:
         self,
         settings: Settings,
         dataset: Dataset,
-        stem_stride: int,
+        plan: Plan,
         size_of: Callable[[Genotype], Size],
         compute: Compute,
     ) -> None:
@@ -59,7 +60,7 @@ class Search:
         self.first_alpha_step = int(recipe.alpha_warmup * self.total_steps)
         epochs = self.total_steps / self.steps_per_epoch
         augmentation = Augmentation.for_schedule(settings.augment, epochs, dataset.shape.image_size)
-        self.augmentation = Augmentation(augmentation.flip, augmentation.crop, cutout=0)
+        self.augmentation = replace(augmentation, cutout=0)
         self.normalise = Normalise(dataset.mean, dataset.std).to(device)
         self.class_weights = (
             class_weights(dataset, device) if settings.train.class_weights else None
@@ -67,7 +68,7 @@ class Search:
 
         compute.seed(self.seed)
         partial_channels = settings.method in PARTIAL_CHANNELS
-        plan = Plan(recipe.cells, recipe.channels, stem_stride)
+        plan = replace(plan, cells=recipe.cells, channels=recipe.channels, head_channels=0)
         self.supernet = Supernet(self.space, plan, dataset.shape, partial_channels).to(device)
         self.architecture = Architecture(self.space, partial_channels, device)
         self.initial = self.architecture.read()

@@ -75,13 +75,17 @@ def _mixed(
     width = edges[0].width
     # Contiguous, since BatchNorm's backward pass misreads a scale that is an expanded view.
     scales = weights.T[:, :, None].expand(-1, -1, width).contiguous().flatten(1).unbind()
-    terms, shared, shared_scales = [], [], []
+    terms: list[Tensor] = []
+    shared: list[Tensor] = []
+    shared_scales = []
     for name, scale in zip(names, scales, strict=True):
         if name == NONE:
             continue
         term, wide = fan.run(edges[0].layers[name], [e.operations[name] for e in edges], scale)
-        (terms if wide else shared).append(term)
-        if not wide:
+        if wide:
+            terms.append(term)
+        else:
+            shared.append(term)
             shared_scales.append(scale)
     if shared:
         # One matrix product scales each shared result for each edge, and sums them.

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
 from pipeline.space.layers import Conv
 
@@ -69,7 +70,7 @@ def _split_rows(images: Tensor, count: int) -> Tensor:
     """Make every `count`th row an image of its own, so that dilated rows are neighbours."""
     if extra := -images.shape[2] % count:
         images = functional.pad(images, (0, 0, 0, extra))
-    pixels = images.permute(0, 2, 3, 1).unflatten(1, (-1, count)).transpose(1, 2)
+    pixels = torch.unflatten(images.permute(0, 2, 3, 1), 1, (-1, count)).transpose(1, 2)
     return pixels.flatten(0, 1).permute(0, 3, 1, 2)
 
 
@@ -82,10 +83,11 @@ def _three_columns(images: Tensor, gradient: Tensor, rows: int, gap: int) -> Ten
 
     def fold(tensor: Tensor) -> Tensor:
         # Channels-last, so reading `gap` neighbours as one pixel of more channels copies nothing.
-        return tensor.permute(0, 2, 3, 1).unflatten(2, (-1, gap)).flatten(3).permute(0, 3, 1, 2)
+        pixels = torch.unflatten(tensor.permute(0, 2, 3, 1), 2, (-1, gap))
+        return pixels.flatten(3).permute(0, 3, 1, 2)
 
     wide = gap * channels
-    folded: Tensor = torch.nn.grad.conv2d_weight(
+    folded: Tensor = conv2d_weight(
         fold(images), (wide, 1, rows, 3), fold(gradient), padding=(rows // 2, 1), groups=wide
     )
-    return folded.unflatten(0, (gap, channels)).sum(0)
+    return torch.unflatten(folded, 0, (gap, channels)).sum(0)

@@ -126,9 +126,21 @@ def depthwise(channels: int, kernel: int, stride: int, dilation: int = 1) -> Con
     return Conv(channels, channels, kernel, stride, dilation, depthwise=True)
 
 
-def stem(inputs: int, outputs: int, stride: int) -> Layers:
-    """One 3x3 convolution up to stride 2, and one more for each further halving."""
-    if stride <= 2:
-        return conv_norm(inputs, outputs, 3, stride)
-    middle = min(outputs, 32)
-    return *stem(inputs, middle, stride // 2), Relu(middle), *conv_norm(middle, outputs, 3, 2)
+def conv_pool(inputs: int, outputs: int, stride: int) -> Layers:
+    """A 3x3 convolution that halves the image by a max pool, so that it sees every pixel."""
+    if stride == 1:
+        return conv_norm(inputs, outputs, 3)
+    return Conv(inputs, outputs, 3), Pool("max", outputs, stride, 2), Norm(outputs)
+
+
+def stem(inputs: int, outputs: int, stride: int, pooled: bool = False) -> Layers:
+    """One 3x3 convolution up to stride 2, and one more for each further halving.
+
+    If `pooled`, the last halving is a max pool's.
+    """
+    before: Layers = ()
+    if stride > 2:
+        middle = min(outputs, 32)
+        before, inputs, stride = (*stem(inputs, middle, stride // 2), Relu(middle)), middle, 2
+    last = conv_pool(inputs, outputs, stride) if pooled else conv_norm(inputs, outputs, 3, stride)
+    return *before, *last

@@ -19,6 +19,7 @@ class Plan:
     channels: int
     stem_stride: int = 1
     head_channels: int = 0
+    pooled_stem: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Layout:
 @lru_cache(maxsize=256)
 def lay_out(space: Space, plan: Plan, shape: Shape) -> Layout:
     stem_width = space.stem_multiplier * plan.channels
-    first = stem(shape.channels, stem_width, plan.stem_stride)
+    first = stem(shape.channels, stem_width, plan.stem_stride, plan.pooled_stem)
     if not space.dense:
         first = *first, Relu(stem_width)
 

@@ -6,13 +6,13 @@ from functools import cached_property, partial
 from typing import Literal
 
 from pipeline.space.layers import (
-    Conv,
     FactorisedReduce,
     Layers,
     Norm,
     Pool,
     Relu,
     conv_norm,
+    conv_pool,
     depthwise,
 )
 
@@ -150,12 +150,6 @@ def _plain(inputs: int, outputs: int, stride: int) -> Layers:
     return conv_norm(inputs, outputs, 3, stride)
 
 
-def _conv_pool(inputs: int, outputs: int, stride: int) -> Layers:
-    if stride == 1:
-        return conv_norm(inputs, outputs, 3)
-    return Conv(inputs, outputs, 3), Pool("max", outputs, stride, 2), Norm(outputs)
-
-
 def _inverted(inputs: int, outputs: int, stride: int) -> Layers:
     wide = 2 * inputs
     expand = *conv_norm(inputs, wide), Relu(wide)
@@ -174,7 +168,7 @@ EDGE = Space(
         "skip_connect": _shortcut,
         "max_pool": _pooled_shortcut,
         "conv_3x3": _plain,
-        "conv_pool_3x3": _conv_pool,
+        "conv_pool_3x3": conv_pool,
         "inverted_3x3": _inverted,
         "depthwise_3x3": _light,
     },

@@ -13,7 +13,8 @@ import torch
 
 from pipeline.console import say, warn
 from pipeline.data.dataset import Dataset
-from pipeline.data.sources import load_dataset
+from pipeline.data.sources import NAMED_SOURCES, load_dataset, peek_shape
+from pipeline.estimate import fit_batch_sizes, memory_of
 from pipeline.options import combine, resolve, values_of
 from pipeline.planning import check_feasible, default_folder
 from pipeline.presets import Values
@@ -96,8 +97,12 @@ def started(given: Values, out: Path | None) -> Iterator[Context]:
         raise InputError(f"{folder} exists and is not a run. Give a new or empty folder to --out.")
     settings = resolve(given)
     device = _check_machine(settings)
-    check_feasible(settings)
+    # A named set's shape is known before its download; a user's, only once it is read.
+    if settings.data in NAMED_SOURCES:
+        check_feasible(settings, peek_shape(settings.data, settings.image_size))
     dataset = read_data(settings)
+    check_feasible(settings, dataset.shape)
+    settings = fit_batch_sizes(settings, given, dataset.shape, memory_of(device))
     with locked(folder):
         if (folder / RUN_FILE).exists():
             raise InputError(f"Another process has just made {folder}. Use another --out.")
@@ -134,7 +139,7 @@ def _updated(run: Run, given: Values) -> Context:
     _require_same_data(run, dataset, settings)
     if settings != run.settings:
         if settings.genotype is None or "genotype" in given:
-            check_feasible(settings)
+            check_feasible(settings, dataset.shape)
         run.reopen_after("search")
     changed = {"settings": values_of(settings), "given": combine(run.given, given)}
     context = Context(Run(run.folder, run.record | changed))
@@ -179,9 +184,9 @@ def _describe_data(dataset: Dataset) -> dict[str, Any]:
 
 def library_versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
-    for name in _LIBRARIES:
-        versions |= {name: found.version for found in metadata.distributions(name=name)}
-    return versions
+    return versions | {
+        name: found.version for name in _LIBRARIES for found in metadata.distributions(name=name)
+    }
 
 
 def _environment(device: torch.device) -> dict[str, Any]:

@@ -44,7 +44,9 @@ def export(context: Context) -> None:
                 say(f"Exporting {name}.")
                 metrics["files"] = _export_one(context, name, trained, precisions)
                 write_json(folder / "metrics.json", metrics)
-        files = {p: run.model_folder(SEARCHED) / MODEL_FILES[p] for p in settings.precision}
+        files: dict[str, Path] = {
+            p: run.model_folder(SEARCHED) / MODEL_FILES[p] for p in settings.precision
+        }
         write_bundle(run.folder / "bundle", card_of(context.dataset), files)
 
 

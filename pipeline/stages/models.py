@@ -5,28 +5,39 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from pipeline.data.batches import to_unit_range
-from pipeline.data.dataset import Dataset
+from pipeline.data.dataset import Dataset, Shape
+from pipeline.planning import planner_for
+from pipeline.search.planner import FULL, allowed_strides
+from pipeline.settings import Settings
+from pipeline.space.cost import Budget, Cost
 from pipeline.space.genotype import Genotype, from_json
 from pipeline.space.layout import Plan
 from pipeline.space.network import Network
 from pipeline.training import baselines
 from pipeline.training.retrain import Model
-from pipeline.training.rivals import Rival
+from pipeline.training.rivals import Family, Rival, scale_to
 
 Description = dict[str, Any]
+Candidate = tuple[Description, Cost]
 
 IMAGES_TO_SETTLE = 8
+_FAMILIES: dict[str, Family] = {"resnet-matched": "resnet", "shufflenet-matched": "shufflenet"}
 
 
 def describe_cells(genotype: Genotype, plan: Plan) -> Description:
     return {"genotype": genotype.to_json(), "plan": asdict(plan)}
 
 
-def describe_rival(rival: Rival) -> Description:
-    return {"rival": asdict(rival)}
+def propose_rival(name: str, settings: Settings, shape: Shape, budget: Budget) -> Candidate | None:
+    """The matched baseline `name`, scaled to `budget`, if it can be."""
+    prices = planner_for(settings, shape).prices
+    strides = allowed_strides(settings.plan, shape.image_size, budget)
+    rival = scale_to(_FAMILIES[name], budget, prices, shape, strides, FULL)
+    return ({"rival": asdict(rival)}, prices.of(rival.blocks(shape))) if rival else None
 
 
 def describe_stock(name: str) -> Description:
@@ -46,7 +57,7 @@ def build_model(description: Description, dataset: Dataset) -> Model:
     return Model(body, dataset.mean, dataset.std)
 
 
-def sample_images(dataset: Dataset) -> Any:
+def sample_images(dataset: Dataset) -> NDArray[np.uint8]:
     rows = np.linspace(0, len(dataset.train) - 1, IMAGES_TO_SETTLE).astype(int)
     return np.array(dataset.train.images[rows])
 

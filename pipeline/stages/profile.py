@@ -68,14 +68,20 @@ def _share_of(
             if row["sha256"] in paths
         ]
 
-    rows = own(measured["rows"])
-    for row in rows:
+    rows, failures = [], own(measured["failures"])
+    for row in own(measured["rows"]):
         path = paths[row["sha256"]]
         if RUNTIMES[row["runtime"]].on_gpu and files[path]["accuracy"] is not None:
             test = context.dataset.test
-            guesses = predict(path, test.images, row["runtime"]).argmax(axis=1)
+            try:
+                guesses = predict(path, test.images, row["runtime"]).argmax(axis=1)
+            except RunError as error:
+                named = {key: row[key] for key in ("file", "sha256", "runtime")}
+                failures.append(named | {"reason": str(error)})
+                continue
             row["accuracy"] = float((guesses == test.labels).mean())
-    return measured | {"rows": rows, "failures": own(measured["failures"])}
+        rows.append(row)
+    return measured | {"rows": rows, "failures": failures}
 
 
 def _build_engines(context: Context) -> dict[str, str | None]:

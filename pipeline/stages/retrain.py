@@ -3,25 +3,21 @@
 from functools import partial
 
 from pipeline.console import say, warn
-from pipeline.planning import planner_for
 from pipeline.run_folder import SEARCHED, read_json
-from pipeline.search.planner import FULL, allowed_strides
 from pipeline.settings import STOCK
 from pipeline.space.cost import Budget, Cost
 from pipeline.stages.context import Context
-from pipeline.stages.models import Description, build_model, describe_rival, describe_stock
+from pipeline.stages.models import Description, build_model, describe_stock, propose_rival
 from pipeline.stages.search import found_network
-from pipeline.stages.verify import Candidate, verified
+from pipeline.stages.verify import verified
 from pipeline.training import checkpoint
 from pipeline.training.baselines import count_macs, count_params
 from pipeline.training.loop import run_steps
 from pipeline.training.retrain import Retraining
-from pipeline.training.rivals import Family, scale_to
 from profiling.errors import InputError, RunError
 from profiling.files import write_json
 
 WEIGHTS_FILE = "weights.safetensors"
-_FAMILIES: dict[str, Family] = {"resnet-matched": "resnet", "shufflenet-matched": "shufflenet"}
 
 
 def retrain(context: Context) -> None:
@@ -40,11 +36,11 @@ def _retrain_one(context: Context, name: str) -> bool:
     run, settings = context.run, context.settings
     folder, task = run.model_folder(name), f"retrain/{name}"
     inputs = context.inputs("seed", "train", "augment")
-    limit = inputs.pop("train.stock_baselines_up_to")
+    del inputs["train.stock_baselines_up_to"]
     if name == SEARCHED:
         inputs["network"] = found_network(context)
     elif name in STOCK:
-        inputs["trained"] = limit is None or STOCK[name] <= limit
+        inputs["trained"] = settings.train.trains_stock(name)
     else:
         inputs["scaling"] = context.inputs("plan.feature_size", "plan.stem_stride", "target")
         inputs["scaling"] |= {"precision": settings.max_size and settings.smallest_precision}
@@ -106,13 +102,5 @@ def _rival_budget(context: Context) -> Budget:
 def _baseline(context: Context, name: str) -> Description:
     if name in STOCK:
         return describe_stock(name)
-    propose = partial(_propose_rival, context, _FAMILIES[name])
+    propose = partial(propose_rival, name, context.settings, context.dataset.shape)
     return verified(propose, _rival_budget(context), context.settings, context.dataset)[0]
-
-
-def _propose_rival(context: Context, family: Family, budget: Budget) -> Candidate | None:
-    shape, settings = context.dataset.shape, context.settings
-    prices = planner_for(settings, shape).prices
-    strides = allowed_strides(settings.plan, shape.image_size, budget)
-    rival = scale_to(family, budget, prices, shape, strides, FULL)
-    return (describe_rival(rival), prices.of(rival.blocks(shape))) if rival else None

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.console import say, warn
+from pipeline.latency import latency_model
 from pipeline.planning import planner_for
 from pipeline.run_folder import read_json
 from pipeline.search.constraint import Size
@@ -19,8 +20,8 @@ from pipeline.space.cost import Budget
 from pipeline.space.genotype import Genotype, from_json, load_genotype
 from pipeline.space.layout import Plan
 from pipeline.stages.context import Context
-from pipeline.stages.models import Description, describe_cells
-from pipeline.stages.verify import Candidate, verified
+from pipeline.stages.models import Candidate, Description, describe_cells
+from pipeline.stages.verify import verified
 from pipeline.training import checkpoint
 from pipeline.training.loop import run_steps
 from profiling.errors import InputError
@@ -98,7 +99,9 @@ def _find_network(context: Context, given: Genotype | None, folder: Path) -> Non
     csv.writer(text, lineterminator="\n").writerows([HISTORY_COLUMNS, *history])
     write_text(folder / "history.csv", text.getvalue())
     write_json(folder / "genotype.json", description["genotype"])
-    write_json(folder / "plan.json", {"plan": description["plan"], "expected": asdict(cost)})
+    latency = latency_model(settings)
+    stored = {"plan": description["plan"], "expected": asdict(cost)}
+    write_json(folder / "plan.json", stored | {"target": latency.target if latency else None})
     plan = Plan(**description["plan"])
     say(f"Chose {plan.cells} cells of {plan.channels} channels: {cost.params:,} parameters.")
 
@@ -118,7 +121,7 @@ def _searched(
         cost = planner.cost(genotype, plan)
         return Size(cost.params, planner.budget.usage(cost))
 
-    trainer = Search(context.settings, context.dataset, plan.stem_stride, size_of, context.compute)
+    trainer = Search(context.settings, context.dataset, plan, size_of, context.compute)
     run_steps(trainer, "Searching", folder, context.compute)
     final = trainer.architecture.read()
     checkpoint.save_tensors(folder / "alpha.safetensors", {"alpha": final.alpha})

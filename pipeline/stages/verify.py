@@ -14,8 +14,8 @@ from exporters.precisions import write_fp16, write_int8
 from pipeline.console import say
 from pipeline.data.dataset import Dataset
 from pipeline.settings import Settings
-from pipeline.space.cost import Budget, Cost, amount
-from pipeline.stages.models import Description, sample_images, untrained_model
+from pipeline.space.cost import Budget, amount
+from pipeline.stages.models import Candidate, Description, sample_images, untrained_model
 from profiling.benchmark import measure
 from profiling.card import ModelCard
 from profiling.errors import InputError, RunError
@@ -25,8 +25,6 @@ SECONDS_TO_TIME = 1.0
 HEADROOM = {"file_bytes": 0.995, "latency_ms": 0.92}
 """The share of a limit to use at most. The same file's median moves a little between timings."""
 WELL_USED = {"file_bytes": 0.9, "latency_ms": 0.78}
-
-Candidate = tuple[Description, Cost]
 
 
 def card_of(dataset: Dataset) -> ModelCard:

@@ -53,7 +53,7 @@ def save(folder: Path, state: Mapping[str, Tensor], steps_done: int) -> None:
 
 
 def restore(folder: Path, state: Mapping[str, Tensor]) -> int:
-    """Load the newest sound checkpoint into `state`, and give the steps done: 0 if there is none."""
+    """Load the newest sound checkpoint into `state`, and give its steps: 0 if there is none."""
     steps_done = torch.tensor(0)
     damaged: dict[Path, ValueError] = {}
     for path in filter(Path.exists, (folder / name for name in NAMES)):

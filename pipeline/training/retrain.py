@@ -79,6 +79,10 @@ class Retraining:
             self.auxiliary = auxiliary_head(model.body.tap_width, len(dataset.classes))
             trained["auxiliary"] = self.auxiliary
         trained.to(device).train()
+        for norm in trained.modules():
+            if isinstance(norm, nn.BatchNorm2d):
+                # On a very short schedule, running statistics would still remember their start.
+                norm.momentum = min(1.0, max(0.1, 10 / self.total_steps))
         self.optimiser = optimiser_for(trained, settings)
 
         count = min(settings.validations, self.total_steps)

@@ -1,0 +1,32 @@
+# The wheels bring CUDA, so any image with Python 3.11 to 3.14 and venv is enough.
+ARG BASE_IMAGE=python:3.11-slim
+
+FROM ${BASE_IMAGE} AS build
+# "tensorrt" or "tensorrt-rtx" adds that package. The default leaves TensorRT out.
+ARG TENSORRT=""
+RUN python3 -m venv /opt/venv
+COPY pyproject.toml requirements.lock README.md /source/
+COPY pipeline /source/pipeline
+COPY exporters /source/exporters
+COPY profiling /source/profiling
+RUN if [ "${TENSORRT}" = tensorrt ]; then TENSORRT="tensorrt>=10.3"; fi \
+    && /opt/venv/bin/pip install --no-cache-dir --constraint /source/requirements.lock /source ${TENSORRT}
+
+FROM ${BASE_IMAGE}
+COPY --from=build /opt/venv /opt/venv
+# The cache is writable by all, so that `docker run --user` works.
+RUN useradd --create-home --uid 1000 pipeline \
+    && mkdir /data /runs /cache \
+    && chown pipeline /runs \
+    && chmod 1777 /cache
+ENV PATH=/opt/venv/bin:/usr/local/bin:/usr/bin:/bin \
+    PIPELINE_CACHE=/cache \
+    MPLCONFIGDIR=/cache/matplotlib \
+    USER=pipeline \
+    ORT_DISABLE_TELEMETRY=1
+USER pipeline
+# A run's default folder is runs/NAME, which from here is inside the volume.
+WORKDIR /
+VOLUME ["/data", "/runs", "/cache"]
+ENTRYPOINT ["pipeline"]
+CMD ["--help"]

@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# Everything that needs a CUDA GPU, in one go: gpu.sh DATA OUT. Runs from the source tree.
+set -uo pipefail
+data=$(realpath "$1") out=$(realpath -m "$2")
+cd "$(dirname "$0")/.."
+mkdir -p "$out"
+export PYTHONPATH=$PWD
+python -m pipeline doctor | tee "$out/doctor.txt"
+python -m pytest -m "cuda or tensorrt_gpu" | tee "$out/tests.txt"
+python benchmarks/search_step.py --device cuda --json | tee "$out/search_step.json"
+python benchmarks/retrain_step.py --device cuda --json | tee "$out/retrain_step.json"
+time python -m pipeline run --device cuda --preset standard --max-params 1.5M --data "$data" --out "$out/standard"

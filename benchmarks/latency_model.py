@@ -1,0 +1,60 @@
+"""Compare predicted with measured latency, on random networks that calibration never saw."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from exporters.blocks import calibration_blocks
+from exporters.onnx_file import export_model
+from pipeline.data.sources import load_dataset
+from pipeline.latency import LatencyModel
+from pipeline.search.decoder import strongest
+from pipeline.space.cost import Prices, network_blocks
+from pipeline.space.layout import Plan
+from pipeline.space.spaces import SPACES
+from pipeline.stages.models import describe_cells, sample_images, untrained_model
+from pipeline.stages.verify import card_of
+from profiling.benchmark import measure
+from profiling.calibration import calibrate
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--networks", type=int, default=30)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    generator = np.random.default_rng(arguments.seed)
+    dataset = load_dataset("demo", 32)
+    with tempfile.TemporaryDirectory() as folder:
+        networks, paths = [], []
+        for index in range(arguments.networks):
+            space = list(SPACES.values())[index % len(SPACES)]
+            scores = generator.normal(size=(2, len(space.edges), len(space.operations)))
+            choices = range(3, 7), (8, 16, 24, 32, 48), (1, 2)
+            plan = Plan(*(int(generator.choice(values)) for values in choices))
+            networks.append((strongest(space, scores), plan))
+            paths.append(Path(folder, f"{index}.onnx"))
+            model = untrained_model(describe_cells(*networks[-1]), dataset)
+            export_model(model, card_of(dataset), paths[-1], sample_images(dataset))
+        prices = Prices(latency_ms=LatencyModel(calibrate(calibration_blocks())))
+        timings = measure(paths, ["onnxruntime-cpu"], seconds=0.5)["rows"]
+    table = pd.DataFrame(
+        {
+            "space": genotype.space.name,
+            **vars(plan),
+            "predicted_ms": prices.of(network_blocks(genotype, plan, dataset.shape)).latency_ms,
+            "measured_ms": timing["latency_p50_ms"],
+        }
+        for (genotype, plan), timing in zip(networks, timings, strict=True)
+    )
+    table["error"] = table["predicted_ms"] / table["measured_ms"] - 1
+    print(table.sort_values(["space", "channels"]).round(3).to_string(index=False))
+    correlation = table["predicted_ms"].rank().corr(table["measured_ms"].rank())
+    print(f"Median error {table['error'].abs().median():.1%}, rank correlation {correlation:.3f}")
+
+
+if __name__ == "__main__":
+    main()

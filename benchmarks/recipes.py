@@ -1,0 +1,57 @@
+"""Train one network with several recipes, and print its validation accuracy for each seed."""
+
+import argparse
+from dataclasses import replace
+from statistics import mean
+
+from pipeline.data.dataset import Split
+from pipeline.data.sources import load_dataset
+from pipeline.options import checked, resolve
+from pipeline.space.genotype import Genotype, load_genotype
+from pipeline.space.layout import Plan
+from pipeline.space.spaces import EDGE
+from pipeline.stages.models import build_model, describe_cells
+from pipeline.training.compute import Compute, choose_device
+from pipeline.training.retrain import Retraining
+
+POOLING_CELL = ("conv_pool_3x3", 0), ("max_pool", 0), ("conv_3x3", 1)
+NETWORKS = {
+    "darts": describe_cells(load_genotype("darts-v2"), Plan(3, 16, 2)),
+    "edge": describe_cells(
+        Genotype(EDGE, EDGE.typical_normal, POOLING_CELL), Plan(3, 16, 2, 256, pooled_stem=True)
+    ),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("recipes", nargs="+", help="settings, such as preset=paper,augment.crop=0")
+    parser.add_argument("--network", choices=NETWORKS, default="darts")
+    parser.add_argument("--steps", type=int, default=500)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--images", type=int, help="train on only this many, for more epochs")
+    arguments = parser.parse_args()
+    dataset = load_dataset(arguments.data)
+    part = slice(arguments.images)
+    dataset = replace(dataset, train=Split(dataset.train.images[part], dataset.train.labels[part]))
+    fixed = {"preset": "quick", "max_params": "10M", "train.steps": arguments.steps}
+    fixed |= {"train.batch_size": 64, "train.validations": 1}
+    for recipe in arguments.recipes:
+        settings = resolve(checked(fixed | dict(item.split("=") for item in recipe.split(","))))
+        compute = Compute(choose_device("auto"), settings.compute)
+        compute.prepare()
+        scores = []
+        for seed in range(arguments.seeds):
+            compute.seed(seed)
+            model = build_model(NETWORKS[arguments.network], dataset)
+            trainer = Retraining(model, dataset, settings.train, settings.augment, compute, seed)
+            for step in range(trainer.total_steps):
+                trainer.step(step)
+            scores.append(100 * trainer.metrics()["val_accuracy"])
+        each = ", ".join(f"{score:.1f}" for score in scores)
+        print(f"{recipe}: {each}; mean {mean(scores):.1f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

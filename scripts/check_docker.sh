@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Builds the Dockerfile with no Docker engine or image registry, and runs the smoke preset in it.
+# Needs root, buildah, debootstrap and about 40 GB. Arguments go to `buildah build`, such as
+# --volume for a folder of wheels. DEBIAN_MIRROR chooses where the base comes from.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+scratch=$(mktemp -d)
+trap 'rm -rf --one-file-system "$scratch"' EXIT
+chmod 755 "$scratch"
+export BUILDAH_ISOLATION=chroot
+buildah() { command buildah --root "$scratch/images" --runroot "$scratch/state" --storage-driver vfs "$@"; }
+
+base=$(buildah from scratch)
+root=$(buildah mount "$base")
+debootstrap --variant=minbase --include=python3,python3-venv,ca-certificates \
+    bookworm "$root" ${DEBIAN_MIRROR:+"$DEBIAN_MIRROR"}
+# The base reaches packages as this machine does.
+cp /etc/ssl/certs/ca-certificates.crt "$root/etc/ssl/certs/"
+buildah config --env PIP_CERT=/etc/ssl/certs/ca-certificates.crt \
+    --env "PIP_FIND_LINKS=${PIP_FIND_LINKS:-}" "$base"
+buildah commit --quiet "$base" localhost/base
+
+buildah build --disable-compression --build-arg BASE_IMAGE=localhost/base --tag localhost/pipeline "$@" .
+
+container=$(buildah from localhost/pipeline)
+test "$(buildah inspect --format '{{.OCIv1.Config.Entrypoint}}' "$container")" = "[pipeline]"
+test "$(buildah run "$container" id -u)" = 1000
+install -d -o 1000 "$scratch/runs"
+buildah run --volume "$scratch/runs:/runs" "$container" \
+    pipeline run --preset smoke --data demo --max-params 100k
+test -s "$scratch"/runs/*/report/report.html
+echo "The image was built, and the smoke preset ran in it."
