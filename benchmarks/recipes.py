@@ -7,20 +7,28 @@ from statistics import mean
 from pipeline.data.dataset import Split
 from pipeline.data.sources import load_dataset
 from pipeline.options import checked, resolve
-from pipeline.space.genotype import Genotype, load_genotype
+from pipeline.space.genotype import load_genotype, typical
 from pipeline.space.layout import Plan
 from pipeline.space.spaces import EDGE
 from pipeline.stages.models import build_model, describe_cells
 from pipeline.training.compute import Compute, choose_device
 from pipeline.training.retrain import Retraining
 
-POOLING_CELL = ("conv_pool_3x3", 0), ("max_pool", 0), ("conv_3x3", 1)
 NETWORKS = {
     "darts": describe_cells(load_genotype("darts-v2"), Plan(3, 16, 2)),
-    "edge": describe_cells(
-        Genotype(EDGE, EDGE.typical_normal, POOLING_CELL), Plan(3, 16, 2, 256, pooled_stem=True)
-    ),
+    "edge": describe_cells(typical(EDGE), Plan(3, 16, 2, 256, pooled_stem=True)),
 }
+
+
+def validation_accuracy(description, dataset, settings, seed):
+    compute = Compute(choose_device("auto"), settings.compute)
+    compute.prepare()
+    compute.seed(seed)
+    model = build_model(description, dataset)
+    trainer = Retraining(model, dataset, settings.train, settings.augment, compute, seed)
+    for step in range(trainer.total_steps):
+        trainer.step(step)
+    return 100 * trainer.metrics()["val_accuracy"]
 
 
 def main():
@@ -39,16 +47,10 @@ def main():
     fixed |= {"train.batch_size": 64, "train.validations": 1}
     for recipe in arguments.recipes:
         settings = resolve(checked(fixed | dict(item.split("=") for item in recipe.split(","))))
-        compute = Compute(choose_device("auto"), settings.compute)
-        compute.prepare()
-        scores = []
-        for seed in range(arguments.seeds):
-            compute.seed(seed)
-            model = build_model(NETWORKS[arguments.network], dataset)
-            trainer = Retraining(model, dataset, settings.train, settings.augment, compute, seed)
-            for step in range(trainer.total_steps):
-                trainer.step(step)
-            scores.append(100 * trainer.metrics()["val_accuracy"])
+        network = NETWORKS[arguments.network]
+        scores = [
+            validation_accuracy(network, dataset, settings, s) for s in range(arguments.seeds)
+        ]
         each = ", ".join(f"{score:.1f}" for score in scores)
         print(f"{recipe}: {each}; mean {mean(scores):.1f}", flush=True)
 

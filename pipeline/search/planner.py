@@ -1,9 +1,10 @@
 """Choosing depth, width and the stem's stride, so that a network fills its budget and fits it."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 from pipeline.data.dataset import Shape
@@ -19,6 +20,10 @@ FULL = 0.9
 """The share of its budget at which a network counts as filling it."""
 
 WIDTH_STEP = 8
+USEFUL_CHANNELS = 16
+"""A narrower network runs no faster, since the runtime pads it to the vector size."""
+REACH = 1.4
+"""How far over budget a typical genotype may be, and cheaper operations still close the gap."""
 MAX_CHANNELS = 512
 MAX_CELLS = 40
 SMALLEST_FEATURE_SIZE = 7
@@ -62,7 +67,11 @@ class Planner:
     def first_plan(self) -> Plan:
         """The plan that the search prices its genotypes at: one that a typical genotype fills."""
         self.refuse_unless_met(self.cheapest)
-        return self._best_plan(typical(self.space)) or self.smallest_plan
+        plan = self._best_plan(typical(self.space)) or self.smallest_plan
+        useful = self._useful_plan(self._stride)
+        if plan.channels < useful.channels and self._within_reach(useful, self.budget):
+            return useful
+        return plan
 
     def plan_for(self, genotype: Genotype) -> Plan:
         """The plan for a genotype that must stay as it is."""
@@ -156,23 +165,28 @@ class Planner:
         return Genotype(self.space, cell(False), cell(True))
 
     @cached_property
+    def _strides(self) -> list[int]:
+        return allowed_strides(self.settings, self.shape.image_size, self.budget)
+
+    @cached_property
     def _stride(self) -> int:
         """The finest stride at which time and MACs leave room for a network of useful width."""
         timed = replace(self.budget, params=None, file_bytes=None)
-        sized = replace(self.budget, macs=None, latency_ms=None)
-        genotype = typical(self.space)
-        useful = self._plan(self.cells or MIN_CELLS, self.channels or 2 * WIDTH_STEP, 1)
-        if not self.channels and sized.usage(self.cost(genotype, useful)) > 1:
-            useful = replace(useful, channels=WIDTH_STEP)
-        strides = allowed_strides(self.settings, self.shape.image_size, self.budget)
-        for stride in strides:
-            if timed.usage(self.cost(genotype, replace(useful, stem_stride=stride))) <= 1:
-                return stride
-        return strides[-1]
+        fine = (s for s in self._strides if self._within_reach(self._useful_plan(s), timed))
+        return next(fine, self._strides[-1])
+
+    def _useful_plan(self, stride: int) -> Plan:
+        return self._plan(self.cells or MIN_CELLS, self.channels or USEFUL_CHANNELS, stride)
+
+    def _within_reach(self, plan: Plan, budget: Budget) -> bool:
+        return (
+            budget.usage(self.cost(typical(self.space), plan)) <= REACH
+            and budget.usage(self.cost(self.cheapest, plan)) <= 1
+        )
 
     @cached_property
     def smallest_plan(self) -> Plan:
-        return self._plan(self.cells or MIN_CELLS, self.channels or WIDTH_STEP, self._stride)
+        return self._plan(self.cells or MIN_CELLS, self.channels or WIDTH_STEP, self._strides[-1])
 
     def _plan(self, cells: int, channels: int, stride: int) -> Plan:
         pooled = self.settings.pooled_stem and not self.space.dense
@@ -206,11 +220,9 @@ class Planner:
         """A cell of plain convolutions is a coarse step; a last 1x1 convolution is a fine one."""
         features = 4 * plan.channels
         step = plan.channels if plan.channels <= 2 * WIDTH_STEP else 4 * WIDTH_STEP
-        for head in range(features, 6 * features + 1, step):
-            headed = replace(plan, head_channels=head)
-            if self.usage(genotype, headed) > 1:
-                return
-            yield headed
+        heads = [replace(plan, head_channels=n) for n in range(features, 6 * features + 1, step)]
+        if fitting := bisect_right(heads, 1, key=partial(self.usage, genotype)):
+            yield heads[fitting - 1]
 
     def _misshape(self, plan: Plan) -> float:
         """How far a plan is from the preset's proportions, and from widths that run well."""

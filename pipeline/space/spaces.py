@@ -160,8 +160,6 @@ def _light(inputs: int, outputs: int, stride: int) -> Layers:
     return depthwise(inputs, 3, stride), *conv_norm(inputs, outputs)
 
 
-_RESIDUAL_BLOCK = (("conv_3x3", 0), ("skip_connect", 0), ("conv_3x3", 1))
-
 EDGE = Space(
     name="edge",
     operations={
@@ -175,8 +173,9 @@ EDGE = Space(
     dense=False,
     nodes=2,
     stem_multiplier=1,
-    typical_normal=_RESIDUAL_BLOCK,
-    typical_reduce=_RESIDUAL_BLOCK,
+    typical_normal=(("conv_3x3", 0), ("skip_connect", 0), ("conv_3x3", 1)),
+    typical_reduce=(("conv_pool_3x3", 0), ("max_pool", 0), ("conv_3x3", 1)),
+    lead=0.5,
 )
 
 SPACES = {space.name: space for space in (DARTS, EDGE)}

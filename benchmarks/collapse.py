@@ -1,0 +1,36 @@
+"""Decode a search that has collapsed to skips under several floors on convolutions, and train."""
+
+import argparse
+
+import numpy as np
+from recipes import validation_accuracy
+
+from pipeline.data.sources import load_dataset
+from pipeline.options import checked, resolve
+from pipeline.planning import planner_for
+from pipeline.stages.models import describe_cells
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("shares", type=float, nargs="+", help="values of search.convolution_share")
+    parser.add_argument("--steps", type=int, default=300)
+    arguments = parser.parse_args()
+    dataset = load_dataset(arguments.data)
+    given = {"preset": "quick", "space": "darts", "max_params": "100k"}
+    settings = resolve(checked(given | {"train.steps": arguments.steps, "train.validations": 1}))
+    planner = planner_for(settings, dataset.shape)
+    space = planner.space
+    scores = np.random.default_rng(0).normal(size=(2, len(space.edges), len(space.operations)))
+    scores[0, :, list(space.operations).index("skip_connect")] += 10
+    for share in arguments.shares:
+        genotype, plan = planner.fit(scores, share)
+        accuracy = validation_accuracy(describe_cells(genotype, plan), dataset, settings, seed=0)
+        convolutions = sum(name in space.convolutions for name, _ in genotype.normal)
+        cost = planner.cost(genotype, plan)
+        print(f"{share}: {convolutions} convolutions, {plan}, {cost}: {accuracy:.1f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+import math
+import re
+
+import numpy as np
+import pytest
+import torch
+
+from pipeline.data.dataset import Shape
+from pipeline.options import checked, resolve
+from pipeline.planning import planner_for
+from pipeline.search.decoder import strongest
+from pipeline.space.layout import Plan
+from pipeline.space.network import Network
+from pipeline.training.baselines import count_params
+from profiling.errors import InputError
+
+CIFAR = Shape(10, 32, 3)
+
+
+def planner(shape=CIFAR, **given):
+    return planner_for(resolve(checked({"preset": "standard"} | given)), shape)
+
+
+def random_scores(space, generator):
+    return generator.normal(size=(2, len(space.edges), len(space.operations)))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_the_built_network_uses_nine_tenths_to_all_of_any_budget(seed):
+    generator = np.random.default_rng(seed)
+    limit = round(math.exp(generator.uniform(math.log(20e3), math.log(10e6))))
+    shape = Shape(round(math.exp(generator.uniform(math.log(2), math.log(1000)))), 32, 3)
+    choices = {"space": ("darts", "edge")[seed % 2], "preset": ("quick", "standard")[seed // 2 % 2]}
+    fitter = planner(shape, max_params=limit, **choices)
+    scores = random_scores(fitter.space, generator)
+    if fitter.floor().params > limit:
+        with pytest.raises(InputError, match=f"{fitter.floor().params:,} parameters"):
+            fitter.fit(scores, 0.5)
+        return
+    genotype, plan = fitter.fit(scores, 0.5)
+    with torch.device("meta"):
+        assert 0.9 * limit <= count_params(Network(genotype, plan, shape)) <= limit
+    assert plan.channels % 8 == 0
+
+
+@pytest.mark.parametrize("space", ["darts", "edge"])
+@pytest.mark.parametrize("macs", [2e6, 2e7, 2e8])
+def test_budgets_combine(space, macs):
+    fitter = planner(max_params="300k", max_macs=macs, max_size="280KB", space=space)
+    cost = fitter.cost(*fitter.fit(random_scores(fitter.space, np.random.default_rng(0)), 0.5))
+    assert 0.9 <= max(cost.params / 300e3, cost.macs / macs, cost.file_bytes / 280e3) <= 1
+
+
+@pytest.mark.parametrize("space", ["darts", "edge"])
+def test_the_smallest_budget_that_a_refusal_names_can_be_met(space):
+    with pytest.raises(InputError) as refusal:
+        planner(max_params=500, space=space).first_plan()
+    smallest = int(re.search(r"needs ([\d,]+)", str(refusal.value))[1].replace(",", ""))
+    fitter = planner(max_params=smallest, space=space)
+    scores = random_scores(fitter.space, np.random.default_rng(0))
+    assert fitter.cost(*fitter.fit(scores, 0.5)).params == smallest
+    with pytest.raises(InputError):
+        planner(max_params=smallest - 1, space=space).first_plan()
+
+
+def test_the_paper_preset_keeps_its_skeleton_and_its_floor():
+    fitter = planner(preset="paper", max_params="1.5M")
+    genotype, plan = fitter.fit(random_scores(fitter.space, np.random.default_rng(0)))
+    assert plan == Plan(20, 36)
+    assert fitter.floor().params == 1_370_134
+    assert fitter.cost(genotype, plan).params <= 1_500_000
+
+
+@pytest.mark.parametrize("limit", ["30k", "100k", "2M"])
+def test_a_search_that_wants_only_skips_still_gets_convolutions(limit):
+    fitter = planner(max_params=limit)
+    scores = random_scores(fitter.space, np.random.default_rng(0))
+    scores[..., list(fitter.space.operations).index("skip_connect")] += 10
+    genotype, _ = fitter.fit(scores, 0.5)
+    assert sum(name in fitter.space.convolutions for name, _ in genotype.normal) >= 4
+
+
+def test_what_is_left_goes_to_depth_and_width_before_other_operations():
+    fitter = planner(max_params="2M")
+    scores = random_scores(fitter.space, np.random.default_rng(0))
+    scores[..., list(fitter.space.operations).index("dil_conv_3x3")] += np.arange(14) % 2 * 20 - 10
+    scores[..., list(fitter.space.operations).index("skip_connect")] += 9.9
+    wanted = strongest(fitter.space, scores)
+    assert fitter.usage(wanted, fitter.first_plan()) < 0.9
+    genotype, plan = fitter.fit(scores)
+    assert genotype == wanted
+    assert fitter.usage(genotype, plan) >= 0.9
+
+
+@pytest.mark.parametrize(("size", "stride"), [(28, 1), (32, 1), (64, 2), (96, 4), (224, 8)])
+def test_the_stem_reduces_large_images(size, stride):
+    assert planner(Shape(10, size, 3), max_params="1M").first_plan().stem_stride == stride

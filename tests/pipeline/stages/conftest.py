@@ -1,0 +1,58 @@
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import pipeline
+
+CLASSES = ("=1+1", "<script>alert(1)<", "$a_b$ | [bold]*x*\x1b[31m")
+TINY = {
+    "preset": "smoke",
+    "space": "edge",
+    "max_params": "30k",
+    "device": "cpu",
+    "baselines": "resnet-matched",
+    "precision": "fp32,int8",
+    "search.steps": 12,
+    "train.steps": 30,
+    "train.validations": 3,
+    "train.drop_path": 0.1,
+    "augment.crop": 4,
+    "augment.cutout": 8,
+    "profile.seconds": 0.02,
+    "profile.runtimes": "onnxruntime-cpu",
+    "compute.checkpoint_seconds": 0,
+}
+
+
+@pytest.fixture(scope="session")
+def images(tmp_path_factory):
+    """Lopsided class folders of odd-sized noise, whose names would be code if they could."""
+    folder, generator = tmp_path_factory.mktemp("images"), np.random.default_rng(0)
+    for label, (name, count) in enumerate(zip(CLASSES, (60, 40, 3), strict=True)):
+        (folder / name).mkdir()
+        for index in range(count):
+            pixels = generator.integers(0, 100, (9, 9, 3)) + 70 * label
+            Image.fromarray(pixels.astype(np.uint8)).save(folder / name / f"{index}.png")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(images):
+    return TINY | {"data": str(images)}
+
+
+@pytest.fixture(scope="session")
+def finished(tiny, tmp_path_factory):
+    return pipeline.run(tiny, tmp_path_factory.mktemp("runs") / "finished")
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    return shutil.copytree(finished.folder, tmp_path / "moved")
+
+
+@pytest.fixture(scope="session")
+def flags(tiny):
+    return [f"--set={key}={value}" for key, value in tiny.items()]

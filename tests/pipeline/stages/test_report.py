@@ -1,0 +1,106 @@
+import csv
+import json
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import pytest
+from markdown_it import MarkdownIt
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.texts, self.sources = set(), [], []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, text):
+        self.texts.append(text)
+
+
+def edit(path, change):
+    content = json.loads(path.read_bytes())
+    change(content)
+    path.write_text(json.dumps(content))
+
+
+def test_names_stay_text_everywhere_and_the_page_stands_alone(copy, command, tmp_path):
+    run = copy.rename(tmp_path / "=cmd|<b>[red]$x^$\x1b[2J")
+    status, out, messages = command(
+        "report", run, run.parent / run.name / ".." / run.name, "--out", tmp_path / "r"
+    )
+    assert status == 0
+    assert "\x1b" not in out + messages
+    assert "[red]" in out
+    html = Page((tmp_path / "r/report.html").read_text())
+    markdown = Page(
+        MarkdownIt("js-default", {"html": True}).render((tmp_path / "r/report.md").read_text())
+    )
+    for page in (html, markdown):
+        assert not page.tags & {"script", "b", "em", "a"}
+        assert "<script>alert(1)<" in page.texts
+        assert any(text.startswith("$a_b$ | [bold]*x*") for text in page.texts)
+    assert len(html.sources) >= 7
+    assert all(source.startswith("data:image/svg+xml") for source in html.sources)
+    with (tmp_path / "r/results.csv").open(newline="") as file:
+        assert {row["run"][:5] for row in csv.DictReader(file)} == {"'=cmd"}
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "slowdown", "first", "later"),
+    [
+        (0.3, 1.0, 1, "A baseline wins: resnet-matched", "models/resnet-matched/model.onnx"),
+        (0.3, 1.0, 1, "A baseline wins", "no better than always naming the commonest class"),
+        (0.95, 1.0, 1, "The mc-darts search", "ties on accuracy"),
+        (1.0, 0.95, 2, "A baseline wins", "ties on accuracy and is faster"),
+        (1.0, 0.3, 2, "The mc-darts search", "is less accurate but faster"),
+    ],
+)
+def test_the_first_lines_say_who_wins(copy, command, ours, theirs, slowdown, first, later):
+    for name, accuracy in (("searched", ours), ("resnet-matched", theirs)):
+        edit(
+            copy / "models" / name / "metrics.json",
+            lambda m, a=accuracy: m["files"]["fp32"].update(accuracy=a),
+        )
+
+    def set_latencies(timings):
+        for row in timings["rows"]:
+            row["latency_p50_ms"] = slowdown if "searched" in row["file"] else 1
+
+    edit(copy / "profile/measurements.json", set_latencies)
+    _, out, _ = command("report", copy)
+    assert out.startswith(first)
+    assert later in out
+    assert "It fits the budget" in out
+
+
+def test_a_devices_measurements_are_ranked_beside_the_hosts_unless_of_another_model(
+    copy, command, tmp_path
+):
+    file = tmp_path / "pi.json"
+    words = [
+        "benchmark",
+        "--out",
+        file,
+        "--seconds",
+        "0.02",
+        "--target",
+        "Pi",
+        "--runtime",
+        "onnxruntime-cpu",
+    ]
+    subprocess.run([sys.executable, copy / "bundle/device.pyz", *words], check=True)
+    for more in (("--measurements", file), ()):
+        assert command("report", copy, *more)[0] == 0
+        rows = json.loads((copy / "report/results.json").read_bytes())["rows"]
+        assert [(row["name"], row["rank"]) for row in rows[4:] if row["target"] == "Pi"] == [
+            ("searched", 1),
+            ("searched", 2),
+        ]
+    edit(file, lambda timings: timings["rows"][0].update(sha256="0" * 64))
+    status, _, message = command("report", copy, "--measurements", file)
+    assert (status, "another model" in message) == (2, True)

@@ -1,0 +1,74 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+LISTS = "--max-params=20k,30k", "--precision=fp32", "--set=train.steps=3", "--set=search.steps=30"
+
+
+def genotypes(sweep):
+    return {p.parts[-3]: p.read_text() for p in sweep.glob("*/search/genotype.json")}
+
+
+def descendants(pid):
+    children = [
+        int(c) for f in Path(f"/proc/{pid}/task").glob("*/children") for c in f.read_text().split()
+    ]
+    return children + [each for child in children for each in descendants(child)]
+
+
+def holder_of(lock, ancestor):
+    """The process, among those that `ancestor` started, that has `lock` open."""
+    for pid in descendants(ancestor):
+        if any(os.path.realpath(fd) == str(lock) for fd in Path(f"/proc/{pid}/fd").glob("*")):
+            return pid
+    raise AssertionError("no worker holds the run")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the worker through /proc")
+def test_a_sweep_on_ray_survives_a_killed_worker_and_equals_one_without(flags, command, tmp_path):
+    assert command("sweep", *flags, *LISTS, "--out", tmp_path / "plain")[0] == 0
+
+    out, log = tmp_path / "ray", tmp_path / "log.txt"
+    words = [sys.executable, "-m", "pipeline", "sweep", *flags, *LISTS, "--out", out, "--ray=local"]
+    environment = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())}
+    with log.open("w") as file:
+        driver = subprocess.Popen(words, stdout=file, stderr=file, env=environment)
+    while not (saved := list(out.glob("*/search/checkpoint.older.safetensors"))):
+        assert driver.poll() is None, log.read_text()
+        time.sleep(0.01)
+    os.kill(holder_of(saved[0].parents[1] / ".lock", driver.pid), signal.SIGKILL)
+    assert driver.wait() == 0, log.read_text()
+
+    assert "Searching: going on from step" in log.read_text()
+    assert len(genotypes(out)) == 2
+    assert genotypes(out) == genotypes(tmp_path / "plain")
+    for name in genotypes(out):
+        history = Path(name, "search/history.csv")
+        assert (out / history).read_text() == (tmp_path / "plain" / history).read_text()
+
+
+def test_baselines_are_shared_and_a_failed_run_loses_no_other(flags, command, tmp_path):
+    words = [
+        *("sweep", *flags, "--method=random,mc-darts", "--seed=0,1", "--precision=fp32"),
+        *("--baselines=resnet-matched,shufflenet_v2_x0_5", "--set=train.stock_baselines_up_to=1M"),
+        *("--set=train.steps=2", "--set=search.steps=1", "--out", tmp_path),
+    ]
+    blocked = tmp_path / "mc-darts-30k-seed1"
+    blocked.write_text("in the way")
+    status, out, message = command(*words)
+    assert (status, "1 of 4 runs failed" in message) == (1, True)
+    assert "±" in out
+
+    blocked.unlink()
+    assert command(*words)[0] == 0
+    rows = json.loads((tmp_path / "report/results.json").read_bytes())["rows"]
+    models = sorted(row["name"].split("/")[1] for row in rows if row["accuracy"] is not None)
+    assert models == ["resnet-matched"] * 2 + ["searched"] * 4 + ["shufflenet_v2_x0_5"]
+    assert len(list(tmp_path.glob("*/models/shufflenet_v2_x0_5"))) == 1

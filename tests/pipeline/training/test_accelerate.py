@@ -1,0 +1,145 @@
+"""What a CUDA graph needs of a step, as far as a CPU can show it, and the real thing on a GPU."""
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+from pipeline.options import checked, resolve
+from pipeline.search.constraint import Size
+from pipeline.search.trainer import Search
+from pipeline.space.genotype import typical
+from pipeline.space.layout import Plan
+from pipeline.space.spaces import SPACES
+from pipeline.stages.models import build_model, describe_cells
+from pipeline.training.accelerate import SelfChecked
+from pipeline.training.compute import Compute
+from pipeline.training.retrain import Retraining
+
+GIVEN = {
+    "preset": "smoke",
+    "max_params": "100k",
+    "search.steps": 8,
+    "search.alpha_warmup": 0,
+    "train.drop_path": 0.2,
+    "train.auxiliary_weight": 0.4,
+    "train.weight_averaging": 0.3,
+    "train.gradient_clip": 5,
+    "train.label_smoothing": 0.1,
+    "train.class_weights": True,
+    "augment.crop": 4,
+    "augment.cutout": 8,
+}
+CASES = [{}, {"method": "mc-pc-darts", "search.optimiser": "sgd"}, {"space": "edge"}]
+
+
+def trainers(noise, device, changes):
+    settings = resolve(checked(GIVEN | changes))
+    compute = Compute(torch.device(device), settings.compute)
+    compute.prepare()
+    search = Search(settings, noise, Plan(3, 8), lambda _: Size(1, 0.0), compute)
+    model = build_model(describe_cells(typical(SPACES[settings.space]), Plan(3, 8)), noise)
+    return search, Retraining(model, noise, settings.train, settings.augment, compute, 0)
+
+
+def set_size(search, index):
+    """Over budget on every other step, so that both branches are taken."""
+    search.size_of = lambda _: Size(1000 + index, 0.5 + index % 2)
+
+
+class Recording(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+        self.calls.append(
+            (str(function), tree_map_only(torch.Tensor, torch.Tensor.size, arguments))
+        )
+        return function(*arguments, **(keywords or {}))
+
+
+@pytest.mark.parametrize("changes", CASES)
+def test_a_step_makes_the_same_calls_every_time_and_never_reads_a_value(noise, changes):
+    search, retraining = trainers(noise, "cpu", changes)
+    seen = {}
+
+    def record(trainer, name):
+        update = getattr(trainer, name)
+
+        def recorded(*inputs):
+            with Recording() as recording:
+                loss = update(*inputs)
+            seen.setdefault(name, []).append(recording.calls)
+            return loss
+
+        setattr(trainer, name, recorded)
+
+    for name in ("update_alpha", "update_beta", "update_weights"):
+        record(search, name)
+    record(retraining, "update")
+    for index in range(4):
+        set_size(search, index)
+        search.step(index), retraining.step(index)
+    assert len(seen) == 4
+    for first, *later in seen.values():
+        assert later
+        assert all(calls == first for calls in later)
+        waiting = "_local_scalar_dense", "nonzero", "lift_fresh", "equal", "unique", "masked_select"
+        assert not [name for name, _ in first if any(word in name for word in waiting)]
+
+
+@pytest.mark.parametrize("fault", [None, "fails to build", "updates nothing", "wrong loss"])
+def test_an_accelerated_step_is_used_only_if_it_does_what_the_eager_one_does(cpu, capsys, fault):
+    weight = torch.zeros(3)
+
+    def step(batch):
+        return weight.add_(batch + torch.rand(3)).sum()
+
+    def build(eager, inputs):
+        eager(*inputs)
+        if fault == "fails to build":
+            raise RuntimeError("no capture")
+        faults = {
+            "updates nothing": lambda b: (b + torch.rand(3)).sum(),
+            "wrong loss": lambda b: step(b) + 1,
+        }
+        return faults.get(fault, lambda batch: eager(batch))
+
+    torch.manual_seed(5)
+    expected = 1 + torch.rand(3)
+    torch.manual_seed(5)
+    checked_step = SelfChecked(step, [weight], cpu, build)
+    checked_step(torch.ones(3))
+    assert torch.equal(weight, expected)
+    assert (
+        (checked_step.chosen is step)
+        == bool(fault)
+        == ("goes on eagerly" in capsys.readouterr().err)
+    )
+
+
+def train(noise, changes):
+    search, retraining = trainers(noise, "cuda", changes)
+    for index in range(8):
+        set_size(search, index)
+        search.step(index), retraining.step(index)
+    return search, retraining
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("changes", CASES)
+@pytest.mark.parametrize("mixed", [False, True])
+def test_cuda_graphs_are_captured_and_give_the_eager_losses(noise, changes, mixed, capsys):
+    changes = changes | {"compute.mixed_precision": mixed}
+    graphed, eager = train(noise, changes), train(noise, changes | {"compute.cuda_graphs": False})
+    assert "eagerly" not in capsys.readouterr().err
+    for one, other in zip(graphed, eager, strict=True):
+        torch.testing.assert_close(one.losses, other.losses, atol=0.1 if mixed else 0.02, rtol=0)
+
+
+@pytest.mark.cuda
+def test_the_deterministic_setting_repeats_on_cuda(noise):
+    changes = {"compute.deterministic": True, "train.auxiliary_weight": 0}
+    for one, other in zip(train(noise, changes), train(noise, changes), strict=True):
+        torch.testing.assert_close(one.state, other.state, atol=0, rtol=0)

@@ -1,0 +1,108 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from pipeline.data.batches import to_unit_range
+from pipeline.data.dataset import Split
+from pipeline.settings import AugmentSettings, ComputeSettings, TrainSettings
+from pipeline.space.genotype import typical
+from pipeline.space.layout import Plan
+from pipeline.space.network import _drop
+from pipeline.space.spaces import EDGE
+from pipeline.stages.models import build_model, describe_cells
+from pipeline.training import checkpoint
+from pipeline.training.loop import run_steps
+from pipeline.training.retrain import Retraining
+from profiling.errors import InputError, RunError
+
+EVERYTHING = {"drop_path": 0.2, "auxiliary_weight": 0.4, "weight_averaging": 0.2}
+
+
+def make(dataset, compute, **changes):
+    compute.seed(0)
+    model = build_model(describe_cells(typical(EDGE), Plan(3, 8)), dataset)
+    recipe = TrainSettings(**{"steps": 12, "batch_size": 16, "validations": 3} | changes)
+    return Retraining(model, dataset, recipe, AugmentSettings(crop=4, cutout=8), compute, 0)
+
+
+def test_the_weights_kept_are_those_that_scored_best_and_hold_no_auxiliary_head(
+    noise, cpu, tmp_path
+):
+    trainer = make(noise, cpu, steps=40, **EVERYTHING)
+    run_steps(trainer, "", tmp_path, cpu)
+    model = build_model(describe_cells(typical(EDGE), Plan(3, 8)), noise).eval()
+    model.load_state_dict(trainer.best)
+    guesses = model(to_unit_range(torch.from_numpy(noise.val.images))).argmax(1).numpy()
+    assert (guesses == noise.val.labels).mean() == trainer.metrics()["val_accuracy"] > 0.6
+
+
+def test_a_later_and_worse_score_does_not_replace_the_best(noise, cpu):
+    trainer = make(noise, cpu)
+    trainer.accuracies[0] = 1.1
+    before = {name: tensor.clone() for name, tensor in trainer.best.items()}
+    for index in range(4, 12):
+        trainer.step(index)
+    torch.testing.assert_close(trainer.best, before)
+
+
+@pytest.mark.parametrize("setting", EVERYTHING.items())
+def test_each_regulariser_changes_the_result(noise, cpu, setting):
+    plain, changed = (make(noise, cpu, validations=1, **more) for more in ({}, dict([setting])))
+    for index in range(12):
+        plain.step(index), changed.step(index)
+    assert not torch.equal(plain.best["body.stem.0.weight"], changed.best["body.stem.0.weight"])
+
+
+def test_drop_path_drops_whole_samples_and_keeps_the_mean():
+    torch.manual_seed(0)
+    dropped = _drop(torch.ones(4000, 2, 1, 1), torch.tensor(0.2)).flatten(1)
+    assert dropped.unique(dim=0).tolist() == [[0, 0], [1.25, 1.25]]
+    assert dropped.mean() == pytest.approx(1, abs=0.03)
+
+
+def test_class_weights_give_a_rare_class_an_equal_say(noise, cpu):
+    labels = np.repeat([0, 1, 2], [40, 18, 2])
+    trainer = make(replace(noise, train=Split(noise.train.images, labels)), cpu, class_weights=True)
+    # Sure of class 0, so only the other two have a loss: two thirds of the say.
+    logits = torch.tensor([[30.0, 0, 0]]).expand(60, -1)
+    assert trainer._loss(logits, torch.from_numpy(labels)) == pytest.approx(20)
+
+
+def stop_after(trainer, steps, folder):
+    for index in range(steps):
+        trainer.step(index)
+        checkpoint.save(folder, trainer.state, index + 1)
+
+
+@pytest.mark.parametrize("damage", [None, "cut", "one bit"])
+def test_a_resumed_training_ends_the_same_even_past_a_damaged_checkpoint(
+    noise, cpu, tmp_path, damage, capsys
+):
+    whole, resumed = make(noise, cpu, **EVERYTHING), make(noise, cpu, **EVERYTHING)
+    run_steps(whole, "", tmp_path / "whole", cpu)
+    stop_after(make(noise, cpu, **EVERYTHING), 5, tmp_path)
+    newest = tmp_path / checkpoint.NAMES[0]
+    content = bytearray(newest.read_bytes())
+    content[-100] ^= damage == "one bit"
+    newest.write_bytes(content[:1000] if damage == "cut" else content)
+    run_steps(resumed, "", tmp_path, cpu)
+    assert f"going on from step {4 if damage else 5}" in capsys.readouterr().err
+    torch.testing.assert_close(resumed.state, whole.state, atol=0, rtol=0)
+
+
+def test_with_no_sound_checkpoint_nothing_is_overwritten(noise, cpu, tmp_path):
+    (tmp_path / checkpoint.NAMES[0]).write_text("broken")
+    with pytest.raises(InputError, match=r"checkpoint .* is damaged .* delete it"):
+        run_steps(make(noise, cpu), "", tmp_path, cpu)
+    assert (tmp_path / checkpoint.NAMES[0]).read_text() == "broken"
+
+
+def test_a_loss_that_is_not_finite_stops_training_and_is_not_saved(noise, cpu, tmp_path):
+    compute = replace(cpu, settings=ComputeSettings(checkpoint_seconds=0))
+    trainer = make(noise, compute, optimiser="sgd", learning_rate=1e30)
+    with pytest.raises(RunError, match=r"not finite at step \d.*train\.learning_rate"):
+        run_steps(trainer, "", tmp_path, compute)
+    assert checkpoint.restore(tmp_path, trainer.state) > 0
+    assert trainer.losses.isfinite().all()
