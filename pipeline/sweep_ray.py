@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from pipeline.presets import Values
 from profiling.errors import InputError
@@ -46,7 +47,10 @@ def _connect(address: str) -> Any:
         raise InputError('--ray needs Ray. In the checkout, run: pip install ".[ray]"') from error
     try:
         if address == "local":
-            ray.init(address="local", include_dashboard=False, _node_ip_address="127.0.0.1")
+            # Even with the dashboard and statistics off, Ray starts a server whose one job is to
+            # ask cloud metadata addresses where it is running. No option prevents that.
+            with patch("ray._private.node.Node.start_api_server"):
+                ray.init(address="local", include_dashboard=False, _node_ip_address="127.0.0.1")
         else:
             ray.init(address=address)
     except (ConnectionError, ValueError) as error:

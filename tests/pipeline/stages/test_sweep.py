@@ -43,6 +43,9 @@ def test_a_sweep_on_ray_survives_a_killed_worker_and_equals_one_without(flags, c
     while not (saved := list(out.glob("*/search/checkpoint.older.safetensors"))):
         assert driver.poll() is None, log.read_text()
         time.sleep(0.01)
+    commands = [Path(f"/proc/{pid}/cmdline").read_text() for pid in descendants(driver.pid)]
+    assert any("raylet" in line and "--node_ip_address=127.0.0.1" in line for line in commands)
+    assert not any("UsageStatsHead" in line for line in commands)
     os.kill(holder_of(saved[0].parents[1] / ".lock", driver.pid), signal.SIGKILL)
     assert driver.wait() == 0, log.read_text()
 
