@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from pipeline.search import selftest
 from pipeline.stages.context import library_versions
 from profiling.cuda_driver import gpu_problem
 from profiling.engines import builder_problem
@@ -33,12 +34,12 @@ def examine() -> dict[str, Any]:
 
 def _training_problem(device: str) -> str | None:
     try:
-        weight = torch.ones(1, 1, 3, 3, device=device, requires_grad=True)
-        total = torch.nn.functional.conv2d(torch.ones(1, 1, 4, 4, device=device), weight).sum()
-        right = torch.autograd.grad(total, weight)[0].eq(4).all().item()
-    except RuntimeError as error:
-        return str(error).partition("\n")[0]
-    return None if right else "A convolution gave a wrong gradient. Install PyTorch again."
+        error = selftest.gradient_error(torch.device(device))
+    except RuntimeError as failure:
+        return str(failure).partition("\n")[0]
+    if error <= selftest.TOLERANCE:
+        return None
+    return f"A small supernet's gradient is wrong by {error:.2%}. Install the locked PyTorch."
 
 
 def as_text(found: dict[str, Any]) -> str:

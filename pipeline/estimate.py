@@ -15,15 +15,16 @@ from torch import Tensor
 from pipeline.console import say
 from pipeline.data.dataset import Dataset, Shape, Split
 from pipeline.data.sources import NAMED_SOURCES, load_dataset, peek_shape
-from pipeline.planning import planner_for
+from pipeline.planning import given_genotype, planner_for
 from pipeline.presets import Values
 from pipeline.run_folder import SEARCHED
 from pipeline.search import tuned
 from pipeline.search.constraint import Size
+from pipeline.search.planner import Planner
 from pipeline.search.trainer import Search
 from pipeline.settings import STOCK, Settings
 from pipeline.space.cost import Budget
-from pipeline.space.genotype import load_genotype, typical
+from pipeline.space.genotype import typical
 from pipeline.stages.models import (
     Description,
     build_model,
@@ -44,6 +45,8 @@ _TRIAL_BATCH = 2
 
 def fit_batch_sizes(settings: Settings, given: Values, shape: Shape, memory_bytes: int) -> Settings:
     """Halve each batch size that the user did not give, until its stage fits in memory."""
+    if settings.preset == "paper":
+        return settings
     needs = _bytes_an_image(settings, _blank(shape, _TRIAL_BATCH))
     for section in ("search", "train"):
         recipe = getattr(settings, section)
@@ -119,14 +122,18 @@ def _blank(shape: Shape, count: int) -> Dataset:
     return Dataset(tuple(map(str, range(shape.classes))), split, few, few, halves, halves, "")
 
 
+def _planner(settings: Settings, shape: Shape) -> Planner:
+    return planner_for(settings, shape).able_to_hold(given_genotype(settings))
+
+
 def _search(settings: Settings, dataset: Dataset, compute: Compute) -> Search:
-    plan = planner_for(settings, dataset.shape).first_plan()
+    plan = _planner(settings, dataset.shape).first_plan()
     return Search(settings, dataset, plan, lambda _: Size(0, 0.0), compute)
 
 
 def _models(settings: Settings, shape: Shape) -> Iterator[tuple[str, Description]]:
-    planner = planner_for(settings, shape)
-    genotype = load_genotype(settings.genotype) if settings.genotype else typical(planner.space)
+    planner = _planner(settings, shape)
+    genotype = given_genotype(settings) or typical(planner.space)
     plan = planner.plan_for(genotype) if settings.genotype else planner.first_plan()
     yield SEARCHED, describe_cells(genotype, plan)
     budget = (

@@ -28,6 +28,7 @@ def explained() -> Iterator[None]:
         if not isinstance(error, MemoryError) and not _OUT_OF_MEMORY.search(str(error)):
             raise
         raise RunError(
-            "Out of memory. Close other programs, or lower --set search.batch_size or "
-            f"--set train.batch_size. {_KEPT}"
+            f"Out of memory. {_KEPT} Close other programs, leave a large model out of --baselines, "
+            "or on a GPU try --set compute.cuda_graphs=false. A lower search.batch_size or "
+            "train.batch_size also helps, but the search or every model then trains again."
         ) from error

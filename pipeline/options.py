@@ -137,9 +137,15 @@ def settings_from(values: Values) -> Settings:
 
 
 def combine(earlier: Values, later: Values) -> Values:
-    """A length in steps replaces an earlier one in epochs, and the reverse."""
-    lengths = [(f"{section}.steps", f"{section}.epochs") for section in ("search", "train")]
-    cleared = {key: None for pair in lengths if later.keys() & pair for key in pair}
+    """A length, in steps or in epochs, replaces all that was said of the length before."""
+    cleared: Values = {}
+    for section in ("search", "train"):
+        if later.keys() & {f"{section}.steps", f"{section}.epochs"}:
+            cleared |= {
+                f"{section}.steps": None,
+                f"{section}.epochs": None,
+                f"{section}.min_steps": 0,
+            }
     return earlier | cleared | later
 
 

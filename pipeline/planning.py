@@ -1,7 +1,8 @@
 """What a run would build, worked out from its settings alone."""
 
 import re
-from dataclasses import asdict
+import zlib
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from pipeline.quantities import short_count
 from pipeline.search.planner import Planner
 from pipeline.settings import Settings
 from pipeline.space.cost import Prices
-from pipeline.space.genotype import load_genotype, typical
+from pipeline.space.genotype import Genotype, load_genotype, typical
 from pipeline.space.spaces import SPACES
 
 
@@ -22,19 +23,23 @@ def planner_for(settings: Settings, shape: Shape) -> Planner:
     return Planner(space, shape, settings.budget, settings.plan, prices, *fixed)
 
 
-def check_feasible(settings: Settings, shape: Shape) -> None:
-    """Refuse a budget that nothing meets, before any download or training."""
-    planner = planner_for(settings, shape)
-    planner.refuse_unless_met(
-        load_genotype(settings.genotype) if settings.genotype else planner.cheapest
-    )
+def given_genotype(settings: Settings) -> Genotype | None:
+    return load_genotype(settings.genotype) if settings.genotype else None
+
+
+def check_counts(settings: Settings, shape: Shape) -> None:
+    """Refuse limits on parameters and MACs that nothing meets. This needs no data and no timing."""
+    counted = replace(settings.budget, file_bytes=None, latency_ms=None)
+    space, fixed = SPACES[settings.space], (settings.cells, settings.channels)
+    planner = Planner(space, shape, counted, settings.plan, Prices(), *fixed)
+    planner.refuse_over(planner.floor(given_genotype(settings)))
 
 
 def describe_plan(settings: Settings) -> dict[str, Any]:
     """The object that `pipeline plan --json` prints."""
     shape = peek_shape(settings.data, settings.image_size)
     planner = planner_for(settings, shape)
-    genotype = load_genotype(settings.genotype) if settings.genotype else None
+    genotype = given_genotype(settings)
     plan = planner.plan_for(genotype) if genotype else planner.first_plan()
     cost = planner.cost(genotype or typical(planner.space), plan)
     return {
@@ -50,7 +55,7 @@ def describe_plan(settings: Settings) -> dict[str, Any]:
 def run_name(settings: Settings) -> str:
     """Different budgets, methods and seeds get different names."""
     parts = [
-        Path(settings.genotype).stem if settings.genotype else settings.method,
+        _genotype_name(settings.genotype) if settings.genotype else settings.method,
         settings.max_params and short_count(settings.max_params),
         settings.max_macs and f"{short_count(settings.max_macs)}MACs",
         settings.max_size and f"{short_count(settings.max_size)}B",
@@ -58,6 +63,12 @@ def run_name(settings: Settings) -> str:
         f"seed{settings.seed}",
     ]
     return re.sub(r"[^\w.-]", "_", "-".join(part for part in parts if part))
+
+
+def _genotype_name(given: str) -> str:
+    """Files in different folders often share a name."""
+    path = Path(given)
+    return f"{path.stem}-{zlib.crc32(given.encode()):08x}" if path.is_absolute() else given
 
 
 def default_folder(settings: Settings) -> Path:

@@ -19,7 +19,7 @@ _SMOKE: Values = {
     "train.steps": 12,
     "train.batch_size": 16,
     "train.validations": 1,
-    "train.stock_baselines_up_to": 0,
+    "train.stock_baselines_up_to": 1_000_000,
     "profile.seconds": 0.1,
     "profile.untrained_precisions": False,
 }
@@ -33,14 +33,14 @@ _QUICK: Values = {
     "search.channels": 8,
     "search.steps": 100,
     "search.batch_size": 32,
-    "train.steps": 700,
+    "train.steps": 600,
     "train.validations": 3,
     "train.stock_baselines_up_to": 0,
     "profile.seconds": 0.5,
     "profile.untrained_precisions": False,
 }
 
-_QUICK_EDGE: Values = {"search.channels": 16, "search.steps": 200, "train.steps": 1500}
+_QUICK_EDGE: Values = {"search.channels": 16, "search.steps": 200, "train.steps": 1200}
 
 _STANDARD: Values = {
     "baselines": BASELINES,
@@ -49,6 +49,7 @@ _STANDARD: Values = {
     "search.batch_size": 128,
     "train.epochs": 60.0,
     "train.steps": 12_000,
+    "train.min_steps": 2000,
     "train.batch_size": 256,
     "train.validations": 10,
     "train.stock_baselines_up_to": 12_000_000,

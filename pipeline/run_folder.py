@@ -20,6 +20,7 @@ from profiling.files import write_json
 
 FORMAT = 1
 RUN_FILE = "run.json"
+ORIGIN_FILE = "made-from.json"
 LOCK_FILE = ".lock"
 HOST_FILE = Path("profile", "measurements.json")
 DEVICES_FOLDER = Path("profile", "devices")
@@ -36,7 +37,9 @@ def read_json(path: Path) -> Any:
             "again to make what is missing."
         ) from error
     except ValueError as error:
-        raise InputError(f"{path} is damaged ({error}). Put back a copy, or delete it.") from error
+        raise InputError(
+            f"{path} is damaged ({error}). Put back a copy, or delete it to redo its work."
+        ) from error
 
 
 class Run:
@@ -44,6 +47,7 @@ class Run:
         self.folder, self.record = folder, record
         self.settings = settings_from(checked(record["settings"]))
         self.given = checked(record["given"])
+        self._clock: tuple[dict[str, Any], float] | None = None
 
     @staticmethod
     def open(folder: Path) -> "Run":
@@ -65,6 +69,11 @@ class Run:
             raise InputError(f"{path} is damaged ({error!r}). Put back a copy.") from error
 
     def save(self) -> None:
+        if self._clock:
+            entry, began = self._clock
+            entry["seconds"] = round(time.monotonic() - began, 2)
+        for name, stage in self.record["stages"].items():
+            stage["seconds"] = self.seconds(name)
         write_json(self.folder / RUN_FILE, self.record)
 
     @property
@@ -99,46 +108,56 @@ class Run:
         self.record["stages"][name]["state"] = "done"
         self.save()
 
-    def is_done(self, task: str, inputs: Values, outputs: Sequence[Path]) -> bool:
-        """Tasks are named `stage` or `stage/model`."""
+    def is_done(
+        self, task: str, inputs: Values, outputs: Sequence[Path], keep: Path | None = None
+    ) -> bool:
+        """Tasks are named `stage` or `stage/part`, and `keep` is the folder of a costly one.
+
+        If the task must start again, say why, and move that folder aside. One that was moved
+        aside with these very inputs comes back.
+        """
         before = self.record["tasks"].get(task)
-        unchanged = before and before["done"] and not self._changes(task, inputs)
-        return bool(unchanged) and all(path.exists() for path in outputs)
+        if before is None:
+            return False
+        missing = [f"{path.name} is missing" for path in outputs if not path.exists()]
+        changes = self._changes(before["inputs"], inputs)
+        if reasons := changes or (missing if before["done"] else []):
+            say(f"Redoing {task}: {'; '.join(reasons)}.")
+            del self.record["tasks"][task]
+            self.record["stages"][task.partition("/")[0]]["state"] = "running"
+            self.reopen_after(task.partition("/")[0])
+            if keep:
+                self._set_aside(keep, before)
+                if changes and self._bring_back(task, inputs, keep):
+                    return self.is_done(task, inputs, outputs, keep)
+        return bool(before["done"]) and not reasons
 
     @contextmanager
-    def task(self, task: str, inputs: Values, keep: Path | None = None) -> Iterator[None]:
-        """Record and time a piece of work.
-
-        If it was begun from other inputs, say which, and move `keep` aside: it took hours.
-        """
+    def task(self, task: str, inputs: Values) -> Iterator[None]:
+        """Record and time a piece of work. An unfinished one's time goes on from where it was."""
         stage = task.partition("/")[0]
-        before = self.record["tasks"].get(task, {})
-        changes = self._changes(task, inputs)
-        if changes:
-            say(f"Redoing {task.replace('/', ' of ')}: {'; '.join(changes)}.")
-            if keep and keep.exists() and any(keep.iterdir()):
-                say(f"The earlier result is kept in {self._set_aside(keep, before['inputs'])}.")
-        seconds = 0.0 if changes or before.get("done") else before.get("seconds", 0.0)
+        before = self.record["tasks"].get(task, {"done": True})
+        seconds = 0.0 if before["done"] else before["seconds"]
         entry = {"inputs": _as_stored(inputs), "done": False, "seconds": seconds}
         self.record["tasks"][task] = entry
         self.record["stages"][stage]["state"] = "running"
         self.reopen_after(stage)
+        self._clock = entry, time.monotonic() - seconds
         self.save()
-        began = time.monotonic()
         try:
             yield
             entry["done"] = True
         finally:
-            entry["seconds"] = round(seconds + time.monotonic() - began, 2)
-            tasks = self.record["tasks"].items()
-            total = sum(t["seconds"] for name, t in tasks if name.partition("/")[0] == stage)
-            self.record["stages"][stage]["seconds"] = round(total, 2)
             self.save()
+            self._clock = None
 
-    def _changes(self, task: str, inputs: Values) -> list[str]:
-        if task not in self.record["tasks"]:
-            return []
-        before = self.record["tasks"][task]["inputs"]
+    def seconds(self, *tasks: str) -> float:
+        """The time spent on these tasks, or on all parts of these stages."""
+        entries = self.record["tasks"].items()
+        spent = (e["seconds"] for name, e in entries if {name, name.partition("/")[0]} & set(tasks))
+        return round(float(sum(spent)), 2)
+
+    def _changes(self, before: Values, inputs: Values) -> list[str]:
         return [
             _describe(key, before.get(key), now)
             for key, now in _as_stored(inputs).items()
@@ -146,12 +165,25 @@ class Run:
             if before.get(key) != now and (key in before or key in self.given)
         ]
 
-    def _set_aside(self, path: Path, inputs: Values) -> Path:
-        places = (self.folder / "previous" / f"{path.name}-{number}" for number in count(1))
-        place = next(place for place in places if not place.exists())
-        place.parent.mkdir(exist_ok=True)
-        write_json(path / "made-from.json", inputs)
-        return path.rename(place)
+    def _set_aside(self, folder: Path, entry: dict[str, Any]) -> None:
+        if folder.exists() and any(folder.iterdir()):
+            places = (self.folder / "previous" / f"{folder.name}-{number}" for number in count(1))
+            place = next(place for place in places if not place.exists())
+            place.parent.mkdir(exist_ok=True)
+            write_json(folder / ORIGIN_FILE, entry)
+            say(f"The earlier work is kept in {folder.rename(place)}.")
+
+    def _bring_back(self, task: str, inputs: Values, folder: Path) -> bool:
+        for origin in sorted(self.folder.glob(f"previous/{folder.name}-*/{ORIGIN_FILE}")):
+            entry = read_json(origin)
+            if not self._changes(entry["inputs"], inputs):
+                say(f"That was done before: taking it back from {origin.parent}.")
+                # Recorded first: a kill in between must not leave this work under other inputs.
+                self.record["tasks"][task] = entry
+                self.save()
+                (origin.parent.replace(folder) / ORIGIN_FILE).unlink()
+                return True
+        return False
 
 
 def _as_stored(inputs: Values) -> Values:

@@ -55,10 +55,14 @@ class PlanSettings(_Checked):
 
 @dataclass(frozen=True)
 class Recipe(_Checked):
-    """How weights are trained. Training ends at `steps` or `epochs`, whichever comes first."""
+    """How weights are trained. Training ends at `steps` or `epochs`, whichever comes first.
+
+    `min_steps` keeps a small set's few steps an epoch from ending it too soon.
+    """
 
     steps: int | None = within(None, 1)
     epochs: float | None = within(None, 0.001)
+    min_steps: int = within(0, 0)
     batch_size: int = within(64, 2)
     optimiser: Literal["muon", "sgd"] = "muon"
     learning_rate: float = within(0.025, 0)
@@ -74,7 +78,7 @@ class Recipe(_Checked):
 
     def total_steps(self, images: int) -> int:
         by_epochs = (self.epochs or math.inf) * images / min(self.batch_size, images)
-        return math.ceil(min(self.steps or math.inf, by_epochs))
+        return math.ceil(min(self.steps or math.inf, max(by_epochs, self.min_steps)))
 
 
 @dataclass(frozen=True)

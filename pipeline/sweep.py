@@ -10,7 +10,7 @@ from pipeline.console import say
 from pipeline.data.sources import load_dataset, peek_shape
 from pipeline.failures import explained
 from pipeline.options import checked, resolve
-from pipeline.planning import check_feasible, run_name
+from pipeline.planning import check_counts, run_name
 from pipeline.presets import Values
 from pipeline.quantities import split_list
 from pipeline.report.writing import Report
@@ -40,6 +40,11 @@ def run_sweep(
         raise InputError(f"{out} is a run. Give the sweep a folder of its own.")
     runs = plan_runs(given, lists, out)
     first = resolve(next(iter(runs.values())))
+    if ray_address and first.max_latency and not first.target:
+        raise InputError(
+            "With --ray, --max-latency needs --target: a worker that is training beside others "
+            "cannot time a network."
+        )
     load_dataset(first.data, first.image_size)
     if ray_address:
         from pipeline.sweep_ray import train_on_ray
@@ -76,7 +81,7 @@ def plan_runs(given: Values, lists: Mapping[str, str], out: Path) -> dict[Path, 
                 key: value for key, value in values.items() if key not in (*BUDGETS, "target")
             }
         settings = resolve(values)
-        check_feasible(settings, shape_of(settings.data, settings.image_size))
+        check_counts(settings, shape_of(settings.data, settings.image_size))
         # A worker's machine must not choose another preset than this one has.
         runs[out / run_name(settings)] = values | {"preset": settings.preset}
     _share_baselines(runs)

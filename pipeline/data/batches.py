@@ -13,6 +13,7 @@ from pipeline.settings import AugmentSettings
 
 SHARE_OF_FREE_MEMORY = 0.25
 """A set that would take more of a GPU than this streams from its file."""
+BYTES_A_COPY = 2**27
 
 Rows = NDArray[np.int64]
 
@@ -26,7 +27,12 @@ class Store:
         if device.type == "cuda":
             free_bytes, _ = torch.cuda.mem_get_info(device)
             if split.images.nbytes <= SHARE_OF_FREE_MEMORY * free_bytes:
-                self.resident = self._send(np.array(split.images)), self._send(split.labels.copy())
+                images = torch.empty(split.images.shape, dtype=torch.uint8, device=device)
+                # In parts, so that the host never holds the whole set.
+                step = max(1, BYTES_A_COPY // split.images[0].nbytes)
+                for start in range(0, len(split), step):
+                    images[start : start + step] = torch.tensor(split.images[start : start + step])
+                self.resident = images, torch.tensor(split.labels, device=device)
 
     def fetch(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """Images (uint8, N x H x W x C) and labels, without waiting for the device."""

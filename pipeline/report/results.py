@@ -1,6 +1,7 @@
 """The table of results: a row for each model, precision, runtime and target, read from runs."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ import pandas as pd
 
 from pipeline.report.ranking import accuracy_interval, rank
 from pipeline.run_folder import DEVICES_FOLDER, HOST_FILE, SEARCHED, Run, read_json
-from pipeline.space.cost import Cost
+from pipeline.settings import STOCK
+from pipeline.space.cost import Budget, Cost
 from profiling.card import MODEL_FILES
 from profiling.errors import InputError
 from profiling.measurements import read_measurements
@@ -85,7 +87,8 @@ def results_table(sources: Sequence[Source], extra: Sequence[Timings] = ()) -> p
     rows = []
     for source in sources:
         devices = sorted([*source.devices, *extra], key=lambda t: str(t["conditions"].get("date")))
-        rows += [row for timings in (source.host, *devices) for row in _rows(source, timings)]
+        own = [row for timings in (source.host, *devices) for row in _rows(source, timings)]
+        rows += _judged(source, own)
     table = pd.DataFrame(rows).drop_duplicates(["run", "file", "target", "runtime"], keep="last")
     shared = table.duplicated(["sha256", "target", "runtime"]) & (table["kind"] == "baseline")
     table = table[~shared].astype({"accuracy": float})
@@ -97,10 +100,35 @@ def results_table(sources: Sequence[Source], extra: Sequence[Timings] = ()) -> p
 
 
 def target_name(source: Source, timings: Timings) -> str:
-    name: str = timings["target"]
-    return (
-        f"{name} (device)" if timings is not source.host and name == source.host["target"] else name
-    )
+    """Timings that do not compare get different names, and so different rankings."""
+    threads = timings["conditions"].get("threads", 1)
+    twin = timings is not source.host and timings["target"] == source.host["target"]
+    return f"{timings['target']}{' (device)' * twin}{f', {threads} threads' * (threads != 1)}"
+
+
+def is_within(budget: Budget, row: Mapping[Any, Any]) -> bool:
+    return budget.usage(Cost(row["params"], row["macs"], row["file_bytes"], row["judged_ms"])) <= 1
+
+
+def _judged(source: Source, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Add `within_budget`, and `judged_ms`: the latency that a latency limit is held to.
+
+    That is a row's own on the machine that the limit is for. Elsewhere it is the model's on that
+    machine, or else the predicted one. A stock baseline has none, so it is not taken to fit.
+    """
+    budget = source.run.settings.budget
+    measured = {
+        row["model"]: row["latency_p50_ms"]
+        for row in rows
+        if row["limited"] and (row["precision"], row["runtime"]) == ("fp32", LATENCY_RUNTIME)
+    }
+    predicted = dict.fromkeys(STOCK, math.inf) | {SEARCHED: source.plan["expected"]["latency_ms"]}
+    for row in rows:
+        # A matched baseline was scaled to be just within the limit.
+        elsewhere = (predicted | measured).get(row["model"], budget.latency_ms or 0.0)
+        row["judged_ms"] = row["latency_p50_ms"] if row["limited"] else elsewhere
+        row["within_budget"] = is_within(budget, row)
+    return rows
 
 
 def _rows(source: Source, timings: Timings) -> Iterator[dict[str, Any]]:
@@ -123,7 +151,6 @@ def _rows(source: Source, timings: Timings) -> Iterator[dict[str, Any]]:
             if settings.target
             else is_host
         )
-        cost = Cost(params, macs, entry["file_bytes"], timing["latency_p50_ms"] * limited)
         yield {
             "name": name,
             "model": name,
@@ -137,7 +164,7 @@ def _rows(source: Source, timings: Timings) -> Iterator[dict[str, Any]]:
             **{key: entry[key] for key in ("file_bytes", "peak_activation_bytes", "sha256")},
             **{key: timing[key] for key in ("runtime", "hardware", *LATENCIES)},
             "accuracy": timing.get("accuracy", entry["accuracy"]) if is_host else entry["accuracy"],
-            "within_budget": settings.budget.usage(cost) <= 1,
             "run": source.label,
+            "trial": (settings.budget, settings.space, settings.seed),
             "file": f"models/{name}/{MODEL_FILES[precision]}",
         }

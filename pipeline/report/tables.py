@@ -68,7 +68,7 @@ def over_seeds(sources: Sequence[Source], table: pd.DataFrame) -> Table:
     for source in sources:
         settings = source.run.settings
         rows = main_rows(source, table).dropna(subset="accuracy")
-        hours = sum(stage["seconds"] for stage in source.run.record["stages"].values()) / 3600
+        hours = source.run.seconds("search", f"retrain/{SEARCHED}", f"export/{SEARCHED}") / 3600
         ours = rows["model"] == SEARCHED
         method = "given genotype" if settings.genotype else settings.method
         parts.append(

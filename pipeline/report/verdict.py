@@ -8,8 +8,9 @@ import pandas as pd
 
 from exporters.precisions import MAX_POINTS_LOST, NO_REMEDY
 from pipeline.report.ranking import is_tie
-from pipeline.report.results import LATENCY_RUNTIME, Source, target_name
+from pipeline.report.results import LATENCY_RUNTIME, Source, is_within, target_name
 from pipeline.run_folder import SEARCHED
+from pipeline.settings import STOCK
 from pipeline.space.cost import Cost, amount
 from profiling.runtimes import RUNTIMES
 
@@ -20,14 +21,24 @@ Row = dict[Any, Any]
 
 
 def main_rows(source: Source, table: pd.DataFrame) -> pd.DataFrame:
-    """A row a model: on the host's first runtime, in the precision that the budget is about."""
+    """A row a model: on the host's first runtime, in the precision that the budget is about.
+
+    Runs share baselines: a stock one serves all, and a matched one all of its budget and seed.
+    """
     settings = source.run.settings
     precision = settings.smallest_precision if settings.max_size else settings.precision[0]
-    host = table[table["is_host"] & (table["target"] == source.host["target"])]
-    own = host[(host["run"] == source.label) | host["sha256"].isin(source.hashes)]
-    runtime = own["runtime"].iloc[0]
-    rows: pd.DataFrame = own[(own["precision"] == precision) & (own["runtime"] == runtime)]
-    return rows
+    host = table[table["is_host"] & (table["target"] == target_name(source, source.host))]
+    own = (host["run"] == source.label) | host["sha256"].isin(source.hashes) & (
+        host["kind"] == "baseline"
+    )
+    alike = [trial == (settings.budget, settings.space, settings.seed) for trial in host["trial"]]
+    shared = (host["kind"] == "baseline") & (
+        host["model"].isin(STOCK) | pd.Series(alike, host.index)
+    )
+    rows: pd.DataFrame = pd.concat([host[own], host[shared]])
+    rows = rows[(rows["precision"] == precision) & (rows["runtime"] == rows["runtime"].iloc[0])]
+    unique: pd.DataFrame = rows.drop_duplicates("model")
+    return unique
 
 
 def verdict(source: Source, table: pd.DataFrame) -> list[str]:
@@ -43,19 +54,20 @@ def verdict(source: Source, table: pd.DataFrame) -> list[str]:
         ahead = not tie and rival["accuracy"] > ours["accuracy"]
         faster = rival["latency_p50_ms"] < CLEARLY_FASTER * ours["latency_p50_ms"]
         figures = f"{rival['accuracy']:.1%}, {rival['latency_p50_ms']:.3g} ms"
-        if rival["within_budget"] and (ahead or (tie and faster)):
+        fits = is_within(source.run.settings.budget, rival)
+        if fits and (ahead or (tie and faster)):
             how = "is more accurate" if ahead else "ties on accuracy and is faster"
             wins.append(
                 f"A baseline wins: {rival['model']} ({figures}) {how}, within the budget. "
-                f"Its file is {rival['file']} in the run's folder."
+                f"Its file is {rival['run']}/{rival['file']}."
             )
         else:
             how = "ties on accuracy" if tie else "is more accurate" if ahead else "is less accurate"
             how += " but faster" if faster and not (tie or ahead) else ""
-            how += "" if rival["within_budget"] else ", and is over the budget"
+            how += "" if fits else ", and is not within the budget"
             comparisons.append(f"{rival['model']} ({figures}) {how}")
     if not rivals:
-        compared = ["No baseline was trained, so none is compared on accuracy."]
+        compared = ["This report has no trained baseline to compare its accuracy with."]
     else:
         lead = "Otherwise, " if wins else "No baseline beats it within the budget: "
         compared = [f"{lead}{'; '.join(comparisons)}."] if comparisons else []

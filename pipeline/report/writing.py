@@ -43,12 +43,9 @@ def write_report(sources: Sequence[Source], folder: Path, extra: Sequence[Timing
     many = len(sources) > 1
     report = Report(
         rows=json.loads(table[COLUMNS].to_json(orient="records", double_precision=15)),
-        lines=[
-            f"{source.label}: {' '.join(lines)}" if many else line
-            for source in sources
-            for lines in [verdict(source, table)]
-            for line in (lines[:1] if many else lines)
-        ],
+        lines=[f"{source.label}: {' '.join(verdict(source, table))}" for source in sources]
+        if many
+        else verdict(sources[0], table),
         summary=[tables.over_seeds(sources, table)] if many else [],
         rankings=list(tables.rankings(table)),
         notes=notes(sources, extra),

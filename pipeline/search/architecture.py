@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from pipeline.search.decoder import Scores
-from pipeline.space.genotype import typical
 from pipeline.space.spaces import Space
 
 INITIAL_SCALE = 1e-3
@@ -26,10 +25,11 @@ class Architecture:
     def __init__(self, space: Space, partial_channels: bool, device: torch.device) -> None:
         self.space = space
         alpha = INITIAL_SCALE * torch.randn(2, len(space.edges), len(space.columns))
-        for reduction in (False, True):
-            for rows, node in zip(space.node_rows, typical(space).nodes(reduction), strict=True):
-                for name, source in node:
-                    alpha[int(reduction), rows][source, space.columns.index(name)] += space.lead
+        nodes = [node for node, kept in enumerate(space.kept) for _ in range(kept)]
+        for lead, *cells in space.head_starts:
+            for table, cell in zip(alpha, cells, strict=True):
+                for node, (name, source) in zip(nodes, cell, strict=True):
+                    table[space.edges.index((node, source)), space.columns.index(name)] = lead
         self.alpha = alpha.to(device).requires_grad_()
         self.edge_weights = None
         if partial_channels:

@@ -28,11 +28,13 @@ class Size:
         return self.params * (1 - 1 / self.usage)
 
 
-def change_priority(space: Space, alpha: Tensor, generator: np.random.Generator) -> None:
+def change_priority(space: Space, alpha: Tensor, generator: np.random.Generator) -> bool:
     """In each cell, lower a random edge's leading convolution to the edge's Nth largest weight.
 
-    N is one more than the number of convolutions, so at least one cheap operation passes it.
+    N is one more than the number of convolutions, so at least one other operation passes it.
+    `none` counts as an operation here. Says whether any weight was lowered.
     """
+    lowered = False
     for cell in alpha:
         for _ in range(MAX_DRAWS):
             edge = cell[int(generator.integers(len(cell)))]
@@ -40,4 +42,6 @@ def change_priority(space: Space, alpha: Tensor, generator: np.random.Generator)
             if space.columns[top] in space.convolutions:
                 nth = edge.topk(len(space.convolutions) + 1).values[-1]
                 edge[top] = torch.nextafter(nth, nth - 1)  # It loses the tie.
+                lowered = True
                 break
+    return lowered

@@ -31,6 +31,10 @@ CHANNELS_WITHOUT_A_BUDGET = 32
 PLANS_TO_FORCE = 4
 
 
+class NothingFitsError(InputError):
+    """Even the smallest network is over the budget."""
+
+
 def allowed_strides(settings: PlanSettings, image_size: int, budget: Budget) -> list[int]:
     """The stem's strides to choose from, the preferred one first.
 
@@ -66,7 +70,7 @@ class Planner:
 
     def first_plan(self) -> Plan:
         """The plan that the search prices its genotypes at: one that a typical genotype fills."""
-        self.refuse_unless_met(self.cheapest)
+        self.refuse_over(self.floor())
         plan = self._best_plan(typical(self.space)) or self.smallest_plan
         useful = self._useful_plan(self._stride)
         if plan.channels < useful.channels and self._within_reach(useful, self.budget):
@@ -75,7 +79,7 @@ class Planner:
 
     def plan_for(self, genotype: Genotype) -> Plan:
         """The plan for a genotype that must stay as it is."""
-        self.refuse_unless_met(genotype)
+        self.refuse_over(self.floor(genotype))
         return self._best_plan(genotype) or self.smallest_plan
 
     def fit(self, scores: Scores, convolution_share: float = 0.0) -> tuple[Genotype, Plan]:
@@ -107,8 +111,16 @@ class Planner:
         """The cost of the smallest network, of this genotype or of any."""
         return self.cost(genotype or self.cheapest, self.smallest_plan)
 
-    def refuse_unless_met(self, genotype: Genotype) -> None:
-        floor = self.floor(genotype)
+    def able_to_hold(self, genotype: Genotype | None = None) -> "Planner":
+        """With estimated limits raised to the smallest network's, for when that was seen to fit."""
+        floor, limits = self.floor(genotype), self.budget.limits
+        estimated = limits.keys() & {"file_bytes", "latency_ms"}
+        raised = {
+            quantity: max(limits[quantity], getattr(floor, quantity)) for quantity in estimated
+        }
+        return replace(self, budget=self.budget.changed(raised))
+
+    def refuse_over(self, floor: Cost) -> None:
         if self.budget.usage(floor) <= 1:
             return
         needs = [
@@ -118,7 +130,7 @@ class Planner:
         ]
         plan = self.smallest_plan
         fixed = ", or lower --cells or --channels" if self.cells or self.channels else ""
-        raise InputError(
+        raise NothingFitsError(
             f"No network meets the budget of {self.budget}. The smallest, with {plan.cells} cells "
             f"of {plan.channels} channels and {self.shape.classes} classes, needs "
             f"{' and '.join(needs)}. Raise the budget to that{fixed}."
@@ -221,7 +233,7 @@ class Planner:
         features = 4 * plan.channels
         step = plan.channels if plan.channels <= 2 * WIDTH_STEP else 4 * WIDTH_STEP
         heads = [replace(plan, head_channels=n) for n in range(features, 6 * features + 1, step)]
-        if fitting := bisect_right(heads, 1, key=partial(self.usage, genotype)):
+        if fitting := bisect_right(heads, 1.0, key=partial(self.usage, genotype)):
             yield heads[fitting - 1]
 
     def _misshape(self, plan: Plan) -> float:

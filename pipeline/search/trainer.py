@@ -87,9 +87,10 @@ class Search:
         tensors = [*self.architecture.parameters, *self.adam.state, *self.optimiser.state]
         stepped = self.supernet.state_dict() | {f"search.{i}": t for i, t in enumerate(tensors)}
         self.state = stepped | {"losses": self.losses, "history": self.history}
-        self.update_alpha, self.update_beta, self.update_weights = (
-            accelerate(update, list(stepped.values()), compute)
-            for update in (self._update_alpha, self._update_beta, self._update_weights)
+        self.update_alpha, self.update_beta, self.update_weights = accelerate(
+            (self._update_alpha, self._update_beta, self._update_weights),
+            list(stepped.values()),
+            compute,
         )
 
     def step(self, index: int) -> None:
@@ -99,11 +100,10 @@ class Search:
         size, update, lowered = self._size(snapshot), "warm-up", False
         if index >= self.first_alpha_step:
             if size.over_budget and index and size == self.size_at(index - 1):
-                change_priority(
-                    self.space, snapshot.alpha, np.random.default_rng([self.seed, index])
-                )
+                generator = np.random.default_rng([self.seed, index])
+                lowered = change_priority(self.space, snapshot.alpha, generator)
                 self.architecture.alpha.detach().copy_(snapshot.alpha, non_blocking=True)
-                size, lowered = self._size(snapshot), True
+                size = self._size(snapshot)
             held_out = self._batch(index, self.alpha_rows)
             if size.over_budget:
                 self.penalty.fill_(self.settings.penalty * size.excess)  # λ(M − Mc)

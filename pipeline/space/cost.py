@@ -1,8 +1,9 @@
 """What a network costs, in closed form, and the budget that it must fit."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import astuple, dataclass, fields
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import astuple, dataclass, fields, replace
 from functools import lru_cache
+from typing import Any
 
 from pipeline.data.dataset import Shape
 from pipeline.space.genotype import Genotype
@@ -65,6 +66,9 @@ class Budget:
         given = zip((field.name for field in fields(self)), astuple(self), strict=True)
         return {quantity: limit for quantity, limit in given if limit is not None}
 
+    def changed(self, limits: Mapping[str, Any]) -> "Budget":
+        return replace(self, **limits)
+
     def usage(self, cost: Cost) -> float:
         """The share used of the tightest limit: over 1 is over budget, and 0 if there is none."""
         shares = (getattr(cost, quantity) / limit for quantity, limit in self.limits.items())
@@ -96,8 +100,8 @@ def _price(prices: Prices, layers: Layers, size: int) -> Cost:
 
 # In an ONNX file: the bytes for a weight, for a filter (its bias, and its scale in int8), and for
 # the nodes and names of a layer with weights. BatchNorm is folded into the filters before it.
-_BYTES = {"fp32": (4, 4, 190), "fp16": (2, 2, 190), "int8": (1, 9, 900)}
-_BYTES_OF_A_NODE = 50
+_BYTES = {"fp32": (4, 4, 80), "fp16": (2, 2, 80), "int8": (1, 9, 280)}
+_BYTES_OF_A_NODE = 30
 
 
 def _file_bytes(layer: Layer, precision: str) -> int:

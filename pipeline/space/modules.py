@@ -32,6 +32,14 @@ class Convolution(nn.Conv2d):
         return super().forward(images)
 
 
+class AveragePool(nn.AvgPool2d):
+    def forward(self, images: Tensor) -> Tensor:
+        if not images.is_cuda:
+            return super().forward(images)
+        # With padding, PyTorch's channels-last CUDA kernel has given wrong gradients.
+        return super().forward(images.contiguous()).contiguous(memory_format=torch.channels_last)
+
+
 class Reduction(nn.Module):
     def __init__(self, layer: FactorisedReduce, plain: bool) -> None:
         super().__init__()
@@ -94,7 +102,7 @@ def _module(layer: Layer, searching: bool) -> nn.Module:
         case Pool("max", _, stride, 3):
             return nn.MaxPool2d(3, stride, padding=1)
         case Pool("average", _, stride, 3):
-            return nn.AvgPool2d(3, stride, padding=1, count_include_pad=False)
+            return AveragePool(3, stride, padding=1, count_include_pad=False)
         case Classify():
             return Classifier(layer)
     raise ValueError(f"{layer} has no module of its own")

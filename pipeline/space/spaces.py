@@ -41,8 +41,8 @@ class Space:
     stem_multiplier: int
     typical_normal: tuple[Edge, ...]
     typical_reduce: tuple[Edge, ...]
-    lead: float = 0.0
-    """How far ahead α puts the typical genotype when a search starts."""
+    head_starts: tuple[tuple[float, tuple[Edge, ...], tuple[Edge, ...]], ...] = ()
+    """How far ahead α puts a normal and a reduction cell when a search starts."""
 
     @property
     def inputs(self) -> int:
@@ -160,6 +160,9 @@ def _light(inputs: int, outputs: int, stride: int) -> Layers:
     return depthwise(inputs, 3, stride), *conv_norm(inputs, outputs)
 
 
+_PLAIN_BLOCK = ("conv_3x3", 0), ("skip_connect", 0), ("conv_3x3", 1)
+_POOLING_BLOCK = ("conv_pool_3x3", 0), ("max_pool", 0), ("conv_3x3", 1)
+
 EDGE = Space(
     name="edge",
     operations={
@@ -173,9 +176,10 @@ EDGE = Space(
     dense=False,
     nodes=2,
     stem_multiplier=1,
-    typical_normal=(("conv_3x3", 0), ("skip_connect", 0), ("conv_3x3", 1)),
-    typical_reduce=(("conv_pool_3x3", 0), ("max_pool", 0), ("conv_3x3", 1)),
-    lead=0.5,
+    typical_normal=_PLAIN_BLOCK,
+    typical_reduce=_POOLING_BLOCK,
+    # The plain ResNet is second, so that a budget too tight for pooling falls back on it.
+    head_starts=((0.4, _PLAIN_BLOCK, _PLAIN_BLOCK), (0.5, _PLAIN_BLOCK, _POOLING_BLOCK)),
 )
 
 SPACES = {space.name: space for space in (DARTS, EDGE)}

@@ -15,13 +15,17 @@ from pipeline.console import say, warn
 from pipeline.data.dataset import Dataset
 from pipeline.data.sources import NAMED_SOURCES, load_dataset, peek_shape
 from pipeline.estimate import fit_batch_sizes, memory_of
+from pipeline.latency import latency_model
 from pipeline.options import combine, resolve, values_of
-from pipeline.planning import check_feasible, default_folder
+from pipeline.planning import check_counts, default_folder, given_genotype
 from pipeline.presets import Values
 from pipeline.run_folder import FORMAT, LOCK_FILE, RUN_FILE, STAGES, Run, locked
 from pipeline.settings import Settings
+from pipeline.space.genotype import from_json
+from pipeline.stages.verify import require_smallest_to_fit
 from pipeline.training.compute import Compute, choose_device
 from profiling.errors import InputError
+from profiling.files import sha256
 from profiling.machine import cpu_name
 from profiling.runtimes import runtime_problem
 
@@ -54,6 +58,17 @@ class Context:
         compute.prepare()
         self.run.record |= _environment(compute.device)
         return compute
+
+    def pricing_inputs(self) -> Values:
+        """What a network's cost depends on, beyond its shape."""
+        settings = self.settings
+        return {
+            "size_precision": settings.max_size and settings.smallest_precision,
+            "calibration": self.run.record["target_sha256"],
+            "profile.threads": settings.max_latency
+            and not settings.target
+            and settings.profile.threads,
+        }
 
     def inputs(self, *names: str) -> Values:
         """The settings with these names, or in these sections."""
@@ -99,9 +114,10 @@ def started(given: Values, out: Path | None) -> Iterator[Context]:
     device = _check_machine(settings)
     # A named set's shape is known before its download; a user's, only once it is read.
     if settings.data in NAMED_SOURCES:
-        check_feasible(settings, peek_shape(settings.data, settings.image_size))
+        check_counts(settings, peek_shape(settings.data, settings.image_size))
     dataset = read_data(settings)
-    check_feasible(settings, dataset.shape)
+    genotype = given_genotype(settings)
+    require_smallest_to_fit(settings, dataset, genotype)
     settings = fit_batch_sizes(settings, given, dataset.shape, memory_of(device))
     with locked(folder):
         if (folder / RUN_FILE).exists():
@@ -110,6 +126,7 @@ def started(given: Values, out: Path | None) -> Iterator[Context]:
             "format": FORMAT,
             "settings": values_of(settings),
             "given": given,
+            **_file_contents(settings),
             "data": _describe_data(dataset),
             **_environment(device),
             "stages": {stage: {"state": "pending", "seconds": 0.0} for stage in STAGES},
@@ -134,19 +151,39 @@ def _updated(run: Run, given: Values) -> Context:
             f"{run.folder} was made for a budget of {run.settings.budget}, not {settings.budget}. "
             "Use another --out, or delete that folder."
         )
-    _check_machine(settings)
+    device = _check_machine(settings)
     dataset = read_data(settings)
     _require_same_data(run, dataset, settings)
-    if settings != run.settings:
-        if settings.genotype is None or "genotype" in given:
-            check_feasible(settings, dataset.shape)
-        run.reopen_after("search")
-    changed = {"settings": values_of(settings), "given": combine(run.given, given)}
+    contents = _file_contents(settings, None if given.keys() & {"genotype", "target"} else run)
+    if settings != run.settings or any(run.record[key] != value for key, value in contents.items()):
+        genotype = from_json(contents["genotype"]) if settings.genotype else None
+        require_smallest_to_fit(settings, dataset, genotype)
+        if any(
+            getattr(settings, k) != getattr(run.settings, k) for k in ("preset", "method", "space")
+        ):
+            settings = fit_batch_sizes(
+                settings, combine(run.given, given), dataset.shape, memory_of(device)
+            )
+        for stage in run.record["stages"].values():
+            stage["state"] = "pending"
+    changed = {"settings": values_of(settings), "given": combine(run.given, given), **contents}
     context = Context(Run(run.folder, run.record | changed))
     context.dataset = dataset
     context.run.save()
     say(f"Resuming {run.folder}.")
     return context
+
+
+def _file_contents(settings: Settings, run: Run | None = None) -> dict[str, Any]:
+    """What the user's files hold. Given `run`, they are taken as unchanged, and may be gone."""
+    if run:
+        return {key: run.record[key] for key in ("genotype", "target_sha256")}
+    genotype = given_genotype(settings)
+    latency_model(settings)  # Refuses a file that is no calibration.
+    return {
+        "genotype": genotype.to_json() if genotype else None,
+        "target_sha256": sha256(Path(settings.target)) if settings.target else None,
+    }
 
 
 def _check_machine(settings: Settings) -> torch.device:

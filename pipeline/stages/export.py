@@ -38,7 +38,7 @@ def export(context: Context) -> None:
                 )
             inputs = {"precision": precisions, "weights": trained and sha256(folder / WEIGHTS_FILE)}
             outputs = [folder / MODEL_FILES[precision] for precision in precisions]
-            if "files" in metrics and run.is_done(f"export/{name}", inputs, outputs):
+            if run.is_done(f"export/{name}", inputs, outputs) and "files" in metrics:
                 continue
             with run.task(f"export/{name}", inputs):
                 say(f"Exporting {name}.")

@@ -4,6 +4,7 @@ from functools import partial
 
 from pipeline.console import say, warn
 from pipeline.run_folder import SEARCHED, read_json
+from pipeline.search.planner import NothingFitsError
 from pipeline.settings import STOCK
 from pipeline.space.cost import Budget, Cost
 from pipeline.stages.context import Context
@@ -14,7 +15,7 @@ from pipeline.training import checkpoint
 from pipeline.training.baselines import count_macs, count_params
 from pipeline.training.loop import run_steps
 from pipeline.training.retrain import Retraining
-from profiling.errors import InputError, RunError
+from profiling.errors import RunError
 from profiling.files import write_json
 
 WEIGHTS_FILE = "weights.safetensors"
@@ -42,28 +43,28 @@ def _retrain_one(context: Context, name: str) -> bool:
     elif name in STOCK:
         inputs["trained"] = settings.train.trains_stock(name)
     else:
-        inputs["scaling"] = context.inputs("plan.feature_size", "plan.stem_stride", "target")
-        inputs["scaling"] |= {"precision": settings.max_size and settings.smallest_precision}
-        inputs["scaling"] |= _rival_budget(context).limits
+        inputs["scaling"] = context.inputs("plan.feature_size", "plan.stem_stride")
+        inputs["scaling"] |= context.pricing_inputs() | _rival_budget(context).limits
     trained = inputs.get("trained", True)
     if not trained:
         inputs = {"trained": False}
     outputs = [folder / "network.json", folder / "metrics.json", *[folder / WEIGHTS_FILE] * trained]
-    if run.is_done(task, inputs, outputs):
+    if run.is_done(task, inputs, outputs, keep=folder):
         return True
 
-    with run.task(task, inputs, keep=folder):
+    with run.task(task, inputs):
         # A rival's shape may rest on a timing, so a resumed run keeps the one that it began with.
         if not (folder / "network.json").exists():
             try:
                 write_json(
                     folder / "network.json", inputs.get("network") or _baseline(context, name)
                 )
-            except InputError:
+            except NothingFitsError:
                 warn(f"{name} is left out: even its smallest is over the budget.")
                 return False
         _train(context, name, read_json(folder / "network.json"), trained)
     checkpoint.discard(folder)
+    context.compute.release()
     return True
 
 
@@ -83,7 +84,7 @@ def _train(context: Context, name: str, description: Description, trained: bool)
         trainer = Retraining(
             model, dataset, settings.train, settings.augment, compute, settings.seed
         )
-        run_steps(trainer, f"Training {name}", folder, compute)
+        run_steps(trainer, f"Training {name}", folder, compute, context.run.save)
         checkpoint.save_tensors(folder / WEIGHTS_FILE, trainer.best)
         training = trainer.metrics()
         say(f"{name}: {training['val_accuracy']:.1%} on the validation split.")

@@ -8,17 +8,27 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from exporters.onnx_file import export_model
 from exporters.precisions import write_fp16, write_int8
 from pipeline.console import say
 from pipeline.data.dataset import Dataset
+from pipeline.planning import planner_for
+from pipeline.search.planner import FULL, NothingFitsError
 from pipeline.settings import Settings
-from pipeline.space.cost import Budget, amount
-from pipeline.stages.models import Candidate, Description, sample_images, untrained_model
+from pipeline.space.cost import Budget, Cost, amount
+from pipeline.space.genotype import Genotype
+from pipeline.stages.models import (
+    Candidate,
+    Description,
+    describe_cells,
+    sample_images,
+    untrained_model,
+)
 from profiling.benchmark import measure
 from profiling.card import ModelCard
-from profiling.errors import InputError, RunError
+from profiling.errors import RunError
 
 ATTEMPTS = 6
 SECONDS_TO_TIME = 1.0
@@ -31,6 +41,23 @@ def card_of(dataset: Dataset) -> ModelCard:
     return ModelCard(dataset.classes, dataset.shape.image_size, dataset.shape.channels)
 
 
+def measurable(settings: Settings) -> dict[str, float]:
+    """The limits that can be checked here on a real file. Another device's latency cannot."""
+    limits = {
+        "file_bytes": settings.max_size,
+        "latency_ms": not settings.target and settings.max_latency,
+    }
+    return {quantity: limit for quantity, limit in limits.items() if limit}
+
+
+def require_smallest_to_fit(settings: Settings, dataset: Dataset, given: Genotype | None) -> None:
+    """Refuse a budget that the smallest network is over, by measurement where that can be."""
+    planner = planner_for(settings, dataset.shape)
+    genotype = given or planner.cheapest
+    smallest = describe_cells(genotype, planner.smallest_plan)
+    planner.refuse_over(_measured(smallest, planner.floor(genotype), settings, dataset))
+
+
 def verified(
     propose: Callable[[Budget], Candidate | None],
     budget: Budget,
@@ -38,44 +65,42 @@ def verified(
     dataset: Dataset,
 ) -> Candidate:
     """The fullest proposal that fits `budget` when measured. Its cost holds the measurements."""
-    measurable = {
-        "file_bytes": budget.file_bytes,
-        "latency_ms": None if settings.target else budget.latency_ms,
+    aims = {
+        quantity: limit * HEADROOM[quantity] for quantity, limit in measurable(settings).items()
     }
-    limits = {quantity: limit for quantity, limit in measurable.items() if limit}
-    aims = {quantity: limit * HEADROOM[quantity] for quantity, limit in limits.items()}
-    strict = replace(budget, **aims)  # type: ignore[arg-type]
+    strict = budget.changed(aims)
     tried: list[Candidate] = []
     for _ in range(ATTEMPTS):
-        proposal = propose(replace(budget, **aims))  # type: ignore[arg-type]
+        proposal = propose(budget.changed(aims))
         if proposal is None or any(proposal[0] == earlier for earlier, _ in tried):
             break
         description, estimate = proposal
-        real = replace(estimate, **_measure(description, list(limits), settings, dataset))  # type: ignore[arg-type]
+        real = _measured(description, estimate, settings, dataset)
         tried.append((description, real))
         filled = any(
-            getattr(real, quantity) >= WELL_USED.get(quantity, 0.9) * limit
+            getattr(real, quantity) >= WELL_USED.get(quantity, FULL) * limit
             for quantity, limit in budget.limits.items()
         )
-        if not limits or (strict.usage(real) <= 1 and filled):
+        if not aims or (strict.usage(real) <= 1 and filled):
             break
-        for quantity, limit in limits.items():
+        for quantity in aims:
             error = getattr(estimate, quantity) / getattr(real, quantity)
-            aims[quantity] = 0.99 * limit * HEADROOM[quantity] * error
+            aims[quantity] = 0.99 * strict.limits[quantity] * error
     for bound in (strict, budget):
         if fitting := [candidate for candidate in tried if bound.usage(candidate[1]) <= 1]:
             return max(fitting, key=lambda candidate: budget.usage(candidate[1]))
-    least = [amount(q, min(getattr(cost, q) for _, cost in tried)) for q in limits if tried]
+    least = [amount(q, min(getattr(cost, q) for _, cost in tried)) for q in aims if tried]
     measured = f" The least that was measured is {' and '.join(least)}." if least else ""
-    raise InputError(f"No network meets the budget of {budget}.{measured} Raise the budget.")
+    raise NothingFitsError(f"No network meets the budget of {budget}.{measured} Raise the budget.")
 
 
-def _measure(
-    description: Description, quantities: list[str], settings: Settings, dataset: Dataset
-) -> dict[str, float]:
+def _measured(
+    description: Description, estimate: Cost, settings: Settings, dataset: Dataset
+) -> Cost:
+    quantities = measurable(settings)
     if not quantities:
-        return {}
-    found: dict[str, float] = {}
+        return estimate
+    found: dict[str, Any] = {}
     images = sample_images(dataset)
     with tempfile.TemporaryDirectory() as folder:
         full = smallest = Path(folder, "fp32.onnx")
@@ -96,4 +121,4 @@ def _measure(
                 raise RunError(f"The network could not be timed: {timing['failures'][0]['reason']}")
             found["latency_ms"] = timing["rows"][0]["latency_p50_ms"]
     say(f"Measured a candidate: {', '.join(amount(*item) for item in found.items())}.")
-    return found
+    return replace(estimate, **found)

@@ -1,5 +1,6 @@
 """Whole training steps as CUDA graphs, which check themselves before they are trusted."""
 
+import gc
 from collections.abc import Callable, Sequence
 
 import torch
@@ -13,15 +14,20 @@ Step = Callable[..., Tensor]
 
 WARM_UP_CALLS = 3
 LOSS_TOLERANCE = 0.02
-UPDATE_TOLERANCE = 0.25
-"""Loose, since bf16 and atomic sums blur an update; a broken graph misses by its whole size."""
+UPDATE_TOLERANCE = 0.5
+SHARE_THAT_MAY_MISS = 0.2
+"""Loose, since bf16 and atomic sums blur a small update; a broken graph misses most, entirely."""
 
 
-def accelerate(step: Step, state: Sequence[Tensor], compute: Compute) -> Step:
-    """On CUDA, replay `step` from a graph made at the first call. `state` is all it changes."""
+def accelerate(steps: Sequence[Step], state: Sequence[Tensor], compute: Compute) -> list[Step]:
+    """On CUDA, replay each step from a graph made at its first call. `state` is all they change.
+
+    The graphs share their memory, so a loss must be copied before the next step.
+    """
     if compute.device.type != "cuda" or not compute.settings.cuda_graphs:
-        return step
-    return SelfChecked(step, state, compute, capture)
+        return list(steps)
+    capture = _Capture(compute.device)
+    return [SelfChecked(step, state, compute, capture) for step in steps]
 
 
 class SelfChecked:
@@ -48,26 +54,21 @@ class SelfChecked:
         before = [tensor.detach().clone() for tensor in self.state]
 
         def restore() -> None:
-            with torch.no_grad():
-                for tensor, saved in zip(self.state, before, strict=True):
-                    tensor.copy_(saved)
+            for tensor, saved in zip(self.state, before, strict=True):
+                tensor.detach().copy_(saved)
 
-        def outcome(step: Step) -> tuple[Tensor, Tensor]:
+        def outcome(step: Step) -> tuple[Tensor, list[Tensor]]:
             restore()
             self.compute.seed(0)
             loss = step(*inputs).clone()
             pairs = zip(self.state, before, strict=True)
-            return loss, torch.cat([(new.detach() - old).flatten().float() for new, old in pairs])
+            return loss, [(new.detach() - old).float() for new, old in pairs]
 
-        expected_loss, expected_update = outcome(self.step)
+        expected = outcome(self.step)
         try:
-            built = self.build(self.step, inputs)
-            loss, update = outcome(built)
-            miss = (update - expected_update).norm()
-            if not (
-                torch.allclose(loss, expected_loss, rtol=LOSS_TOLERANCE, atol=1e-3)
-                and miss <= UPDATE_TOLERANCE * expected_update.norm()
-            ):
+            # Built on blank inputs, so that a step which goes on reading those is caught.
+            built = self.build(self.step, [torch.zeros_like(tensor) for tensor in inputs])
+            if not _agree(*outcome(built), *expected):
                 raise RuntimeError("its result differs from the eager step's")
         except RuntimeError as error:
             reason = str(error).partition("\n")[0]
@@ -78,23 +79,47 @@ class SelfChecked:
         return built
 
 
-def capture(step: Step, inputs: Sequence[Tensor]) -> Step:
-    held = [tensor.clone() for tensor in inputs]
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for _ in range(WARM_UP_CALLS):
-            step(*held)
-    torch.cuda.current_stream().wait_stream(stream)
-    graph = torch.cuda.CUDAGraph()
-    # The outer context puts the current stream back even when a failed capture does not.
-    with torch.cuda.stream(stream), torch.cuda.graph(graph, stream=stream):
-        loss = step(*held)
+def _agree(loss: Tensor, updates: list[Tensor], true_loss: Tensor, true: list[Tensor]) -> bool:
+    """Each tensor counts alike, so that large statistics cannot hide the weights' small updates."""
+    sizes = torch.stack([update.norm() for update in true])
+    misses = torch.stack([(a - b).norm() for a, b in zip(updates, true, strict=True)])
+    wrong = (~(misses <= UPDATE_TOLERANCE * sizes)).sum()
+    close = torch.allclose(loss, true_loss, rtol=LOSS_TOLERANCE, atol=1e-3)
+    return close and bool(wrong <= SHARE_THAT_MAY_MISS * (sizes > 0).sum())
 
-    def replay(*inputs: Tensor) -> Tensor:
-        for kept, tensor in zip(held, inputs, strict=True):
-            kept.copy_(tensor)
-        graph.replay()
-        return loss
 
-    return replay
+class _Capture:
+    def __init__(self, device: torch.device) -> None:
+        self.stream, self.pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
+        self.generator = torch.cuda.default_generators[device.index or 0]
+
+    def __call__(self, step: Step, held: Sequence[Tensor]) -> Step:
+        graph, spare_state = torch.cuda.CUDAGraph(), self.generator.clone_state()
+        # Collecting an earlier model's graph in the midst of a capture would break the capture.
+        gc.collect()
+        torch.cuda.empty_cache()
+        self.stream.wait_stream(torch.cuda.current_stream())
+        try:
+            # This context puts the current stream back even when a failed capture does not.
+            with torch.cuda.stream(self.stream):
+                for _ in range(WARM_UP_CALLS):
+                    step(*held)
+                gc.disable()
+                with torch.cuda.graph(graph, pool=self.pool, stream=self.stream):
+                    loss = step(*held)
+        except RuntimeError:
+            # A failed capture can leave the generator refusing every later draw.
+            self.generator.graphsafe_set_state(spare_state)
+            self.pool = torch.cuda.graph_pool_handle()
+            raise
+        finally:
+            gc.enable()
+            torch.cuda.current_stream().wait_stream(self.stream)
+
+        def replay(*inputs: Tensor) -> Tensor:
+            for kept, tensor in zip(held, inputs, strict=True):
+                kept.copy_(tensor)
+            graph.replay()
+            return loss
+
+        return replay

@@ -1,6 +1,7 @@
 """Where and how training runs: the device, its precision, and its random numbers."""
 
 import ctypes
+import gc
 import os
 import platform
 import re
@@ -39,12 +40,18 @@ class Compute:
         if self.device.type != "cuda":
             _keep_freed_memory()
             return
-        torch.cuda.set_device(self.device)
+        torch.cuda.set_device(self.device.index or 0)
         deterministic = self.settings.deterministic
         if deterministic:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(deterministic, warn_only=True)
         torch.backends.cudnn.benchmark = not deterministic
+
+    def release(self) -> None:
+        """Give back a finished trainer's memory, which a cycle of references still holds."""
+        if self.device.type == "cuda":
+            gc.collect()
+            torch.cuda.empty_cache()
 
     def autocast(self) -> torch.autocast:
         """bf16 where the GPU has it. fp16 would need loss scaling, so older GPUs stay in fp32."""

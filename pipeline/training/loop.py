@@ -3,7 +3,7 @@
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
@@ -33,7 +33,13 @@ class Trainer(Protocol):
     def step(self, index: int) -> None: ...
 
 
-def run_steps(trainer: Trainer, label: str, folder: Path, compute: Compute) -> None:
+def run_steps(
+    trainer: Trainer,
+    label: str,
+    folder: Path,
+    compute: Compute,
+    on_save: Callable[[], None] = lambda: None,
+) -> None:
     """Train to the end, from the checkpoint in `folder` if there is one."""
     start = checkpoint.restore(folder, trainer.state)
     if start:
@@ -54,6 +60,7 @@ def run_steps(trainer: Trainer, label: str, folder: Path, compute: Compute) -> N
                 _require_finite(trainer, label)
             if due:
                 checkpoint.save(folder, trainer.state, done)
+                on_save()
                 saved_at = time.monotonic()
             if stopping:
                 break

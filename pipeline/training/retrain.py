@@ -104,7 +104,7 @@ class Retraining:
             "accuracies": self.accuracies,
         }
         self.pace, self.drop_path = torch.zeros((), device=device), torch.zeros((), device=device)
-        self.update = accelerate(self._update, list(stepped.values()), compute)
+        (self.update,) = accelerate([self._update], list(stepped.values()), compute)
 
     def step(self, index: int) -> None:
         self.compute.seed(self.seed, index)

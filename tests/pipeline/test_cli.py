@@ -54,7 +54,7 @@ def test_a_batch_size_shrinks_to_fit_unless_the_user_gave_it():
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--preset=paper", "--max-params=1M"], "needs 1,370,134 parameters"),
+        (["--preset=paper", "--max-params=1M"], "needs 1,368,190 parameters"),
         (["--max-params=1M", "--device=cuda:99"], "is absent"),
         (["--max-params=1M", "--data=nowhere"], "Cannot open the data"),
         (["--max-params=1M", "--set=train.steps"], "section.key=value"),

@@ -57,11 +57,15 @@ def test_a_targets_latency_is_called_predicted_until_it_is_measured(tiny, comman
     out = command("report", run, "--measurements", timed)[1]
     assert "does NOT fit" in out
     assert "predicted" not in out
+    assert not any(
+        row["within_budget"]
+        for row in json.loads((run / "report/results.json").read_bytes())["rows"]
+    )
 
 
 @pytest.mark.parametrize("error", [0.4, 1.0, 2.5])
 def test_a_plan_is_tightened_or_loosened_until_its_measurement_fits(monkeypatch, error):
-    monkeypatch.setattr(verify, "_measure", lambda found, *_: {"latency_ms": error * found["ms"]})
+    monkeypatch.setattr(verify, "_measured", lambda found, *_: Cost(latency_ms=error * found["ms"]))
     settings = resolve(checked({"preset": "smoke", "max_latency": "2ms"}))
 
     def propose(budget):

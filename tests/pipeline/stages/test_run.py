@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 
 import numpy as np
@@ -55,15 +56,41 @@ def test_finished_stages_are_not_redone_in_a_moved_run(copy, command):
     assert changed <= {"run.json", "report", "bundle", ".lock"}
 
 
-def test_a_changed_setting_redoes_only_what_it_touches_and_keeps_the_old_work(copy, command):
+def test_a_changed_setting_redoes_only_what_it_touches_and_keeps_the_old_work(
+    copy, finished, command
+):
     before, weights = modified(copy), (copy / "models/searched/weights.safetensors").read_bytes()
     status, _, messages = command("run", "--out", copy, "--set", "train.steps=5")
     assert status == 0
-    assert "Redoing retrain of searched: train.steps changed from 30 to 5" in messages
+    assert "Redoing retrain/searched: train.steps changed from 30 to 5" in messages
     after = modified(copy)
     assert after["search/genotype.json"] == before["search/genotype.json"]
     assert after["bundle/model.onnx"] != before["bundle/model.onnx"]
     assert (copy / "previous/searched-1/weights.safetensors").read_bytes() == weights
+
+    messages = command("run", "--out", copy, "--set", "train.steps=30")[2]
+    assert "Training" not in messages
+    assert (copy / "models/searched/weights.safetensors").read_bytes() == weights
+    assert (copy / "bundle/model.onnx").read_bytes() == (
+        finished.folder / "bundle/model.onnx"
+    ).read_bytes()
+
+
+def test_a_setting_of_the_decoder_does_not_repeat_the_search(copy, command):
+    messages = command("search", "--out", copy, "--set", "search.convolution_share=1")[2]
+    assert "Redoing search/fit" in messages
+    assert "Searching" not in messages
+    assert "skip_connect" not in dict(stored(copy / "search/genotype.json")["normal"])
+
+
+def test_data_that_has_gone_is_named_as_the_cause(copy, command):
+    (copy / "models/resnet-matched/network.json").unlink()
+    record = stored(copy / "run.json")
+    record["settings"]["data"] = str(copy / "gone")
+    (copy / "run.json").write_text(json.dumps(record))
+    status, _, message = command("retrain", copy)
+    assert (status, "Cannot open the data" in message) == (2, True)
+    assert (copy / "previous/resnet-matched-1/weights.safetensors").exists()
 
 
 def test_an_added_stock_baseline_trains_nothing_else_and_borrows_no_accuracy(copy, tiny):
@@ -133,6 +160,15 @@ def test_a_size_budget_holds_on_the_file(tiny, tmp_path, precision):
     results = pipeline.run(tiny | changes | {"train.steps": 2, "baselines": "none"}, tmp_path)
     assert 56_000 < min(path.stat().st_size for path in tmp_path.glob("bundle/*.onnx")) <= 70_000
     assert [row["within_budget"] for row in results.rows].count(True) == 1
+
+
+def test_the_smallest_file_that_a_refusal_names_can_be_made(tiny, tmp_path):
+    given = tiny | {"max_params": None, "train.steps": 2, "search.steps": 2, "baselines": "none"}
+    with pytest.raises(pipeline.InputError) as refusal:
+        pipeline.run(given | {"max_size": "1KB"}, tmp_path)
+    smallest = re.search(r"needs ([\d,]+) bytes", str(refusal.value))[1]
+    rows = pipeline.run(given | {"max_size": smallest}, tmp_path).rows
+    assert f"{min(row['file_bytes'] for row in rows):,}" == smallest
 
 
 def test_a_search_whose_alpha_did_not_move_warns(flags, command, tmp_path):

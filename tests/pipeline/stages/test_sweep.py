@@ -70,7 +70,10 @@ def test_baselines_are_shared_and_a_failed_run_loses_no_other(flags, command, tm
     assert "±" in out
 
     blocked.unlink()
-    assert command(*words)[0] == 0
+    status, out, _ = command(*words)
+    verdicts = [line for line in out.splitlines() if "It fits the budget" in line]
+    assert (status, len(verdicts)) == (0, 4)
+    assert all("resnet-matched" in line and "shufflenet_v2_x0_5" in line for line in verdicts)
     rows = json.loads((tmp_path / "report/results.json").read_bytes())["rows"]
     models = sorted(row["name"].split("/")[1] for row in rows if row["accuracy"] is not None)
     assert models == ["resnet-matched"] * 2 + ["searched"] * 4 + ["shufflenet_v2_x0_5"]

@@ -6,13 +6,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from pipeline.options import checked, resolve
+from pipeline.search import selftest
 from pipeline.search.constraint import Size
 from pipeline.search.trainer import Search
+from pipeline.settings import ComputeSettings
 from pipeline.space.genotype import typical
 from pipeline.space.layout import Plan
 from pipeline.space.spaces import SPACES
 from pipeline.stages.models import build_model, describe_cells
-from pipeline.training.accelerate import SelfChecked
+from pipeline.training.accelerate import SelfChecked, accelerate
 from pipeline.training.compute import Compute
 from pipeline.training.retrain import Retraining
 
@@ -89,7 +91,9 @@ def test_a_step_makes_the_same_calls_every_time_and_never_reads_a_value(noise, c
         assert not [name for name, _ in first if any(word in name for word in waiting)]
 
 
-@pytest.mark.parametrize("fault", [None, "fails to build", "updates nothing", "wrong loss"])
+@pytest.mark.parametrize(
+    "fault", [None, "fails to build", "updates nothing", "wrong loss", "old input"]
+)
 def test_an_accelerated_step_is_used_only_if_it_does_what_the_eager_one_does(cpu, capsys, fault):
     weight = torch.zeros(3)
 
@@ -104,6 +108,7 @@ def test_an_accelerated_step_is_used_only_if_it_does_what_the_eager_one_does(cpu
             "updates nothing": lambda b: (b + torch.rand(3)).sum(),
             "wrong loss": lambda b: step(b) + 1,
         }
+        faults["old input"] = lambda _: eager(*inputs)
         return faults.get(fault, lambda batch: eager(batch))
 
     torch.manual_seed(5)
@@ -117,6 +122,25 @@ def test_an_accelerated_step_is_used_only_if_it_does_what_the_eager_one_does(cpu
         == bool(fault)
         == ("goes on eagerly" in capsys.readouterr().err)
     )
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_a_devices_gradients_are_those_of_the_plain_pass_on_the_cpu(device):
+    assert selftest.gradient_error(torch.device(device)) < 1e-9
+
+
+@pytest.mark.cuda
+def test_training_goes_on_after_a_capture_that_really_fails(capsys):
+    total = torch.zeros((), device="cuda")
+
+    def waiting_step(batch):
+        return total.add_(torch.rand((), device="cuda") + batch.sum().item()).clone()
+
+    (step,) = accelerate([waiting_step], [total], Compute(torch.device("cuda"), ComputeSettings()))
+    for _ in range(2):
+        step(torch.ones(3, device="cuda"))
+    assert "goes on eagerly" in capsys.readouterr().err
+    assert 6 <= total.item() <= 8
 
 
 def train(noise, changes):
