@@ -24,7 +24,16 @@ from pipeline.space.layers import (
     size_after,
 )
 from profiling import onnxruntime_runner
-from profiling.calibration import BARE, GRID, STEM, WIDTHS, block_name, calibrate, read_calibration
+from profiling.calibration import (
+    BARE,
+    GRID,
+    STEM,
+    STEPS,
+    WIDTHS,
+    block_name,
+    calibrate,
+    read_calibration,
+)
 from profiling.errors import InputError
 from profiling.files import write_json
 from profiling.machine import cpu_name
@@ -144,6 +153,6 @@ def _host_file(threads: int) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     with locked(path.with_suffix(".lock")):
         if not path.exists():
-            with progress("Timing blocks on this machine", len(GRID)) as report:
+            with progress("Timing blocks on this machine", STEPS) as report:
                 write_json(path, calibrate(calibration_blocks(), threads, report=report))
     return path

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from statistics import median
@@ -25,7 +26,10 @@ BARE = "bare"
 WIDTHS = (16, 32, 64, 128, 256), (8, 24, 40, 72)
 SIZES = 2, 4, 8, 16, 32, 64
 GRID = [(w, s) for widths in WIDTHS for w in widths for s in SIZES if w * s <= 2048]
-SECONDS_A_BLOCK = 0.02
+SECONDS_A_BLOCK = 0.007
+PASSES = 3
+"""A layer's time is a small difference of blocks', so one unlucky session would spoil many."""
+STEPS = PASSES * len(GRID)
 _REFERENCE = "conv3", 32, 8
 
 
@@ -50,13 +54,15 @@ def calibrate(
         return runner.bind(noise(1, runner.image_shape))
 
     reference = load(block_name(*_REFERENCE))
-    references, ratios = [], {}
-    for done, (width, size) in enumerate(GRID, 1):
+    references = []
+    ratios: dict[str, list[float]] = defaultdict(list)
+    for done, (width, size) in enumerate(GRID * PASSES, 1):
         names = [name for name in blocks if name.endswith(block_name("", width, size))]
         durations = timer.time_calls([reference, *map(load, names)], SECONDS_A_BLOCK)
         first, *others = map(median, durations)
         references.append(first)
-        ratios.update({name: own / first for name, own in zip(names, others, strict=True)})
+        for name, own in zip(names, others, strict=True):
+            ratios[name].append(own / first)
         report(done)
     unit_ms = 1000 * median(references)
     return {
@@ -64,7 +70,7 @@ def calibrate(
         "target": target or cpu_name(),
         "threads": threads,
         "onnxruntime": onnxruntime_runner.library().__version__,
-        "block_ms": {name: ratio * unit_ms for name, ratio in ratios.items()},
+        "block_ms": {name: median(own) * unit_ms for name, own in ratios.items()},
     }
 
 

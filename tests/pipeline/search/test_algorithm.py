@@ -138,15 +138,19 @@ def test_the_priority_change_leaves_a_cell_without_convolutions_alone():
     assert torch.equal(alpha, before)
 
 
-def test_a_search_that_starts_over_budget_gets_under_it_by_the_algorithm_alone(noise, cpu):
-    search = make_search(noise, cpu, 55_000, Plan(3, 16), **{"search.steps": 100})
+@pytest.mark.parametrize(
+    ("space", "plan", "limit"), [("darts", PAPER_PLAN, 3_000_000), ("edge", Plan(3, 16), 50_000)]
+)
+def test_a_search_that_starts_over_budget_gets_under_it_by_the_algorithm_alone(
+    noise, cpu, space, plan, limit
+):
+    search = make_search(noise, cpu, limit, plan, space=space, **{"search.steps": 100})
     for index in range(search.total_steps):
         search.step(index)
         if not search.size_at(index).over_budget:
             break
     params, _, updates, lowered = search.history[: index + 1].T.tolist()
-    print("steps", index)
-    assert params[0] > 55_000 >= params[-1]
+    assert params[0] > limit >= params[-1]
     assert [UPDATES[int(update)] for update in updates] == ["beta"] * index + ["alpha"]
     assert any(lowered)
     assert not lowered[0]
