@@ -139,12 +139,15 @@ def test_the_priority_change_leaves_a_cell_without_convolutions_alone():
 
 
 @pytest.mark.parametrize(
-    ("space", "plan", "limit"), [("darts", PAPER_PLAN, 3_000_000), ("edge", Plan(3, 16), 50_000)]
+    ("space", "plan", "limit", "penalty"),
+    # λ = 0.1 is the authors' code's. At the paper's, `darts` takes over twice as many steps.
+    [("darts", PAPER_PLAN, 2_000_000, 0.1), ("edge", Plan(3, 16), 50_000, 0.001)],
 )
 def test_a_search_that_starts_over_budget_gets_under_it_by_the_algorithm_alone(
-    noise, cpu, space, plan, limit
+    noise, cpu, space, plan, limit, penalty
 ):
-    search = make_search(noise, cpu, limit, plan, space=space, **{"search.steps": 100})
+    changes = {"space": space, "search.steps": 500, "search.penalty": penalty}
+    search = make_search(noise, cpu, limit, plan, **changes)
     for index in range(search.total_steps):
         search.step(index)
         if not search.size_at(index).over_budget:
