@@ -20,6 +20,7 @@ from pipeline.report.tables import Table
 from pipeline.report.verdict import notes, verdict
 from pipeline.run_folder import SEARCHED, read_json
 from pipeline.space.genotype import from_json
+from pipeline.space.layout import MIN_CELLS
 from profiling.files import write_bytes, write_json, write_text
 
 FORMAT = 1
@@ -115,8 +116,9 @@ def _pictures(source: Source) -> list[Picture]:
     trained = {name: m["training"] for name, m in source.metrics.items() if m["training"]}
     losses = {name: training["loss_curve"] for name, training in trained.items()}
     scores = {name: training["val_curve"] for name, training in trained.items()}
+    has_normal_cell = read_json(folder / "plan.json")["plan"]["cells"] >= MIN_CELLS
     pictures = [
-        ("Normal cell", plots.cell(genotype, reduction=False)),
+        *([("Normal cell", plots.cell(genotype, reduction=False))] if has_normal_cell else []),
         ("Reduction cell", plots.cell(genotype, reduction=True)),
         ("Training loss", plots.curves(losses, "Loss")),
         ("Validation accuracy", plots.curves(scores, "Accuracy, %", scale=100)),

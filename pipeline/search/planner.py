@@ -12,7 +12,7 @@ from pipeline.search.decoder import Scores, likeliest, score_of, strongest
 from pipeline.settings import PlanSettings
 from pipeline.space.cost import Budget, Cost, Prices, amount, network_blocks
 from pipeline.space.genotype import Genotype, typical
-from pipeline.space.layout import MIN_CELLS, Plan, lay_out
+from pipeline.space.layout import MIN_CELLS, REDUCTIONS, Plan, lay_out
 from pipeline.space.spaces import Edge, Space
 from profiling.errors import InputError
 
@@ -72,7 +72,7 @@ class Planner:
         """The plan that the search prices its genotypes at: one that a typical genotype fills."""
         self.refuse_over(self.floor())
         plan = self._best_plan(typical(self.space)) or self.smallest_plan
-        useful = self._useful_plan(self._stride)
+        useful = self._least_useful
         if plan.channels < useful.channels and self._within_reach(useful, self.budget):
             return useful
         return plan
@@ -95,12 +95,15 @@ class Planner:
         genotype = genotype or self.cheapest
         if not self.settings.fill or not self.budget.limits:
             return genotype, plan
-        plan = self._best_plan(genotype) or plan
-        if self.usage(genotype, plan) >= FULL:
-            return genotype, plan
-        for at_least in dict.fromkeys((fewest, min(fewest, 1))):
-            if forced := list(islice(self._forced(scores, at_least), PLANS_TO_FORCE)):
-                return max(forced, key=lambda network: score_of(network[0], scores))
+        # A deep network of 8 channels fills any budget, but learns far less, so it comes last.
+        for narrowest in dict.fromkeys((min(plan.channels, USEFUL_CHANNELS), WIDTH_STEP)):
+            plan = self._best_plan(genotype, narrowest) or plan
+            if self.usage(genotype, plan) >= FULL:
+                break
+            if forced := self._forced(scores, fewest, narrowest):
+                return forced
+        if self.usage(genotype, plan) < FULL and fewest > 1:
+            return self._forced(scores, 1, WIDTH_STEP) or (genotype, plan)
         return genotype, plan
 
     @cached_property
@@ -119,6 +122,11 @@ class Planner:
             quantity: max(limits[quantity], getattr(floor, quantity)) for quantity in estimated
         }
         return replace(self, budget=self.budget.changed(raised))
+
+    def as_searched(self) -> "Planner":
+        """Held to the reductions if the search had only those, and so learned no normal cell."""
+        cells = self.able_to_hold().first_plan().cells
+        return replace(self, cells=cells) if cells < MIN_CELLS else self
 
     def refuse_over(self, floor: Cost) -> None:
         if self.budget.usage(floor) <= 1:
@@ -145,19 +153,27 @@ class Planner:
             self.space, scores, plan, self.shape, self.budget, self.prices, usage, fewest
         )
 
-    def _forced(self, scores: Scores, fewest: int) -> Iterator[tuple[Genotype, Plan]]:
+    def _forced(self, scores: Scores, fewest: int, narrowest: int) -> tuple[Genotype, Plan] | None:
+        """The likeliest network that fills the budget, among a few well-shaped plans."""
         dearest = self._extreme(-1)
-        plans = self._plans_within(self.cheapest, self._stride, MAX_CELLS)
-        for plan in sorted(plans, key=self._misshape):
-            if self.usage(dearest, plan) >= FULL and (
-                genotype := self._decode(scores, plan, FULL, fewest)
-            ):
-                yield genotype, plan
+        plans = self._plans_within(self.cheapest, MAX_CELLS, narrowest)
+        filling = (
+            (genotype, plan)
+            for plan in sorted(plans, key=self._misshape)
+            if self.usage(dearest, plan) >= FULL
+            and (genotype := self._decode(scores, plan, FULL, fewest))
+        )
+        return max(
+            islice(filling, PLANS_TO_FORCE),
+            key=lambda network: score_of(network[0], scores),
+            default=None,
+        )
 
     def _extreme(self, sign: int) -> Genotype:
         """Each node's cheapest edges at the smallest plan or, with `sign` -1, its dearest."""
         budget = self.budget if self.budget.limits else Budget(params=1)
-        slots = lay_out(self.space, self.smallest_plan, self.shape).slots
+        plan = replace(self.smallest_plan, cells=max(self.smallest_plan.cells, MIN_CELLS))
+        slots = lay_out(self.space, plan, self.shape).slots
 
         def cell(reduction: bool) -> tuple[Edge, ...]:
             def rank(edge: Edge) -> float:
@@ -181,14 +197,20 @@ class Planner:
         return allowed_strides(self.settings, self.shape.image_size, self.budget)
 
     @cached_property
-    def _stride(self) -> int:
-        """The finest stride at which time and MACs leave room for a network of useful width."""
-        timed = replace(self.budget, params=None, file_bytes=None)
-        fine = (s for s in self._strides if self._within_reach(self._useful_plan(s), timed))
-        return next(fine, self._strides[-1])
+    def _least_useful(self) -> Plan:
+        """The smallest plan of useful width, at the finest stride that time and MACs allow.
 
-    def _useful_plan(self, stride: int) -> Plan:
-        return self._plan(self.cells or MIN_CELLS, self.channels or USEFUL_CHANNELS, stride)
+        Where they are short, `edge` gives up its normal cell before its pools or its resolution:
+        that cell reads the largest map with the fewest weights.
+        """
+        timed = replace(self.budget, params=None, file_bytes=None)
+        for stride in self._strides:
+            plan = self._plan(self.cells or MIN_CELLS, self.channels or USEFUL_CHANNELS, stride)
+            if timed.usage(self.cost(typical(self.space), plan)) > 1:
+                plan = replace(plan, cells=self.smallest_plan.cells)
+            if self._within_reach(plan, timed):
+                break
+        return plan
 
     def _within_reach(self, plan: Plan, budget: Budget) -> bool:
         return (
@@ -198,30 +220,32 @@ class Planner:
 
     @cached_property
     def smallest_plan(self) -> Plan:
-        return self._plan(self.cells or MIN_CELLS, self.channels or WIDTH_STEP, self._strides[-1])
+        timed = self.budget.macs or self.budget.latency_ms
+        cells = REDUCTIONS if timed and not self.space.dense else MIN_CELLS
+        return self._plan(self.cells or cells, self.channels or WIDTH_STEP, self._strides[-1])
 
     def _plan(self, cells: int, channels: int, stride: int) -> Plan:
         pooled = self.settings.pooled_stem and not self.space.dense
         return Plan(cells, channels, stride, pooled_stem=pooled)
 
-    def _best_plan(self, genotype: Genotype) -> Plan | None:
+    def _best_plan(self, genotype: Genotype, narrowest: int = WIDTH_STEP) -> Plan | None:
         """The best-shaped plan that fills the budget or, failing that, the fullest."""
         if not self.budget.limits:
             channels = self.channels or CHANNELS_WITHOUT_A_BUDGET
             cells = max(MIN_CELLS, round(channels / self.settings.channels_per_cell))
-            return self._plan(self.cells or cells, channels, self._stride)
-        plans = self._plans_within(genotype, self._stride, self.settings.max_cells)
+            return self._plan(self.cells or cells, channels, self._least_useful.stem_stride)
+        plans = self._plans_within(genotype, self.settings.max_cells, narrowest)
         usages = {plan: self.usage(genotype, plan) for plan in plans}
         full = [plan for plan, usage in usages.items() if usage >= FULL]
         if full:
             return min(full, key=lambda plan: self._misshape(plan) - usages[plan])
         return max(usages, key=lambda plan: usages[plan], default=None)
 
-    def _plans_within(self, genotype: Genotype, stride: int, max_cells: int) -> Iterator[Plan]:
-        widths = range(WIDTH_STEP, MAX_CHANNELS + 1, WIDTH_STEP)
-        for cells in [self.cells] if self.cells else range(MIN_CELLS, max_cells + 1):
+    def _plans_within(self, genotype: Genotype, max_cells: int, narrowest: int) -> Iterator[Plan]:
+        least, widths = self._least_useful, range(narrowest, MAX_CHANNELS + 1, WIDTH_STEP)
+        for cells in [self.cells] if self.cells else range(least.cells, max_cells + 1):
             for channels in [self.channels] if self.channels else widths:
-                plan = self._plan(cells, channels, stride)
+                plan = self._plan(cells, channels, least.stem_stride)
                 if self.usage(genotype, plan) > 1:
                     break
                 yield plan

@@ -19,7 +19,7 @@ from pipeline.search.decoder import strongest
 from pipeline.search.supernet import Supernet
 from pipeline.settings import PARTIAL_CHANNELS, Settings
 from pipeline.space.genotype import Genotype
-from pipeline.space.layout import Plan
+from pipeline.space.layout import MIN_CELLS, Plan
 from pipeline.space.modules import Normalise
 from pipeline.space.spaces import SPACES
 from pipeline.training.accelerate import accelerate
@@ -68,7 +68,8 @@ class Search:
 
         compute.seed(self.seed)
         partial_channels = settings.method in PARTIAL_CHANNELS
-        plan = replace(plan, cells=recipe.cells, channels=recipe.channels, head_channels=0)
+        cells = recipe.cells if plan.cells >= MIN_CELLS else plan.cells
+        plan = replace(plan, cells=cells, channels=recipe.channels, head_channels=0)
         self.supernet = Supernet(self.space, plan, dataset.shape, partial_channels).to(device)
         self.architecture = Architecture(self.space, partial_channels, device)
         self.initial = self.architecture.read()

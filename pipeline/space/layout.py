@@ -7,8 +7,9 @@ from pipeline.data.dataset import Shape
 from pipeline.space.layers import Classify, Layers, Relu, conv_norm, size_after, stem
 from pipeline.space.spaces import Space, factorised_reduce
 
-MIN_CELLS = 3
-"""One normal cell and the two reductions."""
+REDUCTIONS = 2
+MIN_CELLS = REDUCTIONS + 1
+"""The fewest that include a normal cell."""
 
 
 @dataclass(frozen=True)

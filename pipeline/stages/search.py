@@ -122,6 +122,8 @@ def _fit(context: Context, folder: Path) -> None:
     settings = context.settings
     planner = planner_for(settings, context.dataset.shape)
     given = from_json(context.run.record["genotype"]) if settings.genotype else None
+    if not given:
+        planner = planner.as_searched()
     scores = _blank_scores(planner)
     try:
         checkpoint.load_tensors(folder / SCORES_FILE, {"scores": torch.from_numpy(scores)})

@@ -1,5 +1,6 @@
 import math
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from pipeline.data.dataset import Shape
 from pipeline.options import checked, resolve
 from pipeline.planning import planner_for
 from pipeline.search.decoder import strongest
+from pipeline.space.genotype import typical
 from pipeline.space.layout import Plan
 from pipeline.space.network import Network
 from pipeline.training.baselines import count_params
@@ -95,3 +97,36 @@ def test_what_is_left_goes_to_depth_and_width_before_other_operations():
 @pytest.mark.parametrize(("size", "stride"), [(28, 1), (32, 1), (64, 2), (96, 4), (224, 8)])
 def test_the_stem_reduces_large_images(size, stride):
     assert planner(Shape(10, size, 3), max_params="1M").first_plan().stem_stride == stride
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_budget_is_not_filled_by_going_under_sixteen_channels(seed):
+    fitter = planner(preset="quick", space="darts", max_params="100k")
+    _, plan = fitter.fit(random_scores(fitter.space, np.random.default_rng(seed)), 0.5)
+    assert plan.channels >= 16
+
+
+def short_of_time(share, **given):
+    """A planner with this share of the MACs of a typical `edge` network of 3 x 16."""
+    roomy = planner(preset="quick", max_params="100k")
+    macs = roomy.cost(typical(roomy.space), Plan(3, 16, 2, pooled_stem=True)).macs
+    return planner(preset="quick", max_macs=round(share * macs), **given)
+
+
+@pytest.mark.parametrize(("share", "cells", "stride"), [(1.05, 3, 2), (0.7, 2, 2), (0.3, 2, 4)])
+def test_edge_gives_up_its_normal_cell_before_its_resolution(share, cells, stride):
+    plan = short_of_time(share).first_plan()
+    assert (plan.cells, plan.stem_stride) == (cells, stride)
+
+
+def test_cells_that_were_asked_for_are_not_given_up():
+    assert short_of_time(0.7, cells=3).first_plan().cells == 3
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_normal_cell_that_was_not_searched_is_not_used(seed):
+    fitter = short_of_time(0.95).as_searched()
+    looser = replace(fitter, budget=short_of_time(1.3).budget)
+    genotype, plan = looser.fit(random_scores(fitter.space, np.random.default_rng(seed)), 0.5)
+    assert plan.cells == 2
+    assert 0.9 <= looser.usage(genotype, plan) <= 1

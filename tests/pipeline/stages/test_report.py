@@ -7,6 +7,8 @@ from html.parser import HTMLParser
 import pytest
 from markdown_it import MarkdownIt
 
+import pipeline
+
 
 class Page(HTMLParser):
     def __init__(self, text):
@@ -104,3 +106,12 @@ def test_a_devices_measurements_are_ranked_beside_the_hosts_unless_of_another_mo
     edit(file, lambda timings: timings["rows"][0].update(sha256="0" * 64))
     status, _, message = command("report", copy, "--measurements", file)
     assert (status, "another model" in message) == (2, True)
+
+
+def test_a_network_of_reductions_alone_has_no_drawing_of_a_normal_cell(tiny, finished, tmp_path):
+    run = pipeline.run(tiny | {"max_macs": "150k", "baselines": "none"}, tmp_path / "short")
+    assert json.loads((run.folder / "search/plan.json").read_bytes())["plan"]["cells"] == 2
+    for folder, drawn in ((run.folder, False), (finished.folder, True)):
+        texts = Page((folder / "report/report.html").read_text()).texts
+        assert "Reduction cell" in texts
+        assert ("Normal cell" in texts) == drawn
