@@ -1,4 +1,8 @@
-"""Compare predicted with measured latency, on random networks that calibration never saw."""
+"""Compare predicted with measured latency, on random networks that calibration never saw.
+
+Some of the calibration's own blocks are timed again in the networks' rounds. They show how far the
+machine's speed has moved since, which no prediction can know.
+"""
 
 import argparse
 import tempfile
@@ -18,7 +22,7 @@ from pipeline.space.spaces import SPACES
 from pipeline.stages.models import describe_cells, sample_images, untrained_model
 from pipeline.stages.verify import card_of
 from profiling.benchmark import measure
-from profiling.calibration import calibrate
+from profiling.calibration import block_name, calibrate
 
 
 def main():
@@ -39,14 +43,22 @@ def main():
             paths.append(Path(folder, f"{index}.onnx"))
             model = untrained_model(describe_cells(*networks[-1]), dataset)
             export_model(model, card_of(dataset), paths[-1], sample_images(dataset))
-        prices = Prices(latency_ms=LatencyModel(calibrate(calibration_blocks())))
-        timings = measure(paths, ["onnxruntime-cpu"], seconds=0.5)["rows"]
+        blocks = calibration_blocks()
+        calibration = calibrate(blocks)
+        probes = [name for name in blocks if name.endswith(block_name("", 32, 16))]
+        for name in probes:
+            paths.append(Path(folder, f"{name}.onnx"))
+            paths[-1].write_bytes(blocks[name])
+        rows = measure(paths, ["onnxruntime-cpu"], seconds=0.5)["rows"]
+    timings, again = np.split([row["latency_p50_ms"] for row in rows], [len(networks)])
+    drift = np.median(again / [calibration["block_ms"][name] for name in probes])
+    prices = Prices(latency_ms=LatencyModel(calibration))
     table = pd.DataFrame(
         {
             "space": genotype.space.name,
             **vars(plan),
             "predicted_ms": prices.of(network_blocks(genotype, plan, dataset.shape)).latency_ms,
-            "measured_ms": timing["latency_p50_ms"],
+            "measured_ms": timing,
         }
         for (genotype, plan), timing in zip(networks, timings, strict=True)
     )
@@ -54,6 +66,10 @@ def main():
     print(table.sort_values(["space", "channels"]).round(3).to_string(index=False))
     correlation = table["predicted_ms"].rank().corr(table["measured_ms"].rank())
     print(f"Median error {table['error'].abs().median():.1%}, rank correlation {correlation:.3f}")
+    steady = ((table["error"] + 1) * drift - 1).abs().median()
+    print(
+        f"The blocks' own time moved by {drift - 1:+.1%}. Without that, the error is {steady:.1%}"
+    )
 
 
 if __name__ == "__main__":
