@@ -26,6 +26,8 @@ from pipeline.space.layers import (
 Family = Literal["resnet", "shufflenet"]
 Unit = tuple[Layers, Layers, Layers]
 """A side branch (empty where the input passes as it is), the main branch, and how they join."""
+_USEFUL = {"resnet": 16, "shufflenet": 32}
+"""The first stage's width at which each convolution has 16 channels."""
 
 
 def _residual(inputs: int, width: int, stride: int) -> Unit:
@@ -90,12 +92,14 @@ def scale_to(
 ) -> Rival | None:
     """The best-shaped rival that uses `full` of the budget or more, or else the fullest.
 
-    Like the searched model, it takes the first of `strides` that leaves it a useful width.
+    Like the searched model, it takes the first of `strides` that leaves it a useful width, and
+    does not give that width up to fill the budget.
     """
     usages: dict[Rival, float] = {}
     for stride in strides:
         usages = dict(_within(family, budget, prices, shape, stride))
-        if any(_is_aligned(rival) for rival in usages):
+        if useful := {r: usage for r, usage in usages.items() if r.widths[0] >= _USEFUL[family]}:
+            usages = useful
             break
     filling = [rival for rival, usage in usages.items() if usage >= full]
     if filling:
@@ -121,7 +125,7 @@ def _within(
 
 
 def _is_aligned(rival: Rival) -> bool:
-    return rival.widths[0] % (16 if rival.family == "resnet" else 32) == 0
+    return rival.widths[0] % _USEFUL[rival.family] == 0
 
 
 def _misshape(rival: Rival) -> float:

@@ -86,6 +86,15 @@ def test_a_matched_rival_fills_the_budget_and_is_priced_exactly(family, limit):
     assert 0.9 * limit <= cost.params <= limit
 
 
+@pytest.mark.parametrize(("family", "width"), [("resnet", 16), ("shufflenet", 32)])
+def test_a_rival_is_not_made_narrow_to_fill_the_budget(family, width):
+    least = Rival(family, (1, 1, 1), (width, 2 * width, 3 * width), 2)
+    macs = Prices().of(least.blocks(CIFAR)).macs
+    for share in (1.0, 1.15, 1.3, 1.6):
+        budget = Budget(macs=round(share * macs))
+        assert scale_to(family, budget, Prices(), CIFAR, [2, 4], 0.99).widths[0] >= width
+
+
 def test_a_plain_resnet_is_in_the_edge_space():
     block = ("conv_3x3", 0), ("skip_connect", 0), ("conv_3x3", 1)
     ours = Network(Genotype(EDGE, block, block), Plan(3, 16), CIFAR).eval()
