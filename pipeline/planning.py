@@ -3,6 +3,7 @@
 import re
 import zlib
 from dataclasses import asdict, replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from pipeline.data.dataset import Shape
 from pipeline.data.sources import peek_shape
 from pipeline.latency import latency_model
 from pipeline.quantities import short_count
-from pipeline.search.planner import Planner
+from pipeline.search.planner import NothingFitsError, Planner
 from pipeline.settings import Settings
 from pipeline.space.cost import Prices
 from pipeline.space.genotype import Genotype, load_genotype, typical
@@ -40,13 +41,20 @@ def describe_plan(settings: Settings) -> dict[str, Any]:
     shape = peek_shape(settings.data, settings.image_size)
     planner = planner_for(settings, shape)
     genotype = given_genotype(settings)
-    plan = planner.plan_for(genotype) if genotype else planner.first_plan()
+    try:
+        plan = planner.plan_for(genotype) if genotype else planner.first_plan()
+    except NothingFitsError as error:
+        check_counts(settings, shape)
+        raise NothingFitsError(
+            f"{error} That is an estimate: `pipeline run` measures it, and may find more room."
+        ) from error
+    fewest = replace(planner, budget=replace(planner.budget, params=1)).floor().params
     cost = planner.cost(genotype or typical(planner.space), plan)
     return {
         "preset": settings.preset,
         "space": settings.space,
         **asdict(plan),
-        "min_params": planner.floor().params,
+        "min_params": fewest,
         **({"params": cost.params, "macs": cost.macs} if genotype else {}),
         "baselines": list(settings.baselines),
     }
@@ -85,12 +93,13 @@ def plan_as_text(described: dict[str, Any]) -> str:
         f"It has {described['params']:,} parameters and {described['macs']:,} MACs."
         if "params" in described
         else "Depth and width may change after the search, to fill the budget.",
-        f"The smallest budget that can be met is {described['min_params']:,} parameters.",
+        f"No network has fewer than {described['min_params']:,} parameters.",
         f"Baselines: {', '.join(described['baselines']) or 'none'}.",
     ]
     for task, cost in described.get("estimate", {}).items():
         lines.append(
-            f"{task}: {cost['seconds'] / 60:,.1f} min and {cost['memory_bytes'] / 1e9:.2f} GB "
+            f"{task}: {timedelta(seconds=round(cost['seconds']))} and "
+            f"{cost['memory_bytes'] / 1e9:.2f} GB "
             f"({cost['steps']:,} steps of {cost['batch_size']} images)."
         )
     return "\n".join(lines)

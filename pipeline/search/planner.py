@@ -172,7 +172,8 @@ class Planner:
     def _extreme(self, sign: int) -> Genotype:
         """Each node's cheapest edges at the smallest plan or, with `sign` -1, its dearest."""
         budget = self.budget if self.budget.limits else Budget(params=1)
-        plan = replace(self.smallest_plan, cells=max(self.smallest_plan.cells, MIN_CELLS))
+        plan = self._smallest_at(self._strides[-1])
+        plan = replace(plan, cells=max(plan.cells, MIN_CELLS))
         slots = lay_out(self.space, plan, self.shape).slots
 
         def cell(reduction: bool) -> tuple[Edge, ...]:
@@ -220,9 +221,14 @@ class Planner:
 
     @cached_property
     def smallest_plan(self) -> Plan:
+        """A coarser stem saves time but has more weights, so the tightest limit decides."""
+        plans = map(self._smallest_at, self._strides)
+        return min(plans, key=lambda plan: self.usage(self.cheapest, plan))
+
+    def _smallest_at(self, stride: int) -> Plan:
         timed = self.budget.macs or self.budget.latency_ms
         cells = REDUCTIONS if timed and not self.space.dense else MIN_CELLS
-        return self._plan(self.cells or cells, self.channels or WIDTH_STEP, self._strides[-1])
+        return self._plan(self.cells or cells, self.channels or WIDTH_STEP, stride)
 
     def _plan(self, cells: int, channels: int, stride: int) -> Plan:
         pooled = self.settings.pooled_stem and not self.space.dense

@@ -122,3 +122,9 @@ def test_a_run_on_cuda(command, tmp_path, method):
     assert (status, "eagerly" in messages) == (0, False)
     rows = json.loads((tmp_path / "report/results.json").read_bytes())["rows"]
     assert all(row["accuracy"] > 0.6 for row in rows if row["kind"] == "searched")
+
+
+@pytest.mark.parametrize(("budget", "estimated"), [("--max-size", True), ("--max-params", False)])
+def test_plan_says_when_its_refusal_rests_on_an_estimate(command, budget, estimated):
+    status, _, message = command("plan", "--preset=quick", budget, "100")
+    assert (status, "That is an estimate" in message) == (2, estimated)

@@ -130,3 +130,11 @@ def test_a_normal_cell_that_was_not_searched_is_not_used(seed):
     genotype, plan = looser.fit(random_scores(fitter.space, np.random.default_rng(seed)), 0.5)
     assert plan.cells == 2
     assert 0.9 <= looser.usage(genotype, plan) <= 1
+
+
+@pytest.mark.parametrize("space", ["darts", "edge"])
+def test_a_loose_limit_on_macs_does_not_raise_the_least_parameters(space):
+    least = planner(preset="quick", space=space, max_params="1M").floor().params
+    fitter = planner(preset="quick", space=space, max_params=least, max_macs="100M")
+    network = fitter.fit(random_scores(fitter.space, np.random.default_rng(0)), 0.5)
+    assert fitter.cost(*network).params <= least
