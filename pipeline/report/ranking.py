@@ -5,11 +5,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+CLOSE_POINTS = 2
+"""Size and speed make up for no more accuracy than this, however few the test images."""
 RULE = (
-    "Each target and runtime is ranked on its own. Rows within their budget come first, and "
-    "untrained ones last. Within those groups, a row's places by file size, accuracy and median "
-    "latency are added up; the lowest sum wins, and accuracy breaks a tie. A row is on the Pareto "
-    "front if no trained row is at least as good on all three and better on one."
+    "Each target and runtime is ranked on its own. First come the rows that fit their budget and "
+    f"are within {CLOSE_POINTS} points of the most accurate that does, then the others that fit, "
+    "then those over budget, then the untrained. In each group, a row's places by file size, "
+    "accuracy and median latency are added up; the lowest sum wins, and accuracy breaks a tie. A "
+    "row is on the Pareto front if no trained row is at least as good on all three and better on "
+    "one."
 )
 TIE_RULE = (
     "Accuracy is on the test split, through the exported file, with its 95% Wilson interval. "
@@ -36,6 +40,11 @@ def is_tie(first: float, second: float, images: int) -> bool:
     return bool(high - low <= np.hypot(below, above))
 
 
+def is_close(accuracy: Any, best: float) -> Any:
+    """For a number or a column."""
+    return np.round(100 * (best - accuracy), 6) <= CLOSE_POINTS
+
+
 def rank(table: pd.DataFrame) -> pd.DataFrame:
     """Add `rank` and `pareto`, and order the rows by them within each target and runtime."""
     groups = [_rank_group(group) for _, group in table.groupby(GROUP, sort=False)]
@@ -45,7 +54,9 @@ def rank(table: pd.DataFrame) -> pd.DataFrame:
 def _rank_group(group: pd.DataFrame) -> pd.DataFrame:
     axes = group[["file_bytes", "latency_p50_ms"]].assign(error=1 - group["accuracy"])
     untrained = group["accuracy"].isna()
-    tier = (~group["within_budget"]).astype(int) + 2 * untrained
+    fits = group["within_budget"]
+    leads = fits & is_close(group["accuracy"], group["accuracy"][fits].max())
+    tier = (~leads).astype(int) + ~fits + 2 * untrained
     order = pd.DataFrame(
         {"tier": tier, "places": axes.groupby(tier).rank().sum(axis=1), "error": axes["error"]}
     )

@@ -89,7 +89,7 @@ def over_seeds(sources: Sequence[Source], table: pd.DataFrame) -> Table:
         [
             *(str(budget), str(method), str(len(group)), spread(group["params"], ",.0f")),
             *(spread(100 * group["accuracy"], ".2f"), spread(group["latency_p50_ms"], ".3f")),
-            spread(group["hours"], ".2f"),
+            spread(group["hours"], ".3f"),
         ]
         for budget, runs in every.groupby("budget", sort=False)
         for method, group in runs.groupby("method")

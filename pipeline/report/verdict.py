@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from exporters.precisions import MAX_POINTS_LOST, NO_REMEDY
-from pipeline.report.ranking import is_tie
+from pipeline.report.ranking import is_close, is_tie
 from pipeline.report.results import LATENCY_RUNTIME, Source, is_within, target_name
 from pipeline.run_folder import SEARCHED
 from pipeline.settings import STOCK
@@ -53,9 +53,11 @@ def verdict(source: Source, table: pd.DataFrame) -> list[str]:
         tie = is_tie(rival["accuracy"], ours["accuracy"], tested)
         ahead = not tie and rival["accuracy"] > ours["accuracy"]
         faster = rival["latency_p50_ms"] < CLEARLY_FASTER * ours["latency_p50_ms"]
+        close = is_close(*sorted((rival["accuracy"], ours["accuracy"])))
         figures = f"{rival['accuracy']:.1%}, {rival['latency_p50_ms']:.3g} ms"
+        figures += "" if rival["run"] == source.label else f", trained in {rival['run']}"
         fits = is_within(source.run.settings.budget, rival)
-        if fits and (ahead or (tie and faster)):
+        if fits and (ahead or (tie and close and faster)):
             how = "is more accurate" if ahead else "ties on accuracy and is faster"
             wins.append(
                 f"A baseline wins: {rival['model']} ({figures}) {how}, within the budget. "
@@ -63,11 +65,13 @@ def verdict(source: Source, table: pd.DataFrame) -> list[str]:
             )
         else:
             how = "ties on accuracy" if tie else "is more accurate" if ahead else "is less accurate"
+            if tie and not close:
+                how = f"cannot be told from it on only {tested:,} test images"
             how += " but faster" if faster and not (tie or ahead) else ""
             how += "" if fits else ", and is not within the budget"
             comparisons.append(f"{rival['model']} ({figures}) {how}")
     if not rivals:
-        compared = ["This report has no trained baseline to compare its accuracy with."]
+        compared = ["No baseline was trained to compare its accuracy with."]
     else:
         lead = "Otherwise, " if wins else "No baseline beats it within the budget: "
         compared = [f"{lead}{'; '.join(comparisons)}."] if comparisons else []
@@ -101,7 +105,7 @@ def _fits(source: Source, ours: Row, table: pd.DataFrame) -> str:
     latency = timed.iloc[0] if len(timed) else source.plan["expected"]["latency_ms"]
     cost = Cost(ours["params"], ours["macs"], ours["file_bytes"], latency)
     uses = [
-        f"{amount(quantity, getattr(cost, quantity))} of {amount(quantity, limit).split()[0]}"
+        f"{amount(quantity, getattr(cost, quantity)).split()[0]} of {amount(quantity, limit)}"
         for quantity, limit in budget.limits.items()
     ]
     line = (
@@ -123,8 +127,8 @@ def _no_better(source: Source, ours: Row, tested: int) -> Iterator[str]:
     if ours["accuracy"] <= count / tested or is_tie(ours["accuracy"], count / tested, tested):
         name = source.run.record["data"]["classes"][label]
         yield (
-            f"Its accuracy is no better than always naming the commonest class, {name} "
-            f"({count / tested:.1%})."
+            f"On {tested:,} test images, it is not clearly better than always naming the commonest "
+            f"class, {name} ({count / tested:.1%})."
         )
 
 
@@ -148,9 +152,10 @@ def _notes(source: Source, extra: Sequence[dict[str, Any]]) -> Iterator[str]:
     for name, model in source.metrics.items():
         int8 = model["files"].get("int8", {})
         if int8.get("points_lost", 0) > MAX_POINTS_LOST:
+            remedy = int8["remedy"]
             yield (
-                f"In int8, {name} loses {int8['points_lost']:.1f} points on validation data, even "
-                f"after the known remedies (kept: {int8['remedy']})."
+                f"In int8, {name} loses {int8['points_lost']:.1f} points on validation data, "
+                f"{'and no remedy helped' if remedy == NO_REMEDY else f'even with {remedy}'}."
             )
         elif int8.get("remedy", NO_REMEDY) != NO_REMEDY:
             yield f"In int8, {name} needed a remedy to keep its accuracy: {int8['remedy']}."

@@ -25,6 +25,13 @@ def test_rank_and_front_follow_the_stated_rule():
     ]
 
 
+def test_size_and_speed_make_up_for_two_points_and_no_more():
+    columns = ["name", "file_bytes", "accuracy", "latency_p50_ms"]
+    rows = [("guesses", 1, 0.33, 0.1), ("best", 100, 0.90, 2.0), ("close", 50, 0.88, 1.0)]
+    table = pd.DataFrame(rows, columns=columns).assign(target="", runtime="", within_budget=True)
+    assert rank(table)["name"].tolist() == ["close", "best", "guesses"]
+
+
 def test_the_interval_is_wilsons():
     assert accuracy_interval(0.5, 100) == pytest.approx((0.4038, 0.5962), abs=1e-4)
     assert accuracy_interval(1.0, 10) == pytest.approx((0.7225, 1), abs=1e-4)

@@ -56,9 +56,16 @@ def test_names_stay_text_everywhere_and_the_page_stands_alone(copy, command, tmp
     ("ours", "theirs", "slowdown", "first", "later"),
     [
         (0.3, 1.0, 1, "A baseline wins: resnet-matched", "models/resnet-matched/model.onnx"),
-        (0.3, 1.0, 1, "A baseline wins", "no better than always naming the commonest class"),
-        (0.95, 1.0, 1, "The mc-darts search", "ties on accuracy"),
-        (1.0, 0.95, 2, "A baseline wins", "ties on accuracy and is faster"),
+        (
+            0.3,
+            1.0,
+            1,
+            "A baseline wins",
+            "not clearly better than always naming the commonest class",
+        ),
+        (0.99, 1.0, 1, "The mc-darts search", "ties on accuracy"),
+        (1.0, 0.98, 2, "A baseline wins", "ties on accuracy and is faster"),
+        (1.0, 0.95, 2, "The mc-darts search", "cannot be told from it on only"),
         (1.0, 0.3, 2, "The mc-darts search", "is less accurate but faster"),
     ],
 )
