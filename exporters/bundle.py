@@ -30,14 +30,16 @@ sys.exit(main(Path(__file__).resolve().parents[1]))
 """
 
 
-def write_bundle(folder: Path, card: ModelCard, files: Mapping[str, Path]) -> None:
+def write_bundle(
+    folder: Path, card: ModelCard, files: Mapping[str, Path], max_bytes: int | None = None
+) -> None:
     """Bring `folder` up to date with `files` (precision -> ONNX file); other files stay."""
     for precision, name in MODEL_FILES.items():
         _update_model(folder / name, files.get(precision))
     write_json(folder / CARD_FILE, card.to_json())
     _write_program(folder / "device.pyz")
-    names = [name for precision, name in MODEL_FILES.items() if precision in files]
-    write_text(folder / "README.md", _readme(card, names))
+    sizes = {name: files[p].stat().st_size for p, name in MODEL_FILES.items() if p in files}
+    write_text(folder / "README.md", _readme(card, sizes, max_bytes))
 
 
 def _update_model(path: Path, source: Path | None) -> None:
@@ -73,11 +75,18 @@ def _write_program(path: Path) -> None:
         scratch.chmod(0o755)
 
 
-def _readme(card: ModelCard, model_names: list[str]) -> str:
+def _readme(card: ModelCard, sizes: Mapping[str, int], max_bytes: int | None) -> str:
+    """Its examples use the most precise file that is within `max_bytes`."""
+    over = [name for name, size in sizes.items() if max_bytes and size > max_bytes]
+    model = next(name for name in sizes if name not in over)
     template = resources.files("exporters").joinpath("bundle_readme.md").read_text("utf-8")
     return Template(template).substitute(
-        models=", ".join(f"`{name}`" for name in model_names),
-        model=model_names[0],
+        models=", ".join(
+            f"`{name}` ({size:,} bytes{', over the size budget' * (name in over)})"
+            for name, size in sizes.items()
+        ),
+        model=model,
+        choice=f" --model {model}" if over else "",
         size=card.image_size,
         channels=card.channels,
         class_count=len(card.classes),

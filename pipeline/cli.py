@@ -2,6 +2,7 @@
 
 import io
 import json
+import shlex
 import signal
 import sys
 from collections.abc import Callable
@@ -78,6 +79,12 @@ def _print(value: object, text: str, as_json: bool) -> None:
     click.echo(json.dumps(value, indent=1) if as_json else printable(text))
 
 
+def _suggest(stage: str, folder: Path) -> None:
+    from pipeline.console import say
+
+    say(f"Done. Next: {shlex.join(['pipeline', stage, str(folder)])}")
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="mc-darts-pipeline")
 def pipeline() -> None:
@@ -109,6 +116,7 @@ def search(out: Path | None, **options: Any) -> None:
 
     with context.started(given, out) as opened:
         search.search(opened)
+    _suggest("retrain", opened.run.folder)
 
 
 @pipeline.command()
@@ -119,6 +127,7 @@ def retrain(folder: Path) -> None:
 
     with context.resumed(folder) as opened:
         retrain.retrain(opened)
+    _suggest("export", folder)
 
 
 @pipeline.command()
@@ -129,6 +138,7 @@ def export(folder: Path) -> None:
 
     with context.resumed(folder) as opened:
         export.export(opened)
+    _suggest("profile", folder)
 
 
 @pipeline.command()
@@ -139,6 +149,7 @@ def profile(folder: Path) -> None:
 
     with context.resumed(folder) as opened:
         profile.profile(opened, again=True)
+    _suggest("report", folder)
 
 
 @pipeline.command()

@@ -63,10 +63,10 @@ def checked(given: Mapping[str, Any], folder: Path | None = None) -> Values:
         key = typed_key.strip().lower().replace("-", "_")
         if key not in TYPES:
             same_ending = [name for name in TYPES if name.endswith(f".{key}")]
-            nearest = same_ending or difflib.get_close_matches(key, TYPES, n=1, cutoff=0)
-            raise InputError(
-                f"There is no setting {typed_key!r}. Did you mean {' or '.join(nearest)}?"
-            )
+            nearest = same_ending or difflib.get_close_matches(key, TYPES, n=1)
+            hint = f"Did you mean {' or '.join(nearest)}?" if nearest else "See docs/usage.md."
+            hint = "Give --out on the command line." if key == "out" else hint
+            raise InputError(f"There is no setting {typed_key!r}. {hint}")
         try:
             values[key] = _convert(value, TYPES[key], key)
         except ValueError as error:

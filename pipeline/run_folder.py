@@ -192,9 +192,10 @@ def _as_stored(inputs: Values) -> Values:
 
 
 def _describe(key: str, before: object, now: object) -> str:
-    if isinstance(now, dict) or re.fullmatch("[0-9a-f]{64}", str(now)):
+    if any(isinstance(v, dict) or re.fullmatch("[0-9a-f]{64}", str(v)) for v in (before, now)):
         return f"its {key} changed"
-    return f"{key} changed from {json.dumps(before)} to {json.dumps(now)}"
+    old, new = ("none" if value is None else json.dumps(value) for value in (before, now))
+    return f"{key} changed from {old} to {new}"
 
 
 @contextmanager

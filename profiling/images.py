@@ -22,7 +22,7 @@ BILINEAR = 2
 
 class UnreadableImageError(InputError):
     def __init__(self, path: Path, reason: str) -> None:
-        super().__init__(f"Cannot read {path}: {reason}. Give a sound PNG or JPEG copy of it.")
+        super().__init__(f"Cannot read {path}: {reason}. Name a sound PNG or JPEG file.")
         self.reason = reason
 
 

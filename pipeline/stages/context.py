@@ -136,7 +136,8 @@ def started(given: Values, out: Path | None) -> Iterator[Context]:
         context = Context(Run(folder, record))
         context.dataset = dataset
         context.run.save()
-        say(f"Run: {folder} ({settings.preset} preset, on {device}).")
+        say(f"Run: {folder} ({settings.preset} preset, on {device}). Budget: {settings.budget}.")
+        _warn_of_unused_method(given, settings)
         yield context
 
 
@@ -149,6 +150,12 @@ def _updated(run: Run, given: Values) -> Context:
     if settings.budget != run.settings.budget:
         raise InputError(
             f"{run.folder} was made for a budget of {run.settings.budget}, not {settings.budget}. "
+            "Use another --out, or delete that folder."
+        )
+    side = run.record["data"]["image_size"]
+    if settings.image_size not in (None, side):
+        raise InputError(
+            f"{run.folder} was made for an image size of {side}, not {settings.image_size}. "
             "Use another --out, or delete that folder."
         )
     device = _check_machine(settings)
@@ -171,7 +178,13 @@ def _updated(run: Run, given: Values) -> Context:
     context.dataset = dataset
     context.run.save()
     say(f"Resuming {run.folder}.")
+    _warn_of_unused_method(given, settings)
     return context
+
+
+def _warn_of_unused_method(given: Values, settings: Settings) -> None:
+    if settings.genotype and "method" in given:
+        warn("--method does nothing while the run has a genotype. To search, add --genotype none.")
 
 
 def _file_contents(settings: Settings, run: Run | None = None) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from exporters.onnx_file import export_model, peak_activation_bytes
 from exporters.precisions import write_fp16, write_int8
 from pipeline.console import say
 from pipeline.run_folder import SEARCHED, read_json
+from pipeline.settings import STOCK
 from pipeline.stages.context import Context
 from pipeline.stages.models import build_model, sample_images, untrained_model
 from pipeline.stages.retrain import WEIGHTS_FILE
@@ -47,7 +48,7 @@ def export(context: Context) -> None:
         files: dict[str, Path] = {
             p: run.model_folder(SEARCHED) / MODEL_FILES[p] for p in settings.precision
         }
-        write_bundle(run.folder / "bundle", card_of(context.dataset), files)
+        write_bundle(run.folder / "bundle", card_of(context.dataset), files, settings.max_size)
 
 
 def _export_one(
@@ -59,7 +60,8 @@ def _export_one(
     files = {}
     for precision in precisions:
         path = folder / MODEL_FILES[precision]
-        limit = settings.max_size if precision == settings.smallest_precision else None
+        held = precision == settings.smallest_precision and name not in STOCK
+        limit = settings.max_size if held else None
         entry: dict[str, Any] = {}
         if precision == "fp16":
             write_fp16(source, path)

@@ -39,7 +39,7 @@ def profile(*contexts: Context, again: bool = False) -> None:
             return
         for context in contexts:
             stack.enter_context(context.run.task("profile", inputs))
-        say(f"Timing {len(paths)} files on {', '.join(working)}.")
+        say(f"Timing {len(paths)} file(s) on {', '.join(working)}.")
         measured = measure(list(paths.values()), working, settings.seconds, settings.threads)
         for context, own in zip(contexts, files, strict=True):
             notes = {"missing_runtimes": missing, "engines": _build_engines(context)}

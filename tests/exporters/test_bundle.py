@@ -168,3 +168,10 @@ def test_the_program_builds_engines_beside_the_models(bundle, trained):
     process = python("device.pyz", "build-engine", cwd=bundle)
     assert process.returncode == 0, process.stderr
     assert [path.name for path in bundle.glob("*.engine")] == ["model.int8.engine"]
+
+
+def test_under_a_size_budget_the_readme_uses_the_file_that_fits(trained, tmp_path):
+    write_bundle(tmp_path, trained.card, trained.files, trained.files["fp32"].stat().st_size - 1)
+    readme = (tmp_path / "README.md").read_text()
+    assert "predict photo.jpg --model model.fp16.onnx" in readme
+    assert readme.count("over the size budget") == 1

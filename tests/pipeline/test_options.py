@@ -43,6 +43,8 @@ def test_lists_keep_thousands_together():
     ("given", "message"),
     [
         ({"train.epoch": 3}, r"Did you mean train\.epochs"),
+        ({"out": "runs/x"}, "Give --out on the command line"),
+        ({"zzz": 1}, r"See docs/usage\.md"),
         ({"flip": False}, r"Did you mean augment\.flip"),
         ({"train.drop_path": 2}, r"train\.drop_path must be from 0 to 0\.9"),
         ({"train.learning_rate": "fast"}, "a number"),

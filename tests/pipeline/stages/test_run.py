@@ -113,7 +113,7 @@ def test_another_budget_or_other_data_is_refused_and_changes_nothing(
     for words, difference in [
         (("--max-params", "40k"), "30,000 parameters, not 40,000 parameters"),
         (("--data", other), "other data"),
-        (("--image-size", "12"), "image_size 9, not 12"),
+        (("--image-size", "12"), "made for an image size of 9, not 12"),
     ]:
         status, _, message = command("run", "--out", copy, *words)
         assert status == 2
@@ -177,3 +177,11 @@ def test_a_search_whose_alpha_did_not_move_warns(flags, command, tmp_path):
         "α hardly moved"
         in command("search", *flags, *(f"--set={s}" for s in still), "--out", tmp_path)[2]
     )
+
+
+def test_a_method_beside_a_genotype_warns(flags, command, tmp_path):
+    words = "search", *flags, "--out", tmp_path / "run"
+    genotype = tmp_path / "genotype.json"
+    assert "--genotype none" not in command(*words, "--method", "random")[2]
+    shutil.copy(tmp_path / "run/search/genotype.json", genotype)
+    assert "--genotype none" in command(*words, "--genotype", genotype, "--method", "random")[2]
