@@ -87,7 +87,7 @@ def likeliest(
 ) -> Genotype | None:
     """The best-scoring genotype that uses from `min_usage` to all of the budget, if there is one.
 
-    `min_convolutions` is the fewest that the normal cell may have.
+    `min_convolutions` is the fewest that each cell may have.
     """
     limited = budget.limits or {"params": 2.0**60}
     # Whole numbers, so that equal sums are equal.
@@ -107,16 +107,17 @@ def likeliest(
         costs = np.array(
             [
                 [
-                    [*vector(prices.of(s.edge(name, source) for s in slots)), int(counts)]
+                    [
+                        *vector(prices.of(s.edge(name, source) for s in slots)),
+                        int(name in space.convolutions),
+                    ]
                     for name in space.operations
-                    for counts in [not reduction and name in space.convolutions]
                 ]
                 for source in range(space.inputs + space.nodes - 1)
             ]
         )
         cells.append(_cell_choices(space, scores[int(reduction)], costs, room))
-    normal, reduce = cells
-    normal = normal.where(normal.costs[:, -1] >= min_convolutions)
+    normal, reduce = (cell.where(cell.costs[:, -1] >= min_convolutions) for cell in cells)
     if not len(reduce.scores):
         return None
 

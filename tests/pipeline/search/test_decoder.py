@@ -49,6 +49,7 @@ def test_the_knapsack_equals_brute_force(every_network, seed):
         for genotype, cost in every_network
         if floor <= budget.usage(cost) <= 1
         and sum(name == "sep_conv_5x5" for name, _ in genotype.normal) >= fewest
+        and sum(name == "sep_conv_5x5" for name, _ in genotype.reduce) >= fewest
     ]
     best = max(allowed, key=lambda genotype: score_of(genotype, scores), default=None)
     assert likeliest(SMALL, scores, PLAN, SHAPE, budget, Prices(), floor, fewest) == best

@@ -79,7 +79,8 @@ def test_a_search_that_wants_only_skips_still_gets_convolutions(limit):
     scores = random_scores(fitter.space, np.random.default_rng(0))
     scores[..., list(fitter.space.operations).index("skip_connect")] += 10
     genotype, _ = fitter.fit(scores, 0.5)
-    assert sum(name in fitter.space.convolutions for name, _ in genotype.normal) >= 4
+    for cell in (genotype.normal, genotype.reduce):
+        assert sum(name in fitter.space.convolutions for name, _ in cell) >= 4
 
 
 def test_what_is_left_goes_to_depth_and_width_before_other_operations():
