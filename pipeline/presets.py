@@ -31,7 +31,7 @@ _QUICK: Values = {
     "plan.max_cells": 8,
     "search.cells": 3,
     "search.channels": 8,
-    "search.steps": 100,
+    "search.steps": 300,
     "search.batch_size": 32,
     "train.steps": 600,
     "train.validations": 3,
