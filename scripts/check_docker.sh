@@ -25,8 +25,7 @@ buildah build --disable-compression --build-arg BASE_IMAGE=localhost/base --tag 
 container=$(buildah from localhost/pipeline)
 test "$(buildah inspect --format '{{.OCIv1.Config.Entrypoint}}' "$container")" = "[pipeline]"
 test "$(buildah run "$container" id -u)" = 1000
-install -d -o 1000 "$scratch/runs"
-buildah run --volume "$scratch/runs:/runs" "$container" \
-    pipeline run --preset smoke --data demo --max-params 100k
-test -s "$scratch"/runs/*/report/report.html
+buildah run "$container" pipeline run --preset smoke --data demo --max-params 100k
+# Checked from inside: without Docker's isolation, the image's own volume hides one that is mounted.
+buildah run "$container" sh -c 'test -s /runs/*/report/report.html'
 echo "The image was built, and the smoke preset ran in it."
