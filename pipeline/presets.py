@@ -36,7 +36,7 @@ _QUICK: Values = {
     "train.steps": 600,
     "train.validations": 3,
     "train.stock_baselines_up_to": 0,
-    "profile.seconds": 0.5,
+    "profile.seconds": 0.25,
     "profile.untrained_precisions": False,
 }
 
