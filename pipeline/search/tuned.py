@@ -7,6 +7,7 @@ scale, and `none` is left out.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from torch.nn import functional
 from pipeline.search.architecture import Mix
 from pipeline.search.supernet import CHANNEL_GROUPS, MixedEdge, SearchCell, Supernet, bypass
 from pipeline.space.kernels import convolve
-from pipeline.space.layers import Conv, FactorisedReduce, Layer, Layers, Norm
+from pipeline.space.layers import Conv, FactorisedReduce, Layer, Layers, Norm, Relu
 from pipeline.space.modules import shifted, shuffle_channels
 from pipeline.space.network import finish_cell, finish_node
 from pipeline.space.spaces import NONE
@@ -91,8 +92,9 @@ def _mixed(
         # One matrix product scales each shared result for each edge, and sums them.
         identity = torch.eye(width, device=state.device, dtype=weights.dtype).repeat(len(edges), 1)
         matrix = (torch.stack(shared_scales, dim=1)[:, :, None] * identity[:, None]).flatten(1)
-        terms.append(convolve(torch.cat(shared, dim=1), matrix, Conv(*matrix.shape[::-1])))
-    pixels = sum(terms[1:], terms[0]).permute(0, 2, 3, 1)
+        mixing = Conv(*matrix.shape[::-1])
+        terms.append(convolve(torch.cat(shared, dim=1), matrix[:, :, None, None], mixing))
+    pixels = reduce(Tensor.add_, terms).permute(0, 2, 3, 1)
     # Split in this order so that the gradient is put together channels-last.
     return [part.permute(0, 3, 1, 2) for part in pixels.split(width, dim=3)]
 
@@ -122,6 +124,8 @@ class _Fan:
                 if not wide and isinstance(layer, Conv) and layer.depthwise:
                     tensor = self._repeat(layers[:depth])
                 tensor, wide = self._convolve(tensor, layer, each, wide), True
+            elif wide and isinstance(layer, Relu):
+                tensor = tensor.relu_()
             elif wide:
                 last = depth == len(layers) - 1
                 tensor = _weightless(tensor, layer, each[0], scale if last else None)

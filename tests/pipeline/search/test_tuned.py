@@ -40,7 +40,9 @@ def test_the_alpha_step_computes_no_gradient_of_a_filter():
     class Watch(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
             if function is torch.ops.aten.convolution_backward.default:
-                wanted.append(arguments[-1][1])
+                # The matrix that mixes the pools is made of α, so it alone has no negative entry.
+                is_filter = bool((arguments[2] < 0).any())
+                wanted.append(is_filter and arguments[-1][1])
             return function(*arguments, **(keywords or {}))
 
     supernet = Supernet(DARTS, Plan(3, 8), Shape(5, 8, 3), False)
