@@ -89,11 +89,10 @@ def _mixed(
             shared.append(term)
             shared_scales.append(scale)
     if shared:
-        # One matrix product scales each shared result for each edge, and sums them.
+        # One 1x1 convolution scales each shared result for each edge, and sums them.
         identity = torch.eye(width, device=state.device, dtype=weights.dtype).repeat(len(edges), 1)
         matrix = (torch.stack(shared_scales, dim=1)[:, :, None] * identity[:, None]).flatten(1)
-        mixing = Conv(*matrix.shape[::-1])
-        terms.append(convolve(torch.cat(shared, dim=1), matrix[:, :, None, None], mixing))
+        terms.append(functional.conv2d(torch.cat(shared, dim=1), matrix[:, :, None, None]))
     pixels = reduce(Tensor.add_, terms).permute(0, 2, 3, 1)
     # Split in this order so that the gradient is put together channels-last.
     return [part.permute(0, 3, 1, 2) for part in pixels.split(width, dim=3)]

@@ -21,9 +21,6 @@ def convolve(images: Tensor, weight: Tensor, layer: Conv) -> Tensor:
         # Every tap lands on the strided grid, so the pixels between are never read.
         images = images[:, :, ::stride, ::stride].contiguous(memory_format=torch.channels_last)
         stride = dilation = 1
-    if layer.kernel == 1 and not layer.depthwise and not images.is_cpu:
-        # On a CPU a matrix product goes to MKL, which on AMD has half of oneDNN's speed.
-        return functional.linear(images.permute(0, 2, 3, 1), weight.flatten(1)).permute(0, 3, 1, 2)
     reach = dilation * (layer.kernel // 2)
     if layer.depthwise and stride == 1 and reach > 1 and images.is_cpu:
         wide: Tensor = _WideDepthwise.apply(images, weight, dilation)
