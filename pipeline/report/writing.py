@@ -116,7 +116,7 @@ def _pictures(source: Source) -> list[Picture]:
     trained = {name: m["training"] for name, m in source.metrics.items() if m["training"]}
     losses = {name: training["loss_curve"] for name, training in trained.items()}
     scores = {name: training["val_curve"] for name, training in trained.items()}
-    has_normal_cell = read_json(folder / "plan.json")["plan"]["cells"] >= MIN_CELLS
+    has_normal_cell = source.plan["plan"]["cells"] >= MIN_CELLS
     pictures = [
         *([("Normal cell", plots.cell(genotype, reduction=False))] if has_normal_cell else []),
         ("Reduction cell", plots.cell(genotype, reduction=True)),

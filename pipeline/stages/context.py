@@ -148,16 +148,10 @@ def _is_foreign(path: Path) -> bool:
 def _updated(run: Run, given: Values) -> Context:
     settings = resolve(given, run.settings, run.given)
     if settings.budget != run.settings.budget:
-        raise InputError(
-            f"{run.folder} was made for a budget of {run.settings.budget}, not {settings.budget}. "
-            "Use another --out, or delete that folder."
-        )
+        raise _another_run(run, f"for a budget of {run.settings.budget}, not {settings.budget}")
     side = run.record["data"]["image_size"]
     if settings.image_size not in (None, side):
-        raise InputError(
-            f"{run.folder} was made for an image size of {side}, not {settings.image_size}. "
-            "Use another --out, or delete that folder."
-        )
+        raise _another_run(run, f"for an image size of {side}, not {settings.image_size}")
     device = _check_machine(settings)
     dataset = read_data(settings)
     _require_same_data(run, dataset, settings)
@@ -215,10 +209,16 @@ def _require_same_data(run: Run, dataset: Dataset, settings: Settings) -> None:
         for key in ("image_size", "channels", "images")
         if before[key] != now[key]
     ] + ["other classes"] * (before["classes"] != now["classes"])
-    raise InputError(
-        f"{run.folder} was made from other data ({run.settings.data}) than is in {settings.data} "
-        f"now: {'; '.join(differences) or 'other pixels or labels'}. "
-        "Use another --out, or delete that folder."
+    raise _another_run(
+        run,
+        f"from other data ({run.settings.data}) than is in {settings.data} "
+        f"now: {'; '.join(differences) or 'other pixels or labels'}",
+    )
+
+
+def _another_run(run: Run, difference: str) -> InputError:
+    return InputError(
+        f"{run.folder} was made {difference}. Use another --out, or delete that folder."
     )
 
 
