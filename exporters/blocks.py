@@ -1,102 +1,114 @@
-"""Small ONNX models, one block each, whose timings make a device's cost table.
+"""Small networks, one block each, whose timings make a device's cost table.
 
 Every block sits between a stem and a depthwise convolution, so that the runtime fuses and reorders
-around it as it does in a network. Weights are made at load time, which keeps the files tiny.
+around it as it does in a network.
 """
 
+from collections import defaultdict
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
-import onnx.parser
+import numpy as np
 
-from exporters.graph import IR_VERSION, OPSET
+from exporters.operations import Kind, Network, Operation
+from exporters.quantisation.quantised import Quantised, QuantParams
+from exporters.writers.qdq import encode_qdq
 from profiling.calibration import BARE, GRID, STEM, block_name
+from profiling.card import INPUT_NAME
+
+_KINDS = (
+    *(STEM, BARE, "relu", "add", "norm", "concat", "reduce", "shuffle", "conv1", "conv3"),
+    *("depthwise3", "depthwise5", "dilated3", "dilated5"),
+    *("max3s1", "max3s2", "max2s2", "average3s1", "average3s2"),
+)
+BLOCKS = {block_name(kind, *point): (kind, *point) for point in GRID for kind in _KINDS}
 
 
-def _conv(source: str, result: str, inputs: int, outputs: int, kernel: int, **more: int) -> str:
-    stride, dilation, groups = (more.get(key, 1) for key in ("stride", "dilation", "groups"))
-    shape = f"{outputs}, {inputs // groups}, {kernel}, {kernel}"
-    return f"""
-        {result}_shape = Constant<value = int64[4] {{{shape}}}>()
-        {result}_weight = ConstantOfShape<value = float[1] {{0.01}}>({result}_shape)
-        {_vector(f"{result}_bias", outputs)}
-        {result} = Conv<
-            strides = {[stride] * 2}, dilations = {[dilation] * 2}, group = {groups},
-            pads = {[dilation * (kernel // 2)] * 4}, kernel_shape = {[kernel] * 2}
-        >({source}, {result}_weight, {result}_bias)"""
+class _Block:
+    def __init__(self, size: int) -> None:
+        self.operations: list[Operation] = []
+        self.dimensions: dict[str, tuple[int, ...]] = {INPUT_NAME: (3, size, size)}
+
+    def then(
+        self, kind: Kind, *inputs: str, channels: int = 0, side: int = 0, **fields: Any
+    ) -> str:
+        before, name = self.dimensions[inputs[0]], str(len(self.operations))
+        side = side or before[1] // fields.get("stride", 1)
+        self.dimensions[name] = channels or before[0], side, side
+        self.operations.append(Operation(kind, inputs, name, **fields))
+        return name
+
+    def weighted(self, kind: Kind, source: str, shape: tuple[int, ...], **fields: Any) -> str:
+        weight = np.broadcast_to(np.float32(1 / np.prod(shape[1:])), shape)
+        bias = np.broadcast_to(np.float32(0.5), shape[0])
+        return self.then(kind, source, channels=shape[0], weight=weight, bias=bias, **fields)
+
+    def conv(self, source: str, outputs: int, kernel: int, groups: int = 1, **fields: Any) -> str:
+        shape = outputs, self.dimensions[source][0] // groups, kernel, kernel
+        pads = (fields.get("dilation", 1) * (kernel // 2),) * 4
+        return self.weighted(
+            "conv", source, shape, kernel=kernel, groups=groups, pads=pads, **fields
+        )
 
 
-def _vector(name: str, length: int) -> str:
-    return f"""{name}_length = Constant<value = int64[1] {{{length}}}>()
-        {name} = ConstantOfShape<value = float[1] {{0.5}}>({name}_length)"""
+def _body(block: _Block, x: str, kind: str) -> str:
+    width, size, _ = block.dimensions[x]
+    if kind[:-1] in ("conv", "depthwise", "dilated"):
+        groups, dilation = 1 if kind[:-1] == "conv" else width, 1 + (kind[:-1] == "dilated")
+        return block.conv(x, width, int(kind[-1]), groups, dilation=dilation)
+    if kind[:-3] in ("max", "average"):
+        kernel, pool = int(kind[-3]), "max" if kind.startswith("max") else "average"
+        return block.then(pool, x, kernel=kernel, stride=int(kind[-1]), pads=(kernel % 2,) * 4)  # type: ignore[arg-type]
+    match kind:
+        case "relu":
+            return block.then("relu", x, ceiling=np.inf)
+        case "add":
+            return block.then("add", x, x)
+        case "norm":
+            return block.weighted("norm", x, (width, 1, 1, 1), groups=width)
+        case "concat":
+            return block.then("concat", x, x, channels=2 * width)
+        case "reduce":
+            padded = block.then("pad", x, side=size + 1, pads=(0, 0, 1, 1))
+            moved = block.then("slice", padded, side=size, start=(0, 1, 1))
+            halves = (block.conv(source, width // 2, 1, stride=2) for source in (x, moved))
+            return _body(block, block.then("concat", *halves, channels=width), "norm")
+        case "shuffle":
+            halves = (
+                block.then("slice", x, channels=width // 2, start=(n, 0, 0))
+                for n in (width // 2, 0)
+            )
+            return block.then("shuffle", block.then("concat", *halves, channels=width), groups=2)
+    return x
 
 
-def _integers(name: str, *values: int) -> str:
-    return f"{name} = Constant<value = int64[{len(values)}] {{{', '.join(map(str, values))}}}>()\n"
+def _network(kind: str, width: int, size: int) -> Network:
+    block = _Block(size)
+    last = _body(block, block.conv(INPUT_NAME, width, 3, ceiling=np.inf), kind)
+    width = block.dimensions[last][0]
+    if kind != STEM:
+        last = block.conv(last, width, 3, width)
+    block.weighted("linear", block.then("mean", last, side=1), (10, width))
+    return Network(tuple(block.operations), block.dimensions, 128)
 
 
-def _bodies(width: int, size: int) -> dict[str, tuple[str, int]]:
-    """For each kind of block: nodes from `x` to `y`, and the width of `y`."""
-    bodies = {BARE: "y = Identity(x)", "relu": "y = Relu(x)", "add": "y = Add(x, x)"}
-    bodies |= {f"conv{k}": _conv("x", "y", width, width, k) for k in (1, 3)}
-    for name, dilation in (("depthwise", 1), ("dilated", 2)):
-        for k in (3, 5):
-            bodies[f"{name}{k}"] = _conv("x", "y", width, width, k, dilation=dilation, groups=width)
-    for name, operator in (("max", "MaxPool"), ("average", "AveragePool")):
-        for stride in (1, 2):
-            window = f"kernel_shape = [3, 3], pads = [1, 1, 1, 1], strides = {[stride] * 2}"
-            bodies[f"{name}3s{stride}"] = f"y = {operator}<{window}>(x)"
-    bodies["max2s2"] = "y = MaxPool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1>(x)"
-    bodies["norm"] = f"{_vector('v', width)} y = BatchNormalization(x, v, v, v, v)"
-    bodies["reduce"] = (
-        _integers("pads", 0, 0, 0, 0, 0, 0, 1, 1)
-        + _integers("starts", 1, 1)
-        + _integers("ends", size + 1, size + 1)
-        + _integers("axes", 2, 3)
-        + "padded = Pad(x, pads) moved = Slice(padded, starts, ends, axes)"
-        + _conv("x", "even", width, width // 2, 1, stride=2)
-        + _conv("moved", "odd", width, width // 2, 1, stride=2)
-        + f"both = Concat<axis = 1>(even, odd) {_vector('v', width)}"
-        + " y = BatchNormalization(both, v, v, v, v)"
-    )
-    bodies["shuffle"] = (
-        _integers("pairs", -1, 2, width // 2, size, size)
-        + _integers("flat", -1, width, size, size)
-        + "a, b = Split<axis = 1>(x) both = Concat<axis = 1>(b, a) paired = Reshape(both, pairs)"
-        + " dealt = Transpose<perm = [0, 2, 1, 3, 4]>(paired) y = Reshape(dealt, flat)"
-    )
-    bodies["concat"] = "y = Concat<axis = 1>(x, x)"
-    return {kind: (body, 2 * width if kind == "concat" else width) for kind, body in bodies.items()}
+def in_fp32(network: Network) -> bytes:
+    return encode_qdq(Quantised(network, {}, {}))
 
 
-def _model(width: int, size: int, body: str | None, outputs: int) -> bytes:
-    tail = "z = Identity(x)"
-    if body:
-        tail = body + _conv("y", "z", outputs, outputs, 3, groups=outputs)
-    text = f"""
-    <ir_version: {IR_VERSION}, opset_import: ["" : {OPSET}]>
-    block (float[N, 3, {size}, {size}] image) => (float[N, 10] logits) {{
-        mean = Constant<value = float[1, 3, 1, 1] {{0.4, 0.5, 0.6}}>()
-        centred = Sub(image, mean)
-        scaled = Div(centred, mean)
-        {_conv("scaled", "stem", 3, width, 3)}
-        x = Relu(stem)
-        {tail}
-        pooled = GlobalAveragePool(z)
-        features = Flatten(pooled)
-        {_integers("linear_shape", 10, outputs)}
-        linear = ConstantOfShape<value = float[1] {{0.01}}>(linear_shape)
-        logits = Gemm<transB = 1>(features, linear)
-    }}"""
-    content: bytes = onnx.parser.parse_model(text).SerializeToString()
-    return content
+def in_litert(network: Network) -> bytes:
+    from exporters.writers.litert import encode_litert  # Needs the `litert` extra.
+
+    rows = {e.output: 1 if e.kind == "linear" else len(e.weight) for e in network.operations}
+    scales = {
+        each.output: np.full(rows[each.output], each.weight.max() / 127, np.float32)
+        for each in network.operations
+        if each.weight.size
+    }
+    return encode_litert(Quantised(network, defaultdict(lambda: QuantParams(0.01, 128)), scales))
 
 
 @cache
-def calibration_blocks() -> dict[str, bytes]:
-    """ONNX models by `block_name`."""
-    blocks = {}
-    for width, size in GRID:
-        blocks[block_name(STEM, width, size)] = _model(width, size, None, width)
-        for kind, (body, outputs) in _bodies(width, size).items():
-            blocks[block_name(kind, width, size)] = _model(width, size, body, outputs)
-    return blocks
+def calibration_blocks(encode: Callable[[Network], bytes] = in_fp32) -> dict[str, bytes]:
+    return {name: encode(_network(*block)) for name, block in BLOCKS.items()}

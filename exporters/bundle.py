@@ -137,7 +137,7 @@ def _readme(
         more=extras.readme,
         runtime_package=extras.runtime_package,
         models=", ".join(
-            f"`{name}` ({sizes[name]:,} bytes{', over the size budget' * (name in over)})"
+            f"`{name}` ({sizes[name]:,} bytes{', over the size budget' if name in over else ''})"
             for name in onnx_files
         ),
         model=onnx_files[0],

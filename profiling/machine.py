@@ -32,6 +32,18 @@ def describe_machine() -> dict[str, object]:
     }
 
 
+def memory_limit_bytes(root: str = "") -> int:
+    """The machine's memory, or the least limit of this process's control group and its parents."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    groups = _system_text(f"{root}/proc/self/cgroup")
+    for version_1, group in re.findall(r"^\d+:(memory)?:(.*)$", groups, re.MULTILINE):
+        name = "memory.limit_in_bytes" if version_1 else "memory.max"
+        for folder in (Path(group), *Path(group).parents):
+            if (text := _system_text(f"{root}/sys/fs/cgroup/{version_1}{folder}/{name}")).isdigit():
+                limits.append(int(text))
+    return min(limits)
+
+
 def peak_memory_bytes() -> int | None:
     """This process's peak resident memory. getrusage would count its parent's too."""
     peak = re.search(r"^VmHWM:\s*(\d+) kB", _system_text("/proc/self/status"), re.MULTILINE)

@@ -20,7 +20,7 @@ _RESOLVER_NAMES = {
 
 def firmware_files(content: bytes, card: ModelCard, arena_bytes: int) -> dict[str, str]:
     """By their names. `content` is the LiteRT file."""
-    from exporters.integer.litert_form import about_file  # Needs the `litert` extra.
+    from exporters.writers.litert import about_file  # Needs the `litert` extra.
 
     operators, scale, _ = about_file(content)
     lines = (content[i : i + _BYTES_A_LINE] for i in range(0, len(content), _BYTES_A_LINE))

@@ -18,9 +18,9 @@ Command = Callable[..., None]
 
 _SETTINGS = {
     "--max-params": ("N", "Most trainable parameters: 2000000, 2.0M or 250k."),
-    "--max-size": ("BYTES", "Largest file, in the smallest precision: 500KB."),
+    "--max-size": ("BYTES", "Largest file to ship: 500KB."),
     "--max-macs": ("N", "Most multiply-accumulates an image: 40M."),
-    "--max-latency": ("TIME", "Longest median latency of the fp32 or LiteRT file: 2ms."),
+    "--max-latency": ("TIME", "Longest median latency of the file to ship: 2ms."),
     "--max-ram": ("BYTES", "Most memory for activations, or the tensor arena: 256KiB."),
     "--runtime": ("NAME", "What the budgets are for: onnxruntime-cpu, litert or litert-micro."),
     "--target": ("FILE", "A device's calibration, for --max-latency. Default: this machine."),

@@ -7,10 +7,15 @@ from numpy.typing import NDArray
 
 from profiling.images import ImageSize
 
+NO_LABEL = -1
+
 
 @dataclass(frozen=True)
 class Split:
-    """Images as uint8, N x height x width x channels (perhaps memory-mapped), and their classes."""
+    """Images as uint8, N x height x width x channels (perhaps memory-mapped), and their classes.
+
+    A training image may have NO_LABEL.
+    """
 
     images: NDArray[np.uint8]
     labels: NDArray[np.int64]

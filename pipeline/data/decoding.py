@@ -38,7 +38,7 @@ Result = TypeVar("Result")
 
 
 def decode_listing(
-    listing: Listing, image_size: ImageSize | None, seen: Seen | None, rules: int, folder: Path
+    listing: Listing, image_size: ImageSize | None, seen: Seen | None, folder: Path
 ) -> None:
     """Store the listing's images in `folder`."""
     classes, labels, class_warnings = number_classes(listing.entries)
@@ -63,17 +63,11 @@ def decode_listing(
         for entry, label, result in zip(listing.entries, labels, results, strict=True):
             if isinstance(result, Skipped):
                 skipped.append(result)
-            elif rules == 1 and _is_heif(listing.root / entry.path):
-                skipped.append(Skipped(entry.path, "the run was made before HEIC was read"))
             else:
                 writer.add(result, label, entry.split, entry.path)
         _check_unreadable(skipped, listing)
-        writer.finish(skipped, [*listing.warnings, *class_warnings], listing.root, seen, rules > 1)
-
-
-def _is_heif(path: Path) -> bool:
-    with open_image(path) as image:
-        return image.format == "HEIF"
+        warnings = [*listing.warnings, *class_warnings]
+        writer.finish(skipped, warnings, listing.root, seen, listing.finds_near_copies)
 
 
 def median_size(listing: Listing) -> ImageSize:

@@ -28,17 +28,17 @@ _NOT_LABELS = re.compile(r"submission|predictions|^(readme|licen[cs]e|credits|at
 def list_folder(root: Path, source: DataSource) -> Listing:
     contents = contents_of(root)
     top = Folder.of("", contents.images).unwrapped()
-    if source.rules == 1 or (source.label_column or "").lower() == "folder":
+    if (source.label_column or "").lower() == "folder":
         entries, warnings = list(as_they_are(top)), list[str]()
     else:
         entries, warnings = _Reader(root, contents, top, source).read()
     if not entries:
         packed = [path for path in contents.others if is_archive(Path(path))]
+        archives = f" Or give one of its archives: {some(packed)}." if packed else ""
         raise InputError(
             f"{root} has no images in class folders, no table that labels its images, and no "
-            f"labels "
-            "in their names. Arrange them as CLASS/IMAGE or train/CLASS/IMAGE, or add a CSV of "
-            "paths and labels." + f" Or give one of its archives: {some(packed)}." * bool(packed)
+            "labels in their names. Arrange them as CLASS/IMAGE or train/CLASS/IMAGE, or add a CSV "
+            f"of paths and labels.{archives}"
         )
     if outside := sorted(set(contents.images).difference(entry.path for entry in entries)):
         folders = dict.fromkeys(str(PurePosixPath(path).parent) for path in outside)
@@ -84,7 +84,7 @@ class _Reader:
         entries, self.warnings = by_folders(self.root, self.top)
         classes = sorted({entry.label for entry in entries})
         if classes and all(map(is_container, classes)) and re.search("(?i)image|img", str(classes)):
-            tables = f" ({some(self._candidates())} named none)" * bool(self._candidates())
+            tables = f" ({some(self._candidates())} named none)" if self._candidates() else ""
             raise InputError(
                 f"The folders {some(classes)} of {self.root} do not look like classes, and no "
                 f"table labels their images{tables}. Add one or, if they are classes, {BY_FOLDER}."

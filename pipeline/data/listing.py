@@ -50,6 +50,7 @@ class Listing:
     root: Path
     entries: Sequence[Entry]
     warnings: tuple[str, ...] = ()
+    finds_near_copies: bool = True
 
 
 def split_named(name: str) -> int | None:

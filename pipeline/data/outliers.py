@@ -1,4 +1,4 @@
-"""Images of no class, on which a model is taught to be unsure (Hendrycks et al. 2019)."""
+"""Images of no class, on which a model is taught to be unsure."""
 
 import math
 

@@ -7,8 +7,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from pipeline.data import format1
 from pipeline.data.archives import is_archive, unpacked
-from pipeline.data.cache import cache_folder, cached, state_of
+from pipeline.data.cache import cached, state_of
 from pipeline.data.dataset import Dataset, Shape
 from pipeline.data.decoding import decode_listing, median_size
 from pipeline.data.identity import Seen
@@ -21,15 +22,6 @@ from pipeline.settings.schema import DataSource
 from profiling.errors import InputError
 from profiling.files import sha256
 from profiling.images import ImageSize
-
-__all__ = [
-    "NAMED_SOURCES",
-    "cache_folder",
-    "list_source",
-    "load_dataset",
-    "peek_shape",
-    "photo_size",
-]
 
 
 def load_dataset(
@@ -46,7 +38,7 @@ def load_dataset(
         # Pillow remarks on odd metadata and large images, without naming the file.
         warnings.filterwarnings("ignore", module="PIL")
         listing = list_source(source)
-        fill = partial(decode_listing, listing, image_size, seen, source.rules)
+        fill = partial(decode_listing, listing, image_size, seen)
         pinned = hashlib.sha256(ascii(sorted(seen.items())).encode()).hexdigest() if seen else ""
         key = f"{os.path.realpath(_path_of(name))} {source[1:]} {pinned}"
         return cached(key, image_size, state_of(listing), fill)
@@ -80,6 +72,12 @@ def _path_of(source: str) -> Path:
 
 
 def list_source(source: DataSource) -> Listing:
+    if source.rules == 1:
+        return format1.list_source(_path_of(source.place), source, _listed)
+    return _listed(source)
+
+
+def _listed(source: DataSource) -> Listing:
     name, path = source.place, _path_of(source.place)
     choices = f"Give a folder, a table, a zip or tar file, or one of {', '.join(NAMED_SOURCES)}."
     if not name:

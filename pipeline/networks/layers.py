@@ -5,7 +5,7 @@ candidate is priced without a tensor, and `modules.build` makes the PyTorch modu
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, assert_never
 
 from profiling.images import ImageSize
 
@@ -135,9 +135,14 @@ def size_after(layers: Layers, size: ImageSize) -> ImageSize:
 
 def macs(layer: Layer, size: ImageSize) -> int:
     """Multiply-accumulates on one input of `size`: convolutions and the linear layer."""
-    if isinstance(layer, Conv | FactorisedReduce):
-        return layer.params * size.reduced(layer.stride).pixels
-    return layer.channels * layer.classes if isinstance(layer, Classify) else 0
+    match layer:
+        case Conv() | FactorisedReduce():
+            return layer.params * size.reduced(layer.stride).pixels
+        case Classify():
+            return layer.channels * layer.classes
+        case Norm() | Relu() | Pool() | Join() | Beside():
+            return 0
+    assert_never(layer)
 
 
 def working(layers: Layers) -> tuple[Beside, Layers]:
@@ -166,13 +171,16 @@ def branches(main: Layers, side: Layers, size: ImageSize) -> tuple[Block, Block]
 
 def live_values(layer: Layer, size: ImageSize) -> int:
     """How many values a layer reads and writes, which are in memory together."""
-    after = size.reduced(layer.stride)
-    if isinstance(layer, Conv | FactorisedReduce):
-        return layer.inputs * size.pixels + layer.outputs * after.pixels
-    if isinstance(layer, Classify):
-        return layer.channels * (size.pixels + 1)
-    operands = 2 if isinstance(layer, Join) and layer.kind == "add" else 1
-    return width_of(layer) * (operands * size.pixels + after.pixels)
+    reads = width_of(layer) * size.pixels
+    writes = width_of(layer, after=True) * size.reduced(layer.stride).pixels
+    match layer:
+        case Classify():
+            return reads + layer.channels
+        case Join("add"):
+            return 2 * reads + writes
+        case Conv() | FactorisedReduce() | Norm() | Relu() | Pool() | Join() | Beside():
+            return reads + writes
+    assert_never(layer)
 
 
 def is_pooled_norm(layers: Layers, index: int) -> bool:

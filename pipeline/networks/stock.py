@@ -71,8 +71,8 @@ class Stock(Candidate, Family["Stock"]):
         return settings.stock_baselines_up_to is None or params <= settings.stock_baselines_up_to
 
 
-def stock_resnet(name: str, *depths: int) -> Stock:
-    unit, width = (basic_unit, 64) if max(depths) == 2 else (bottleneck_unit, 256)
+def stock_resnet(name: str, *depths: int, bottleneck: bool = False) -> Stock:
+    unit, width = (bottleneck_unit, 256) if bottleneck else (basic_unit, 64)
     stages = tuple((depth, width << i, 2 if i else 1) for i, depth in enumerate(depths))
     return Stock(name, 7, 64, unit, stages)
 

@@ -1,7 +1,6 @@
 """How the shipped file does beyond plain accuracy, and what a report says of that."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from pydantic import BaseModel
 
@@ -56,9 +55,9 @@ class Checks(BaseModel):
 
     def tables(self) -> list[Table]:
         usual = self.trials[AS_TAKEN]
-        changes: list[Any] = [
-            [name, f"{100 * accuracy:.1f}", f"{100 * (accuracy - usual):+.1f}" * (name != AS_TAKEN)]
-            for name, accuracy in self.trials.items()
+        changes = [
+            [name, f"{100 * a:.1f}", "" if name == AS_TAKEN else f"{100 * (a - usual):+.1f}"]
+            for name, a in self.trials.items()
         ]
         shares = [
             [f"{t:.3f}", f"{100 * share:.1f}", f"{100 * a:.1f}"] for t, share, a in self.answered

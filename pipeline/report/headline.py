@@ -40,9 +40,8 @@ def headline(run: FinishedRun, table: pd.DataFrame) -> Iterator[str]:
     if before := run.earlier:
         added = [name for name in run.data["classes"] if name not in before.classes]
         how = "weights" if before.weights_carried else "splits and settings, but not its weights"
-        yield f"It began with {before.name}'s {how}." + f" New classes: {some(added)}." * bool(
-            added
-        )
+        new = f" New classes: {some(added)}." if added else ""
+        yield f"It began with {before.name}'s {how}.{new}"
     if earlier := run.checks and run.checks.earlier:
         yield (
             f"On the {earlier.images:,} test images of classes that {earlier.name} knew, that run "
@@ -60,16 +59,14 @@ def _latency(run: FinishedRun, table: pd.DataFrame, sha256: str) -> str:
     return ""
 
 
-def warnings(run: FinishedRun) -> list[str]:
-    checked = run.checks.warnings() if run.checks else ()
-    lost = (
-        [name for name in run.earlier.classes if name not in run.data["classes"]]
-        if run.earlier
-        else []
-    )
-    forgotten = [lost_classes_in_words(run.earlier.name, lost)] if run.earlier and lost else []
-    gone = [_NO_BUNDLE] * (not run.has_bundle)
-    return [*gone, *forgotten, *checked, *_rare_classes(run), *map(left_out_in_words, run.left_out)]
+def warnings(run: FinishedRun) -> Iterator[str]:
+    if not run.has_bundle:
+        yield _NO_BUNDLE
+    if run.earlier and (lost := [n for n in run.earlier.classes if n not in run.data["classes"]]):
+        yield lost_classes_in_words(run.earlier.name, lost)
+    yield from run.checks.warnings() if run.checks else ()
+    yield from _rare_classes(run)
+    yield from map(left_out_in_words, run.left_out)
 
 
 def lost_classes_in_words(earlier: str, lost: list[str]) -> str:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from exporters.precisions import MAX_POINTS_LOST, NO_REMEDY
 from pipeline.report.finished import FinishedRun, Timings
 from pipeline.report.results import target_name
 from pipeline.settings.schema import SEARCHED
+from pipeline.targets.eight_bit import MAX_POINTS_LOST, NO_REMEDY
 from profiling.runtimes import RUNTIMES
 
 

@@ -44,7 +44,8 @@ def target_name(run: FinishedRun, timings: Timings) -> str:
     """Timings that do not compare get different names, and so different rankings."""
     threads = timings["conditions"].get("threads", 1)
     twin = timings is not run.host and timings["target"] == run.host["target"]
-    return f"{timings['target']}{' (device)' * twin}{f', {threads} threads' * (threads != 1)}"
+    name = f"{timings['target']} (device)" if twin else str(timings["target"])
+    return name if threads == 1 else f"{name}, {threads} threads"
 
 
 def _judged(run: FinishedRun, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -35,7 +35,7 @@ def rankings(table: pd.DataFrame) -> Iterator[Table]:
         *("Mean ms", "p50 ms", "p90 ms", "p99 ms", "Fits", "Pareto"),
     ]
     any_pretrained = bool(table["pretrained"].notna().any())
-    header += ["Pretrained"] * any_pretrained
+    header += ["Pretrained"] if any_pretrained else []
     for (target, runtime), group in table.groupby(GROUP, sort=False):
         records: list[Any] = list(group.itertuples())
         rows = [
@@ -45,8 +45,8 @@ def rankings(table: pd.DataFrame) -> Iterator[Table]:
                 *(size_in_words(row.ram_bytes), *_accuracy(row)),
                 *(f"{getattr(row, f'latency_{f}_ms'):.3f}" for f in ("mean", "p50", "p90", "p99")),
                 *("yes" if row.within_budget else "no", "yes" if row.pareto else ""),
-                *["no" if pd.isna(row.pretrained) else "yes"] * any_pretrained,
-            ]
+                "no" if pd.isna(row.pretrained) else "yes",
+            ][: len(header)]
             for row in records
         ]
         marked = tuple(i for i, row in enumerate(records) if row.model == SEARCHED)
@@ -108,7 +108,7 @@ def finalists(run: FinishedRun) -> list[Table]:
         [
             *(each["origin"], each["network"], f"{each['params']:,}", f"{each['macs'] / 1e6:.1f}M"),
             *(f"{each['losses'][step]:.3f}" if step in each["losses"] else "" for step in steps),
-            "yes" * each["won"],
+            "yes" if each["won"] else "",
         ]
         for each in entrants
     ]

@@ -93,8 +93,8 @@ def _gain(run: FinishedRun, ours: Row, rivals: list[Row]) -> Iterator[str]:
             yield (
                 "Against the network that it starts from, the search "
                 f"{'lost' if points < 0 else 'gained'} "
-                f"{abs(points):.1f} points{', which may be chance' * chance}. Its model takes "
-                f"{_speed(run, ours)[0] / _speed(run, start)[0]:.2f} times as "
+                f"{abs(points):.1f} points{', which may be chance' if chance else ''}. Its model "
+                f"takes {_speed(run, ours)[0] / _speed(run, start)[0]:.2f} times as "
                 f"{'long' if run.target.is_timed_here else 'many MACs'}."
             )
 
@@ -127,7 +127,7 @@ def _found(run: FinishedRun, ours: Row) -> str:
     origin = "The given genotype" if settings.genotype else origin
     if run.earlier and run.earlier.weights_carried:
         origin = f"Going on from {run.earlier.name}"
-    where = f" on {ours['hardware']}" * run.target.is_timed_here
+    where = f" on {ours['hardware']}" if run.target.is_timed_here else ""
     return (
         f"{origin} gave a network of "
         f"{run.models[SEARCHED].network} with {ours['params']:,} parameters. "

@@ -53,17 +53,14 @@ def write_report(
             sections.append(_section(run, table, drawn=len(runs) <= MOST_RUNS_DRAWN))
             done(len(sections))
     verdicts = [f"{section['label']}: {' '.join(section['verdict'])}" for section in sections]
+    of_data = (warning for run in runs if run.checks for warning in run.checks.data_warnings)
     report = Report(
         rows=json.loads(table[COLUMNS].to_json(orient="records", double_precision=15)),
         lines=verdicts if many else sections[0]["headline"] + sections[0]["verdict"],
-        warnings=list(
-            dict.fromkeys(w for run in runs if run.checks for w in run.checks.data_warnings)
-        )
-        if many
-        else sections[0]["warnings"],
+        warnings=list(dict.fromkeys(of_data)) if many else sections[0]["warnings"],
         summary=[run_tables.over_seeds(runs, table)] if many else [],
         rankings=list(run_tables.rankings(table)),
-        notes=notes(runs, extra) + [_NOT_DRAWN] * (len(runs) > MOST_RUNS_DRAWN),
+        notes=notes(runs, extra) + ([_NOT_DRAWN] if len(runs) > MOST_RUNS_DRAWN else []),
     )
     page = {
         "title": f"{len(runs)} runs" if many else runs[0].label,
@@ -86,7 +83,7 @@ def _section(run: FinishedRun, table: pd.DataFrame, drawn: bool) -> dict[str, An
         "label": run.label,
         "headline": list(headline(run, table)),
         "verdict": verdict(run, table),
-        "warnings": warnings(run),
+        "warnings": list(warnings(run)),
         "samples": checks.samples if checks and drawn else [],
         "mistakes": checks.mistakes if checks and drawn else [],
         "accuracy_tables": [*(checks.tables() if checks else ()), *run_tables.by_class(run)],

@@ -36,8 +36,8 @@ BASELINES: dict[str, Family[Any]] = {
     "resnet-matched": Matched(ResNet),
     "shufflenet-matched": Matched(ShuffleNet),
     "resnet18": stock_resnet("resnet18", 2, 2, 2, 2),
-    "resnet50": stock_resnet("resnet50", 3, 4, 6, 3),
-    "resnet101": stock_resnet("resnet101", 3, 4, 23, 3),
+    "resnet50": stock_resnet("resnet50", 3, 4, 6, 3, bottleneck=True),
+    "resnet101": stock_resnet("resnet101", 3, 4, 23, 3, bottleneck=True),
     "shufflenet_v2_x0_5": stock_shufflenet("shufflenet_v2_x0_5", 48, 1024),
     "shufflenet_v2_x2_0": stock_shufflenet("shufflenet_v2_x2_0", 244, 2048),
 }

@@ -67,6 +67,7 @@ class Context:
             settings.runtime,
             self.target.sized_file if settings.max_size or settings.max_ram else None,
             self.run.record["target_sha256"],
+            settings.budget_precision,
             settings.profile.threads if settings.max_latency and not settings.target else None,
         )
 
@@ -127,7 +128,7 @@ def require_same_data(run: Run, dataset: Dataset, settings: Settings) -> None:
         f"{key} {before[key]}, not {now[key]}"
         for key in ("image_height", "image_width", "channels", "images")
         if before[key] != now[key]
-    ] + ["other classes"] * (before["classes"] != now["classes"])
+    ] + ([] if before["classes"] == now["classes"] else ["other classes"])
     command = shlex.join(["pipeline", "run", "--from", str(run.folder), "--data", settings.data])
     raise InputError(
         f"{run.folder} was made from other data ({run.settings.data}) than is in {settings.data} "

@@ -9,7 +9,8 @@ import numpy as np
 from pipeline.console import progress
 from pipeline.data.identity import digest
 from pipeline.data.listing import TEST, TRAIN, class_matcher
-from pipeline.data.sources import NAMED_SOURCES, list_source, load_dataset
+from pipeline.data.named import NAMED_SOURCES
+from pipeline.data.sources import list_source, load_dataset
 from pipeline.report.evaluation import Evaluation, Prediction
 from pipeline.report.photos import Photo
 from pipeline.runs.folder import Run

@@ -105,7 +105,7 @@ class Run:
             # These names become paths, so a stranger's run.json must not choose them.
             if strange := set(record["models"]) - {SEARCHED, *OWN_BASELINES, *BASELINES}:
                 raise KeyError(strange)
-            return Run(folder, migrated(record))
+            return Run(folder, migrated(record, folder))
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{path} is damaged ({error!r}). {_START_AFRESH}") from error
 
@@ -122,7 +122,7 @@ class Run:
         return path.relative_to(self.folder).as_posix()
 
     def is_intact(self, path: Path, known: str | None = None) -> bool:
-        """By the hash that is `known`, or else that its task recorded. Format 1 recorded none."""
+        """By the hash that is `known`, or else that its task recorded, if there is one."""
         tasks = self.record["tasks"].values()
         recorded = {known or task.get("outputs", {}).get(self.key_of(path)) for task in tasks}
         return path.is_file() and (recorded <= {None} or sha256(path) in recorded)
@@ -184,7 +184,7 @@ class Run:
         return read_seen(path, FROM_AGAIN) if self.record.get("earlier") else None
 
     def seen(self) -> Seen | None:
-        """Its own images. Format 1 did not note them."""
+        """Its own images, if it noted them."""
         path, mend = (
             self.folder / IMAGES_FILE,
             f"`pipeline run --out {self.folder}` makes it again.",

@@ -1,4 +1,7 @@
-"""What each task's result depends on. A task is stale when one of these values changes."""
+"""What each task's result depends on. A task is stale when one of these values changes.
+
+Stored records lack a new input, so it must be None, or a setting's default, for the old behaviour.
+"""
 
 import json
 from dataclasses import dataclass, field, fields
@@ -54,6 +57,7 @@ class Pricing(Inputs):
     runtime: str
     size_precision: str | None
     calibration: str | None
+    budget_precision: str | None
     threads: int | None = _setting("profile.threads")
 
 

@@ -1,17 +1,18 @@
 """Exporting a model, and measuring one that is not yet trained."""
 
+import math
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
 from torch import nn
 
-from exporters.onnx_file import export_model
+from exporters.writers.fp32 import export_model
 from pipeline.budget import Cost, amount
 from pipeline.console import say
 from pipeline.data.batches import to_unit_range
@@ -20,6 +21,8 @@ from pipeline.networks.candidate import Candidate
 from pipeline.networks.family import Family, Member, Room
 from pipeline.networks.model import Model
 from pipeline.runs.setup import Setup
+from pipeline.settings.given import changed
+from pipeline.settings.schema import Precision
 from pipeline.targets.fitting import fit_measured
 from pipeline.targets.target import Export, Target
 from profiling.card import MODEL_FILES, ModelCard
@@ -72,6 +75,41 @@ def sized(setup: Setup) -> Setup:
         return measured(setup.target, noise_dataset(shape, IMAGES_TO_SETTLE), candidate)
 
     return setup.with_input_size(meter if "latency_ms" in setup.target.measurable else None)
+
+
+def with_budget_precision(setup: Setup, dataset: Dataset) -> Setup:
+    """Where latency is held on one file and size on another, choose one for both: a smaller file
+    may be slower. That is fp32 if it costs nothing, or else what allows the largest network.
+    """
+    settings = setup.settings
+    is_settled = settings.budget_precision or setup.target.timed_file != "fp32"
+    if is_settled or not (settings.max_latency and (settings.max_size or settings.max_ram)):
+        return setup
+    options = {
+        precision: replace(setup, settings=changed(settings, {"budget_precision": precision}))
+        for precision in get_args(Precision)
+        if precision in settings.precision
+    }
+    fp32, limit_ms = options["fp32"], settings.max_latency
+    if fp32.room(dataset.shape).fits(setup.expected(setup.room(dataset.shape))):
+        return fp32
+
+    def capacity(option: Setup) -> float:
+        network = option.expected(room := option.room(dataset.shape))
+        slowdown = (
+            measured(option.target, dataset, network).latency_ms / room.cost(network).latency_ms
+        )
+        room = room.limited_to(room.budget.changed({"latency_ms": limit_ms / slowdown}))
+        if not room.fits(option.smallest(room)):
+            return -room.usage(option.smallest(room))
+        if settings.target and option is fp32:
+            return math.inf  # Another device's latency is known only for that file.
+        cost = room.cost(option.expected(room))
+        return cost.params * cost.macs
+
+    best = max(options.values(), key=capacity)
+    say(f"Every budget is held on the {best.settings.budget_precision} file.")
+    return best
 
 
 def require_smallest_to_fit(setup: Setup, dataset: Dataset) -> None:

@@ -13,14 +13,15 @@ from pipeline.console import say, warn
 from pipeline.data.dataset import Dataset
 from pipeline.data.identity import encode_seen
 from pipeline.data.listing import TRAIN
-from pipeline.data.sources import NAMED_SOURCES, peek_shape
+from pipeline.data.named import NAMED_SOURCES
+from pipeline.data.sources import peek_shape
 from pipeline.networks.candidate import Stored
 from pipeline.runs.augmenting import fit_augmentation
+from pipeline.runs.batch_sizes import fit_batch_sizes, memory_of
 from pipeline.runs.catalogue import OWN_BASELINES, is_scaled
 from pipeline.runs.context import Context, another_run, describe_data, read_data, require_same_data
 from pipeline.runs.earlier import Earlier
 from pipeline.runs.environment import environment
-from pipeline.runs.estimate import fit_batch_sizes, memory_of
 from pipeline.runs.folder import (
     EARLIER_FOLDER,
     IMAGES_FILE,
@@ -32,8 +33,8 @@ from pipeline.runs.folder import (
     is_run,
     locked,
 )
-from pipeline.runs.measuring import require_smallest_to_fit, sized
-from pipeline.runs.migration import FORMAT
+from pipeline.runs.measuring import require_smallest_to_fit, sized, with_budget_precision
+from pipeline.runs.migration import FORMAT, as_first_named
 from pipeline.runs.naming import default_folder
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
@@ -76,6 +77,7 @@ def started(given: Values, out: Path | None) -> Iterator[Context]:
     if settings.data in NAMED_SOURCES:
         setup.require_counts_to_fit(peek_shape(settings.source, settings.image_size))
     dataset = read_data(settings, earlier.seen if earlier else None)
+    setup = with_budget_precision(setup, dataset)
     require_smallest_to_fit(setup, dataset)
     _fetch(setup, earlier.run.settings if earlier else None, dataset)
     note = None
@@ -122,14 +124,12 @@ def _setup_of(given: Values, earlier: Run | None) -> Setup:
 
 
 def _folder_for(given: Values) -> Path:
-    """Format 1 had `standard` in `darts` under any budget, and a default name holds the space."""
-    settings = resolve(given)
-    folder = default_folder(settings)
-    if (settings.preset, settings.space) != ("standard", "edge") or folder.exists():
+    """The default one, unless the run exists under what was once its default name."""
+    folder = default_folder(settings := resolve(given))
+    if folder.exists() or "space" in given or not (first := as_first_named(settings)):
         return folder
-    older = default_folder(settings.model_copy(update={"space": "darts"}))
-    is_ours = is_run(older) and not Run.open(older).given.keys() & {"space"}
-    return older if is_ours and "space" not in given else folder
+    older = default_folder(first)
+    return older if is_run(older) and "space" not in Run.open(older).given else folder
 
 
 def _is_foreign(path: Path) -> bool:
@@ -163,6 +163,8 @@ def _updated(run: Run, given: Values) -> Context:
     if settings != run.settings or any(run.record[key] != value for key, value in contents.items()):
         setup = Setup(settings, contents["genotype"], run.setup.kept)
         _require_baselines(setup)
+        if run.settings.budget_precision or settings.runtime != run.settings.runtime:
+            settings = (setup := with_budget_precision(setup, dataset)).settings
         try:
             require_smallest_to_fit(setup, dataset)
         except NothingFitsError as error:

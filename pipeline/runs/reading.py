@@ -53,7 +53,7 @@ def read_host(run: Run) -> Timings:
 
 
 def read_devices(run: Run) -> list[Timings]:
-    """In the order of merging, since a device's clock may be wrong. Format 1 has only dates."""
+    """In the order of merging, since a device's clock may be wrong. Failing that, by date."""
     mend = "Delete it, and give the device's own file to `pipeline report --measurements` again."
     paths = sorted((run.folder / DEVICES_FOLDER).glob("[!.]*.json"))
     devices = [read_measurements(path, mend) for path in paths]

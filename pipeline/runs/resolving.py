@@ -6,7 +6,8 @@ from pipeline.data.named import NAMED_SOURCES
 from pipeline.networks.cells.genotype import load_genotype
 from pipeline.runs.catalogue import TARGETS, check_names
 from pipeline.runs.folder import Run
-from pipeline.settings.given import combine, settings_from, values_of
+from pipeline.runs.migration import has_field_recipe
+from pipeline.settings.given import changed, combine, settings_from, values_of
 from pipeline.settings.presets import default_space, preset_values
 from pipeline.settings.schema import DATA_RULES, Settings, Values
 from profiling.cuda_driver import gpu_problem
@@ -45,7 +46,14 @@ def resolve(
         }
         stored = earlier.settings.model_copy(update=inherited)
         given_before = earlier.given
-    settings = settings_from(_all_values(given, stored, combine(given_before or {}, given)))
+    every = combine(given_before or {}, given)
+    settings = settings_from(_all_values(given, stored, every))
+    if stored and "budget_precision" not in every:
+        # The run chose it, and chooses again if its grounds have changed.
+        holds = stored.budget == settings.budget and stored.budget_precision in settings.precision
+        settings = changed(
+            settings, {"budget_precision": stored.budget_precision if holds else None}
+        )
     check_names(settings)
     TARGETS[settings.runtime](settings)  # Refuses what it cannot serve.
     return settings
@@ -65,9 +73,8 @@ def _all_values(given: Values, stored: Settings | None, every: Values) -> Values
             raise InputError(f"That genotype belongs to --space {space}. Leave out --space.")
     if stored and kept and stored.space == space:
         return combine(values_of(stored), given) | {"space": space}
-    # Format 1 had no recipe for a user's own images, and its runs and sweeps stay without one.
     rules = every.get("data_rules", stored.data_rules if stored else DATA_RULES)
-    own_images = rules > 1 and every.get("data", "cifar10") not in NAMED_SOURCES
+    own_images = has_field_recipe(rules) and every.get("data", "cifar10") not in NAMED_SOURCES
     values = preset_values(preset, method, space, own_images)
     if (
         stored

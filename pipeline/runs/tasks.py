@@ -5,7 +5,7 @@ A task's file is trusted only while it has the hash that was recorded when the t
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
@@ -35,8 +35,6 @@ class Task:
     spared: Sequence[Path] = ()
     """Small outputs with a hidden copy, so that saving one from a spreadsheet costs no training."""
     digest: Callable[[Path], str] = sha256
-    known: Mapping[Path, str] = field(default_factory=dict)
-    """Hashes from elsewhere, for a record of format 1, which has none."""
 
     def is_done(self) -> bool:
         """Changes nothing."""
@@ -111,7 +109,6 @@ class Task:
 
     def _is_as_recorded(self, output: Path, file: Path) -> bool:
         recorded = (self._entry or {}).get("outputs", {}).get(self.run.key_of(output))
-        recorded = recorded or self.known.get(output)
         return file.is_file() and (recorded is None or recorded == self.digest(file))
 
     def _put_back_spares(self) -> None:
@@ -147,9 +144,9 @@ class Task:
 
 
 def _changes(before: Values, inputs: Inputs) -> list[str]:
-    """A setting that is newer than the record stood at its default."""
+    """An input that is newer than the record stood at None or, if a setting, at its default."""
     now = inputs.stored()
-    newer = {key: FIELDS[key].default for key in (now.keys() - before.keys()) & FIELDS.keys()}
+    newer = {key: FIELDS[key].default if key in FIELDS else None for key in now.keys() - before}
     for earlier in (before, newer):
         if keys := [key for key in now if key in earlier and earlier[key] != now[key]]:
             return [_describe(key, earlier[key], now[key]) for key in keys]

@@ -18,7 +18,7 @@ from pipeline.runs.environment import library_versions
 from pipeline.runs.folder import Run
 from profiling.files import sha256, write_json
 
-FORMAT = 1
+FORMAT = 2
 """Raise this whenever the same network would be exported differently."""
 
 Entries = dict[str, Any]
@@ -31,7 +31,7 @@ def link_untrained(
     paths: Mapping[str, Path],
     write: Callable[[Path, Dataset], Entries],
 ) -> Entries:
-    """`write` is given the folder to write in, and images to calibrate on."""
+    """`write` is given the folder to write in, and images to find ranges on."""
     shape, target = run.shape, run.setup.target
     pricing = run.settings.runtime, target.sized_file, target.can_measure_ram
     about = FORMAT, network.to_json(), list(network.blocks(shape)), shape, list(paths), pricing

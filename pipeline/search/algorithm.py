@@ -10,13 +10,13 @@ from torch.nn import functional
 
 from pipeline.data.augmentation import Augmentation
 from pipeline.data.batches import DeviceSplit, Rows, rows_at
-from pipeline.data.dataset import Dataset
+from pipeline.data.dataset import NO_LABEL, Dataset
 from pipeline.search.supernet import Learning, Size, Supernet
 from pipeline.settings.schema import SearchAugment, SearchRecipe
 from pipeline.training.accelerate import accelerate
 from pipeline.training.compute import Compute
+from pipeline.training.objectives import class_weights
 from pipeline.training.optimisers import Adam, descend, optimiser_for, pace_at
-from pipeline.training.retrain import class_weights
 
 UPDATES = "warm-up", "alpha", "beta"
 """What a step changed besides the weights: nothing, all of α, or β alone."""
@@ -44,7 +44,8 @@ class Search:
         device = compute.device
 
         self.train = DeviceSplit(dataset.train, device)
-        rows = np.random.default_rng(self.seed).permutation(len(dataset.train))
+        labelled = np.flatnonzero(dataset.train.labels != NO_LABEL)
+        rows = np.random.default_rng(self.seed).permutation(labelled)
         cut = min(max(1, round(recipe.weight_share * len(rows))), len(rows) - 1)
         self.weight_rows, self.alpha_rows = rows[:cut], rows[cut:]
         self.total_steps = recipe.total_steps(cut)

@@ -62,7 +62,7 @@ class DataSource(NamedTuple):
     path_column: str | None = None
     label_column: str | None = None
     rules: int = DATA_RULES
-    """1 is for runs of format 1, whose images must stay in the same classes and splits."""
+    """Which release's rules read it. A stored run keeps its own."""
 
 
 def within(default: Any, low: float, high: float) -> Any:
@@ -219,6 +219,8 @@ class Settings(Section):
         "int8",
         "uint8",
     )
+    budget_precision: Annotated[Precision, ANY_CASE] | None = None
+    """Of the one file that every budget is held on. Unset, each budget has a file of its own."""
     baselines: Annotated[tuple[str, ...], LISTED, ONCE_EACH] = ()
     device: Name = "auto"
     seed: Count = within(0, 0, 2**32 - 1)

@@ -5,14 +5,15 @@ import math
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 
-from exporters.blocks import calibration_blocks
+from exporters.blocks import BLOCKS
 from pipeline.console import progress
 from pipeline.data.cache import cache_folder, locked
 from pipeline.networks.layers import (
+    Beside,
     Classify,
     Conv,
     FactorisedReduce,
@@ -23,7 +24,6 @@ from pipeline.networks.layers import (
     Pool,
     Relu,
     is_pooled_norm,
-    width_of,
 )
 from pipeline.settings.schema import Settings
 from profiling.calibration import (
@@ -77,9 +77,7 @@ class LatencyModel:
             case FactorisedReduce():
                 return self._between("reduce", layer.inputs, layer.outputs, size)
             case Pool():
-                kind = (
-                    layer.kind if layer.kernel == 3 else "max"
-                )  # The only 2x2 pool that is timed.
+                kind = layer.kind if layer.kernel == 3 else "max"  # The only 2x2 that is timed.
                 return self.at(f"{kind}{layer.kernel}s{layer.stride}", layer.channels, size)
             case Join("concat"):
                 # Four nodes are joined, and the block joins two.
@@ -89,7 +87,11 @@ class LatencyModel:
             case Classify():
                 # The stem's block includes a small classifier. This is what a large one adds.
                 return self._between("conv1", layer.channels, layer.classes, 2) / 2
-        return self.at("norm" if isinstance(layer, Norm) else "relu", width_of(layer), size)
+            case Norm() | Relu():
+                return self.at("norm" if isinstance(layer, Norm) else "relu", layer.channels, size)
+            case Beside():
+                return 0.0
+        assert_never(layer)
 
     def _between(self, kind: str, inputs: int, outputs: int, size: float) -> float:
         """Blocks keep their width. Time that goes as inputs x outputs is their geometric mean."""
@@ -150,7 +152,7 @@ def _load(path: Path, runtime: str) -> LatencyModel:
             f"{path} is of {calibration['runtime']}, and the budget is for {runtime}. "
             f"Calibrate the device with the bundle of a run with --runtime {runtime}."
         )
-    if missing := calibration_blocks().keys() - calibration["block_ms"].keys():
+    if missing := BLOCKS.keys() - calibration["block_ms"].keys():
         raise InputError(f"{path} lacks {len(missing)} blocks. Calibrate the device again.")
     return LatencyModel(calibration)
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from exporters.blocks import calibration_blocks, in_litert
 from exporters.bundle import Extras, filled
-from exporters.integer.writing import Format
 from pipeline.budget import Cost
 from pipeline.networks.layers import Layers, working
+from pipeline.targets.eight_bit import EightBitFormat
 from pipeline.targets.litert_costs import block_cost
-from pipeline.targets.onnx_cpu import OnnxCpu, write_whole
+from pipeline.targets.onnx_cpu import OnnxCpu
 from pipeline.targets.target import Export, ModelFile
 from profiling import litert_runner
 from profiling.card import LITERT_FILE, ModelCard
@@ -54,7 +55,7 @@ class LiteRt(OnnxCpu):
         return self.activation_bytes(path)
 
     def activation_bytes(self, path: Path) -> int:
-        from exporters.integer.litert_form import peak_tensor_bytes
+        from exporters.writers.litert import peak_tensor_bytes
 
         return (
             peak_tensor_bytes(path.read_bytes())
@@ -68,16 +69,14 @@ class LiteRt(OnnxCpu):
     def finish(
         self, card: ModelCard, path: Path, measured: Mapping[str, Any]
     ) -> tuple[ModelCard, Extras]:
-        readme, blocks = filled("integer/readme.md", card), {self.runtime: self._blocks()}
+        readme, blocks = filled("litert_readme.md", card), {self.runtime: self._blocks()}
         extras = Extras(readme=readme, runtime_package=PACKAGE, blocks=blocks)
         return replace(card, runtime=self.runtime), extras
 
     def _blocks(self) -> Mapping[str, bytes]:
-        from exporters.integer.blocks import litert_blocks
-
-        return litert_blocks()
+        return calibration_blocks(in_litert)
 
     def _write(self, export: Export, path: Path) -> dict[str, Any]:
-        from exporters.integer.litert_form import encode_litert
+        from exporters.writers.litert import encode_litert
 
-        return write_whole(export, path, Format(encode_litert, 127, EXACT_LITERT))
+        return EightBitFormat(encode_litert, 127, EXACT_LITERT).write(export, path)

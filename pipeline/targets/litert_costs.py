@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 from pipeline.budget import Cost
 from pipeline.networks.layers import (
+    Beside,
     Classify,
     Conv,
     FactorisedReduce,
@@ -92,4 +93,8 @@ def _operators(layers: Layers, size: ImageSize) -> Iterator[_Operator]:
             case Classify():
                 yield _Operator(reads, layer.channels)
                 yield _Operator(layer.channels, layer.classes, layer.params + 3 * layer.classes)
+            case Norm() | Relu() | Beside():
+                pass  # Fused into the operator before it, or no work at all.
+            case _:
+                assert_never(layer)
         size = after

@@ -39,7 +39,8 @@ class LiteRtMicro(LiteRt):
         return has_micro()
 
     def estimate(self, layers: Layers, size: ImageSize) -> Cost:
-        cost, once = block_cost(layers, size), MARGIN_BYTES * isinstance(layers[-1], Classify)
+        cost = block_cost(layers, size)
+        once = MARGIN_BYTES if isinstance(layers[-1], Classify) else 0
         ram, resident = (
             round(n * (1 + MARGIN_SHARE)) + once for n in (cost.ram_bytes, cost.resident_bytes)
         )
@@ -61,7 +62,7 @@ class LiteRtMicro(LiteRt):
         )
         files = firmware_files(path.read_bytes(), card, arena)
         return replace(card, runtime=EXACT_LITERT), Extras(
-            files, readme + filled("integer/readme.md", card), PACKAGE
+            files, readme + filled("litert_readme.md", card), PACKAGE
         )
 
     def notes(self, measured: Mapping[str, Any]) -> list[str]:

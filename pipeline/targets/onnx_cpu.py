@@ -1,36 +1,39 @@
 """ONNX Runtime on a CPU. Its files are also the ones that TensorRT takes."""
 
-from collections.abc import Mapping
-from dataclasses import asdict
-from functools import cached_property, partial
+import math
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, assert_never
 
 from exporters.activations import peak_activation_bytes
 from exporters.blocks import calibration_blocks
-from exporters.integer.onnx_form import encode_onnx
-from exporters.integer.writing import Format, write_integers
-from exporters.precisions import write_fp16, write_int8
+from exporters.writers.fp16 import write_fp16
+from exporters.writers.qdq import encode_qdq
+from exporters.writers.uint8 import encode_uint8
 from pipeline.budget import Cost
 from pipeline.networks.layers import (
+    Beside,
     Classify,
     Conv,
     FactorisedReduce,
+    Join,
     Layer,
     Layers,
     Norm,
+    Pool,
     Relu,
     live_values,
     width_of,
     working,
 )
 from pipeline.settings.schema import Settings
+from pipeline.targets.eight_bit import EightBitFormat
 from pipeline.targets.latency import LatencyModel, latency_model
 from pipeline.targets.target import Export, ModelFile, Target
 from profiling.card import MODEL_FILES
 from profiling.errors import InputError
 from profiling.images import ImageSize
-from profiling.onnxruntime_runner import OnnxRuntimeRunner
 
 # In an ONNX file: the bytes for a weight, for a filter (its bias, and its scale in int8), and for
 # the nodes and names of a layer with weights. BatchNorm is folded into the filters before it.
@@ -40,8 +43,10 @@ _BYTES_OF_A_VALUE = {"fp32": 4, "fp16": 2, "int8": 4, "uint8": 1}
 """In the int8 file, all but the convolutions work in float."""
 
 
-_UINT8_WEIGHT_LIMIT = 64
+_WEIGHT_LIMIT = 64
 """x86 CPUs without VNNI add pairs of products in 16 bits, which larger weights would overflow."""
+UINT8 = EightBitFormat(encode_uint8, _WEIGHT_LIMIT, "onnxruntime-cpu")
+INT8 = EightBitFormat(encode_qdq, _WEIGHT_LIMIT, "onnxruntime-cpu", integer_only=False)
 
 
 class OnnxCpu(Target):
@@ -49,24 +54,27 @@ class OnnxCpu(Target):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
+        self._only = settings.budget_precision
+        if self._only and self._only not in settings.precision:
+            raise InputError(f"budget_precision is {self._only}: add it to --precision.")
         if settings.max_latency and self.timed_file not in self.files:
             raise InputError("--max-latency applies to the fp32 file: add fp32 to --precision.")
 
     @property
     def files(self) -> Mapping[str, ModelFile]:
-        writers = {
-            "fp32": self._keep_fp32,
+        writers: dict[str, Callable[[Export, Path], dict[str, Any]]] = {
+            "fp32": lambda export, path: {},
             "fp16": self._write_fp16,
             "int8": self._write_int8,
-            "uint8": self._write_uint8,
+            "uint8": UINT8.write,
         }
         return {p: ModelFile(MODEL_FILES[p], p, writers[p]) for p in self.settings.precision}
 
     @property
     def sized_file(self) -> str:
         """The two 8-bit files are about one size, but only uint8 saves RAM."""
-        order = ["uint8"] * bool(self.settings.max_ram) + ["int8", "uint8", "fp16", "fp32"]
-        return min(self.settings.precision, key=order.index)
+        order = ["uint8", "int8"] if self.settings.max_ram else ["int8", "uint8"]
+        return self._only or min(self.settings.precision, key=[*order, "fp16", "fp32"].index)
 
     @property
     def files_held_to_size(self) -> list[str]:
@@ -81,11 +89,14 @@ class OnnxCpu(Target):
     @property
     def main_file(self) -> str:
         sized = self.settings.max_size or self.settings.max_ram
-        return self.files_held_to_size[0] if sized else super().main_file
+        return self._only or (self.files_held_to_size[0] if sized else super().main_file)
 
     @property
     def timed_file(self) -> str:
-        return "fp32"
+        return self._only or "fp32"
+
+    def shipped(self, measured: Mapping[str, Mapping[str, Any]]) -> str:
+        return self._only or super().shipped(measured)
 
     @property
     def calibrated_on(self) -> str | None:
@@ -118,34 +129,17 @@ class OnnxCpu(Target):
     def _latency_ms(self, layers: Layers, size: ImageSize) -> float:
         return self._latency(layers, size) if self._latency else 0.0
 
-    def _keep_fp32(self, export: Export, path: Path) -> dict[str, Any]:
-        return {}
-
     def _write_fp16(self, export: Export, path: Path) -> dict[str, Any]:
         write_fp16(export.source, path)
         return {}
 
     def _write_int8(self, export: Export, path: Path) -> dict[str, Any]:
-        data, held = export.dataset, export.held_to_budget
-        result = write_int8(
-            *(export.source, path, data.train.images, data.val.images, data.val.labels),
-            max_bytes=self.settings.max_size if held else None,
-            remedies=export.trained,
-            float_layers=not (held and self.settings.max_ram),
-        )
-        return asdict(result) if export.trained else {}
-
-    def _write_uint8(self, export: Export, path: Path) -> dict[str, Any]:
-        encode = partial(encode_onnx, OnnxRuntimeRunner(export.source).metadata)
-        return write_whole(export, path, Format(encode, _UINT8_WEIGHT_LIMIT, OnnxCpu.runtime))
-
-
-def write_whole(export: Export, path: Path, form: Format) -> dict[str, Any]:
-    """A file that is 8 bits throughout."""
-    data = export.dataset
-    splits = data.train.images, data.val.images, data.val.labels
-    result = write_integers(export.source, path, form, *splits, remedies=export.trained)
-    return asdict(result) if export.trained else {}
+        """A layer in float would change the memory and the time that were measured."""
+        settings = self.settings
+        if not export.held_to_budget:
+            return INT8.write(export, path)
+        is_fixed = settings.max_ram or self.timed_file == "int8"
+        return INT8.write(export, path, 0 if is_fixed else settings.max_size or math.inf)
 
 
 def _file_bytes(layer: Layer, precision: str) -> int:
@@ -157,6 +151,8 @@ def _file_bytes(layer: Layer, precision: str) -> int:
             return weight * layer.params + 5 * each_filter * layer.outputs + 5 * nodes
         case Classify():
             return weight * layer.params + each_filter * layer.classes + 5 * nodes
-        case Norm():
+        case Norm() | Beside():
             return 0
-    return _BYTES_OF_A_NODE
+        case Relu() | Pool() | Join():
+            return _BYTES_OF_A_NODE
+    assert_never(layer)

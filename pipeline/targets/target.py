@@ -147,10 +147,9 @@ class Target(ABC):
     @property
     def measurable(self) -> list[str]:
         """The limits that can be checked here on a real file. Another device's latency cannot."""
-        budget = self.settings.budget
-        exempt = {*budget.counted.limits, *["latency_ms"] * bool(self.settings.target)}
-        exempt |= set() if self.can_measure_ram else {"ram_bytes"}
-        return [quantity for quantity in budget.limits if quantity not in exempt]
+        can = {"file_bytes": True, "latency_ms": not self.settings.target}
+        can["ram_bytes"] = self.can_measure_ram
+        return [quantity for quantity in self.settings.budget.limits if can.get(quantity)]
 
     def _cost_of(self, layers: Layers, size: ImageSize) -> Cost:
         cost = self.estimate(layers, size) if working(layers)[1] else Cost()

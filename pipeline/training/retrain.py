@@ -11,42 +11,16 @@ from torch.nn import functional
 from pipeline.data.augmentation import Augmentation
 from pipeline.data.batches import DeviceSplit, rows_at, to_unit_range
 from pipeline.data.dataset import Dataset
-from pipeline.data.outliers import outliers_like
 from pipeline.networks.model import Model, Tapped
 from pipeline.networks.modules import PooledNorm
 from pipeline.settings.schema import AugmentSettings, TrainRecipe
 from pipeline.training.accelerate import accelerate
 from pipeline.training.calibration import best_factor, scale_logits
 from pipeline.training.compute import Compute
+from pipeline.training.objectives import OBJECTIVES, Batch, Job, Outputs
 from pipeline.training.optimisers import descend, optimiser_for, pace_at, tuner_for
 
 CURVE_POINTS = 100
-TEACHER_SHARE = 0.7
-TEMPERATURE = 2.0
-OUTLIER_WEIGHT = 0.2
-
-
-def auxiliary_head(channels: int, classes: int) -> nn.Module:
-    """A second classifier, two thirds of the way up. It is never counted, saved or exported."""
-    return nn.Sequential(
-        *(nn.ReLU(), nn.AdaptiveAvgPool2d(2)),
-        *(nn.Conv2d(channels, 128, 1, bias=False), nn.BatchNorm2d(128), nn.ReLU()),
-        *(nn.Conv2d(128, 768, 2, bias=False), nn.BatchNorm2d(768), nn.ReLU()),
-        *(nn.Flatten(), nn.Linear(768, classes)),
-    )
-
-
-def class_weights(dataset: Dataset, device: torch.device) -> Tensor:
-    """Weights that give each class an equal say."""
-    counts = np.bincount(dataset.train.labels, minlength=len(dataset.classes))
-    return torch.tensor(counts.mean() / counts, dtype=torch.float32, device=device)
-
-
-def _distance(logits: Tensor, teacher: Model, pixels: Tensor) -> Tensor:
-    """From the teacher's softened answers for the very same pixels (Hinton et al. 2015)."""
-    with torch.no_grad():
-        wanted = (teacher(pixels).float() / TEMPERATURE).softmax(dim=1)
-    return TEMPERATURE**2 * functional.cross_entropy(logits.float() / TEMPERATURE, wanted)
 
 
 class Retraining:
@@ -71,14 +45,12 @@ class Retraining:
         self.steps_per_epoch = math.ceil(len(self.rows) / settings.batch_size)
         epochs = self.total_steps / self.steps_per_epoch
         self.augmentation = Augmentation.for_training(augment, epochs, dataset.shape.size)
-        self.outliers = augment.outliers
-        self.class_weights = class_weights(dataset, device) if settings.class_weights else None
+        job = Job(model, dataset, settings, augment, device, teacher and teacher.to(device).eval())
+        self.objectives = {kind(job): weight for kind in OBJECTIVES if (weight := kind.weight(job))}
 
         trained = nn.ModuleDict({"model": model})
-        self.auxiliary = None
-        if settings.auxiliary_weight and isinstance(model.body, Tapped):
-            self.auxiliary = auxiliary_head(model.body.tap_width, len(dataset.classes))
-            trained["auxiliary"] = self.auxiliary
+        for objective in self.objectives:
+            trained.update(objective.modules)
         trained.to(device).train()
         for norm in trained.modules():
             if isinstance(norm, nn.BatchNorm2d):
@@ -92,8 +64,6 @@ class Retraining:
         )
         self.pretrained = pretrained
         self.rate_setting = "train.tuning_rate" if pretrained else "train.learning_rate"
-        self.teacher = teacher.to(device).eval() if teacher else None
-
         count = min(settings.validations, self.total_steps)
         self.validation_steps = [self.total_steps * (i + 1) // count for i in range(count)]
         self.weights: dict[str, Tensor] = model.state_dict()
@@ -125,43 +95,39 @@ class Retraining:
             self._validate(self.validation_steps.index(index + 1))
 
     def _update(self, images: Tensor, labels: Tensor) -> Tensor:
-        normalise, body = self.model.normalise, self.model.body
-        pixels = self.augmentation(images, normalise.mean[:, : images.shape[3]])
-        unknown = outliers_like(pixels) if self.outliers else None
-        images = normalise(pixels if unknown is None else torch.cat([pixels, unknown]))
-        with self.compute.autocast():
-            if isinstance(body, Tapped):
-                drop_path = self.drop_path if self.settings.drop_path else None
-                logits, tap = body.logits_and_tap(images, drop_path)
-            else:
-                logits = body(images)
-            logits, of_unknown = logits[: len(labels)], logits[len(labels) :]
-            objective = loss = self._loss(logits, labels)
-            if self.teacher:
-                objective = torch.lerp(loss, _distance(logits, self.teacher, pixels), TEACHER_SHARE)
-            if self.auxiliary:
-                second = self._loss(self.auxiliary(tap)[: len(labels)], labels)
-                objective = objective + self.settings.auxiliary_weight * second
-            if self.outliers:
-                uneven = -of_unknown.float().log_softmax(dim=1).mean()
-                objective = objective + OUTLIER_WEIGHT * uneven
-        # Format 1 let these turn negative. One that is stays free, and the others stop at zero.
+        mean = self.model.normalise.mean[:, : images.shape[3]]
+        losses = self._losses(Batch(self.augmentation(images, mean), labels))
+        terms = [
+            weight * loss for weight, loss in zip(self.objectives.values(), losses, strict=True)
+        ]
+        # A stored run may have one that is negative. That stays free, and the others stop at zero.
         floors = [
             torch.zeros_like(scale).masked_fill_(scale < 0, -math.inf) for scale in self.positive
         ]
-        descend(objective, self.optimiser, self.pace, self.settings.gradient_clip)
+        descend(sum(terms[1:], terms[0]), self.optimiser, self.pace, self.settings.gradient_clip)
         for scale, floor in zip(self.positive, floors, strict=True):
             scale.clamp_(min=floor)
         if self.average:
             share = 1 / max(1.0, self.settings.weight_averaging * self.total_steps)
             now = [self.weights[name] for name in self.average]
             torch._foreach_lerp_(list(self.average.values()), now, share)
-        return loss.detach()
+        return losses[0].detach()
 
-    def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        smoothing = self.settings.label_smoothing
-        each = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
-        return (each if self.class_weights is None else each * self.class_weights[labels]).mean()
+    def _losses(self, batch: Batch) -> list[Tensor]:
+        """Each objective's, from one pass over the batch and all that they add to it."""
+        parts = [batch.pixels, *(objective.added_images(batch) for objective in self.objectives)]
+        images = self.model.normalise(torch.cat([part for part in parts if len(part)]))
+        body, drop_path = self.model.body, self.drop_path if self.settings.drop_path else None
+        with self.compute.autocast():
+            if isinstance(body, Tapped):
+                logits, intermediate = body.logits_and_tap(images, drop_path)
+            else:
+                logits, intermediate = body(images), None
+            own, *added = logits.split([len(part) for part in parts])
+            return [
+                objective.loss(batch, Outputs(own, more, intermediate))
+                for objective, more in zip(self.objectives, added, strict=True)
+            ]
 
     @torch.no_grad()
     def _val_logits(self, weights: dict[str, Tensor]) -> Tensor:

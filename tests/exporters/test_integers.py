@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from functools import partial
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,15 +10,15 @@ import onnx
 import pytest
 import torch
 from ai_edge_litert.interpreter import Interpreter
-from hypothesis import given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from exporters.integer import arena, writing
-from exporters.integer.litert_form import about_file, encode_litert
-from exporters.integer.onnx_form import encode_onnx
-from exporters.integer.operations import Network, Operation
-from exporters.integer.quantised import Levels, Quantised
-from exporters.integer.writing import TUNING, Format, write_integers
+from exporters.operations import Network, Operation, read_network
+from exporters.quantisation.quantised import Quantised, QuantParams
+from exporters.quantisation.quantiser import activation_ranges, quantise_all
+from exporters.quantisation.simulation import simulate
+from exporters.writers import arena
+from exporters.writers.litert import about_file, encode_litert
 from pipeline.data.dataset import Dataset, Split
 from pipeline.networks.cells.edge import EDGE
 from pipeline.networks.cells.genotype import load_genotype, typical
@@ -33,6 +33,10 @@ from pipeline.runs.measuring import write_source
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
 from pipeline.settings.given import checked
+from pipeline.targets.eight_bit import TUNING, EightBitFormat
+from pipeline.targets.onnx_cpu import INT8, UINT8
+from pipeline.targets.target import Export
+from pipeline.training.quantisation_aware import fine_tuned
 from profiling import probe_model
 from profiling.onnxruntime_runner import library
 from profiling.runner import model_input
@@ -47,7 +51,7 @@ NETWORKS = {
         Source("tf_efficientnet_lite0", None).backbone, (16, 16, 32, 32, 48, 32)
     ),
 }
-LITERT = Format(encode_litert, 127, EXACT_LITERT)
+LITERT = EightBitFormat(encode_litert, 127, EXACT_LITERT)
 
 
 def leaning(count, seed):
@@ -66,7 +70,6 @@ DATA = Dataset(
     (0.2, 0.25, 0.3),
     "",
 )
-SPLITS = DATA.train.images, DATA.val.images, DATA.val.labels
 
 
 @pytest.fixture(scope="module", params=NETWORKS)
@@ -83,10 +86,9 @@ def exported(request, tmp_path_factory):
         optimiser.step()
     source = write_source(model.eval(), DATA, folder := tmp_path_factory.mktemp(request.param))
     files = SimpleNamespace(litert=folder / "model.int8.tflite", uint8=folder / "model.uint8.onnx")
-    write_integers(source, files.litert, LITERT, *SPLITS)
-    write_integers(
-        source, files.uint8, Format(partial(encode_onnx, {}), 64, "onnxruntime-cpu"), *SPLITS
-    )
+    files.int8, export = folder / "model.int8.onnx", Export(source, DATA, True, True)
+    for form, path in ((LITERT, files.litert), (UINT8, files.uint8), (INT8, files.int8)):
+        form.write(export, path)
     logits = predict(source, DATA.test.images)
     assert np.mean(logits.argmax(1) == DATA.test.labels) > 0.95
     return SimpleNamespace(network=network, source=source, logits=logits, **vars(files))
@@ -94,7 +96,12 @@ def exported(request, tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("file", "runtime"),
-    [("uint8", "onnxruntime-cpu"), ("litert", "litert"), ("litert", EXACT_LITERT)],
+    [
+        ("uint8", "onnxruntime-cpu"),
+        ("int8", "onnxruntime-cpu"),
+        ("litert", "litert"),
+        ("litert", EXACT_LITERT),
+    ],
 )
 def test_it_follows_the_fp32_file(exported, file, runtime):
     found = predict(getattr(exported, file), DATA.test.images, runtime)
@@ -141,22 +148,48 @@ def test_vela_puts_it_all_on_an_ethos_u55(exported, tmp_path):
 
 
 @pytest.mark.parametrize("exported", ["resnet"], indirect=True)
-def test_tuning_mends_rounding_and_leaves_the_size(exported, tmp_path, monkeypatch):
-    coarse, outcomes = Format(encode_litert, 2, EXACT_LITERT), []
+@pytest.mark.parametrize(("form", "name"), [(LITERT, "m.tflite"), (INT8, "m.onnx")])
+def test_tuning_mends_rounding_and_leaves_the_size(exported, form, name, tmp_path, monkeypatch):
+    coarse, outcomes, path = replace(form, weight_limit=2), [], tmp_path / name
     for allowed in (100, -1):
-        monkeypatch.setattr(writing, "MAX_POINTS_LOST", allowed)
-        result = write_integers(exported.source, path := tmp_path / "m.tflite", coarse, *SPLITS)
+        monkeypatch.setattr("pipeline.targets.eight_bit.MAX_POINTS_LOST", allowed)
+        result = coarse.write(Export(exported.source, DATA, True, True), path, max_bytes=0)
         error = np.abs(predict(path, DATA.test.images) - exported.logits).mean()
-        outcomes.append((result.remedy == TUNING, path.stat().st_size, error))
+        outcomes.append((result["remedy"] == TUNING, path.stat().st_size, error))
     plain, tuned = outcomes
     assert (plain[0], tuned[0], plain[1]) == (False, True, tuned[1])
     assert tuned[2] < 0.85 * plain[2]
 
 
+@pytest.mark.parametrize("exported", ["resnet"], indirect=True)
+def test_the_weights_that_are_written_are_the_very_ones_that_were_tuned(exported):
+    network, images = read_network(exported.source).for_integer_runtimes(), DATA.train.images
+    tuned = fine_tuned(quantise_all(network, activation_ranges(network, images), 127), 127, images)
+    layers = [each for each in tuned.network.operations if each.weight.size]
+    written = [(values.T * scales).T for values, scales, _ in map(tuned.filters, layers)]
+    assert len(layers) == 10
+    for each, weight in zip(layers, written, strict=True):
+        np.testing.assert_allclose(weight, each.weight, rtol=1e-5)
+
+
+def test_an_operation_of_an_unknown_kind_is_not_passed_over():
+    operations = (Operation("swish", ("image",), "out"),)
+    network = Network(operations, dict.fromkeys(("image", "out"), (3, 18, 21)), 0)
+    quantised = Quantised(network, dict.fromkeys(("image", "out"), QuantParams(0.1, 0)), {})
+    with pytest.raises(AssertionError, match="swish"):
+        simulate(network, {}, DATA.val.images, lambda _, tensor: tensor)
+    for form in (LITERT, UINT8, INT8):
+        with pytest.raises(AssertionError, match="swish"):
+            form.encode(quantised)
+
+
+@settings(max_examples=30)
 @given(st.lists(st.tuples(st.integers(1, 40), st.integers(1, 4)), min_size=8, max_size=14))
 def test_tensors_that_are_alive_together_never_share_a_byte(tensors):
+    """Hypothesis fails a test that can assume nothing, as it would if no plan were ever made."""
     lives = [arena.Life(16 * size, step, step + span) for step, (size, span) in enumerate(tensors)]
-    placed = list(zip(lives, arena.offsets(lives) or (), strict=False))
+    assume(offsets := arena.offsets(lives))
+    placed = list(zip(lives, offsets, strict=True))
     for index, (life, start) in enumerate(placed):
         for later, other in placed[index + 1 : life.last + 1]:
             assert start + life.size <= other or other + later.size <= start
@@ -175,5 +208,12 @@ def test_the_probe_model_is_what_the_writer_gives():
         Operation("linear", ("mean",), "out", weight, bias),
     )
     network = Network(operations, {"image": (1, 8, 8), "mean": (1, 1, 1), "out": (2, 1, 1)}, 0)
-    levels = {"image": Levels(1 / 255, 0), "mean": Levels(1 / 255, 0), "out": Levels(0.005, 170)}
-    assert encode_litert(Quantised(network, levels, 126)) == probe_model.LITERT_BYTES
+    levels = {
+        "image": QuantParams(1 / 255, 0),
+        "mean": QuantParams(1 / 255, 0),
+        "out": QuantParams(0.005, 170),
+    }
+    assert (
+        encode_litert(Quantised(network, levels, {"out": np.float32([2 / 126])}))
+        == probe_model.LITERT_BYTES
+    )

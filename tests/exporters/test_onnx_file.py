@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from exporters.activations import peak_activation_bytes
-from exporters.onnx_file import export_model
-from exporters.precisions import write_fp16, write_int8
+from exporters.writers.fp16 import write_fp16
+from exporters.writers.fp32 import export_model
 from profiling.errors import RunError
 from profiling.images import RESIZE_RULE
 from profiling.runtimes import predict
@@ -64,18 +64,11 @@ def test_the_same_network_gives_the_same_bytes(trained, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["again.onnx"]
 
 
-def test_an_untrained_network_foretells_the_size_of_each_file(export):
+def test_an_untrained_network_foretells_the_size_of_each_file(export, write_int8):
     def sizes(model, name):
-        path, images = export(model, 2, name=name)
+        path, images = export(model, 2, name=name, normalise=True)
         write_fp16(path, half := path.with_suffix(".fp16"))
-        write_int8(
-            path,
-            byte := path.with_suffix(".int8"),
-            images,
-            images,
-            np.zeros(5, int),
-            remedies=False,
-        )
+        write_int8(path, byte := path.with_suffix(".int8"), images)
         return [file.stat().st_size for file in (path, half, byte)]
 
     changed = classifier()
@@ -107,15 +100,13 @@ def test_large_logits_are_not_a_mismatch(export):
     assert np.abs(predict(*export(model, 2))).max() > 1e4
 
 
-def test_peak_activations_match_a_count_by_hand(export):
+def test_peak_activations_match_a_count_by_hand(export, write_int8):
     first, second, head = nn.Conv2d(3, 16, 1), nn.Conv2d(16, 16, 1), nn.Linear(16, 2)
     chain = nn.Sequential(first, second, nn.AdaptiveAvgPool2d(1), nn.Flatten(), head)
     feature_map = 16 * 8 * 8
-    path, images = export(chain, 2)
+    path, images = export(chain, 2, normalise=True)
     write_fp16(path, half := path.with_suffix(".fp16"))
-    write_int8(
-        path, byte := path.with_suffix(".int8"), images, images, np.zeros(5, int), remedies=False
-    )
+    write_int8(path, byte := path.with_suffix(".int8"), images)
     # The peak is the second convolution's input and output. In int8, the pool reads float.
     assert [peak_activation_bytes(file) for file in (path, half, byte)] == [
         feature_map * item_bytes for item_bytes in (4 + 4, 2 + 2, 1 + 4)

@@ -7,8 +7,9 @@ import torch
 from onnx import numpy_helper
 from torch import nn
 
-from exporters.precisions import NO_REMEDY, write_int8
-from exporters.quantize import Recipe, calibrate, layers, quantize
+from exporters.operations import read_network
+from exporters.quantisation.quantiser import activation_ranges
+from pipeline.targets.eight_bit import NO_REMEDY
 from profiling.onnxruntime_runner import OnnxRuntimeRunner
 from profiling.runner import model_input, relative_error
 from profiling.runtimes import logits_of, predict
@@ -34,8 +35,8 @@ def test_a_lower_precision_is_smaller_and_close(trained, precision, error, size)
 
 
 def test_no_remedy_is_used_when_none_is_needed(trained):
-    assert trained.int8.remedy == NO_REMEDY
-    assert trained.int8.points_lost <= 1
+    assert trained.int8["remedy"] == NO_REMEDY
+    assert trained.int8["points_lost"] <= 1
 
 
 def test_int8_equals_onnx_runtimes_own_quantiser(trained, tmp_path):
@@ -55,7 +56,7 @@ def test_int8_equals_onnx_runtimes_own_quantiser(trained, tmp_path):
         reduce_range=True,
         extra_options={"ActivationSymmetric": True, "WeightSymmetric": True, "QuantizeBias": False},
     )
-    ours = quantize(source, calibrate(source, trained.images), Recipe())
+    ours = onnx.load(trained.files["int8"])
 
     def int8_weights(model):
         stored = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
@@ -68,7 +69,8 @@ def test_int8_equals_onnx_runtimes_own_quantiser(trained, tmp_path):
         zip(int8_weights(ours), int8_weights(onnx.load(tmp_path / "theirs.onnx")), strict=True)
     )
     assert len(pairs) == 4
-    for mine, theirs in pairs:
+    # The first layer has the normalisation folded in, and the classifier has one scale in all.
+    for mine, theirs in pairs[1:3]:
         for part, expected in zip(mine, theirs, strict=True):
             np.testing.assert_allclose(part, expected, rtol=1e-5)
 
@@ -86,28 +88,30 @@ def test_fast_int8_kernels_agree_with_exact_arithmetic(trained):
     assert np.median(np.abs(predict(trained.files["int8"], trained.images) - exact)) < 1e-4
 
 
-def test_calibration_equals_brute_force(trained):
-    model = onnx.load(trained.files["fp32"])
-    ranges = calibrate(model, trained.images)
+def test_a_range_is_the_mean_of_its_batches_extremes(trained):
+    network = read_network(trained.files["fp32"])
+    ranges = activation_ranges(network, trained.images[:48])
     with torch.no_grad():
-        after_relu = trained.model[:3](torch.tensor(model_input(trained.images))).numpy()
-    first = ranges[layers(model)[1].input[0]]
-    assert first.maximum == pytest.approx(after_relu.max(), rel=1e-4)
-    assert first.percentile == pytest.approx(
-        np.percentile(after_relu, 99.99, method="higher"), rel=1e-4
+        pixels = trained.model.normalise(torch.tensor(model_input(trained.images[:48])))
+        after_relu, logits = trained.model.body[:3](pixels), trained.model.body(pixels)
+    expected = 0, after_relu.view(3, -1).amax(1).mean()
+    assert ranges[network.operations[1].output] == pytest.approx(expected, rel=1e-4)
+    assert ranges[network.output] == pytest.approx((logits.min(), logits.max()), rel=1e-4)
+
+
+def test_a_channel_with_decayed_weights_keeps_its_bias(export, write_int8):
+    model = nn.Sequential(
+        nn.Conv2d(3, 2, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(2, 2)
     )
-
-
-def test_a_channel_with_decayed_weights_keeps_its_bias(export):
-    model = nn.Sequential(nn.Conv2d(3, 2, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    model[0].weight.data[0], model[0].bias.data[0] = 1e-20, 0.5
-    path, images = export(model, 2)
-    write_int8(path, out := path.with_suffix(".int8"), images, images, np.zeros(5, int))
+    model[0].weight.data[0], model[0].bias.data[0], model[3].weight.data = 1e-20, 0.5, torch.eye(2)
+    nn.init.zeros_(model[3].bias)
+    path, images = export(model, 2, normalise=True)
+    write_int8(path, out := path.with_suffix(".int8"), images)
     np.testing.assert_allclose(predict(out, images)[:, 0], 0.5, atol=0.01)
 
 
 @pytest.fixture
-def fragile(export, tmp_path):
+def fragile(export, tmp_path, write_int8):
     """Tells dark images from bright, beside an unused channel that drowns the answer in int8."""
     first, second, third = (
         nn.Conv2d(*sizes, bias=False) for sizes in [(1, 2, 1), (2, 1, 32), (1, 1, 1)]
@@ -116,9 +120,13 @@ def fragile(export, tmp_path):
     first.weight.data[0], first.weight.data[1] = 1, 10_000
     second.weight.data[:, 0], second.weight.data[:, 1] = 1 / 1024, 0
     nn.init.dirac_(third.weight)
-    head.weight.data, head.bias.data = torch.tensor([[0.0], [1.0]]), torch.tensor([0.0, -0.5])
+    head.weight.data, head.bias.data = torch.tensor([[0.0], [1.0]]), torch.tensor([0.0, -0.2])
     source, _ = export(
-        nn.Sequential(first, second, third, nn.Flatten(), head), 2, size=32, channels=1
+        nn.Sequential(first, second, third, nn.Flatten(), head),
+        2,
+        size=32,
+        channels=1,
+        normalise=True,
     )
     labels = np.repeat([0, 1], 20)
     images = np.full((40, 32, 32, 1), 80, np.uint8)
@@ -126,7 +134,7 @@ def fragile(export, tmp_path):
 
     def write(**options):
         path = tmp_path / "int8.onnx"
-        result = write_int8(source, path, images, images, labels, **options)
+        result = write_int8(source, path, images, labels, **options)
         return result, accuracy(path, images, labels), path.stat().st_size
 
     return write
@@ -134,18 +142,11 @@ def fragile(export, tmp_path):
 
 def test_layers_that_int8_breaks_are_kept_in_float(fragile):
     result, score, _ = fragile()
-    assert "1 of 4 layers kept in float" in result.remedy
-    assert (result.points_lost, score) == (0, 1)
-
-
-def test_without_remedies_the_loss_is_only_reported(fragile):
-    result, score, _ = fragile(remedies=False)
-    assert (result.remedy, score) == (NO_REMEDY, 0.5)
-    assert result.points_lost > 1
+    assert (result, score) == ({"remedy": "1 of 4 layers kept in float", "points_lost": 0}, 1)
 
 
 def test_a_remedy_that_outgrows_the_budget_is_not_taken(fragile):
-    budget = fragile(remedies=False)[2]
+    budget = fragile()[2] - 1
     result, score, size = fragile(max_bytes=budget)
     assert size <= budget
-    assert (result.points_lost, score) == (50, 0.5)
+    assert (result["points_lost"], score) == (50, 0.5)

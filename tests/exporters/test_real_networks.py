@@ -7,13 +7,14 @@ import torch
 from torch import nn
 
 from exporters.activations import peak_activation_bytes
-from exporters.onnx_file import export_model
-from exporters.precisions import write_fp16, write_int8
+from exporters.writers.fp16 import write_fp16
+from exporters.writers.fp32 import export_model
 from pipeline.data.dataset import Shape
 from pipeline.networks.cells.edge import EDGE
 from pipeline.networks.cells.genotype import load_genotype, typical
 from pipeline.networks.cells.layout import Plan
 from pipeline.networks.cells.stack import Stack
+from pipeline.networks.model import Model
 from profiling import tensorrt_runner
 from profiling.benchmark import measure
 from profiling.card import MODEL_FILES, ModelCard
@@ -41,9 +42,9 @@ NETWORKS = {
 
 
 @pytest.fixture(scope="module", params=NETWORKS)
-def exported(request, tmp_path_factory):
+def exported(request, tmp_path_factory, write_int8):
     torch.manual_seed(0)
-    model = NETWORKS[request.param]()
+    model = Model(NETWORKS[request.param](), (0.5,) * 3, (0.25,) * 3)
     inputs = torch.tensor(model_input(IMAGES))
     # With real batch statistics, the logits depend on the image and not only on the biases.
     for module in model.modules():
@@ -56,7 +57,7 @@ def exported(request, tmp_path_factory):
     files = {precision: folder / MODEL_FILES[precision] for precision in FOR_GPUS}
     export_model(model, ModelCard(tuple("abcd"), ImageSize(15, 15), 3), files["fp32"], IMAGES)
     write_fp16(files["fp32"], files["fp16"])
-    write_int8(files["fp32"], files["int8"], IMAGES, IMAGES, logits.argmax(1), remedies=False)
+    write_int8(files["fp32"], files["int8"], IMAGES)
     return files, logits
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from pipeline.data.dataset import Shape
-from pipeline.runs.estimate import fit_batch_sizes
+from pipeline.runs.batch_sizes import fit_batch_sizes
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
 from pipeline.settings.given import checked

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from pipeline.data.listing import SPLIT_WORDS, SPLITS, TEST, TRAIN, VAL, some, words_of
+from pipeline.data.listing import SPLIT_WORDS, TEST, TRAIN, VAL, some, words_of
 from pipeline.data.tables.files import has_suffix
 from pipeline.data.tables.formats import NoLabelsError, Row
 from pipeline.settings.schema import DataSource
@@ -108,15 +108,13 @@ class Finder:
     source: DataSource
 
     def columns(self, lookups: Sequence[Lookup]) -> Columns:
-        if self.source.rules == 1 and not self.header:
-            return Columns(0, (1,), False, 2 if len(self.rows[0]) > 2 else None, {})
         path = self._given(self.source.path_column, "path")
         path = self._path(lookups) if path is None else path
         given = self._given(self.source.label_column, "label")
         left = [column for column in range(len(self.rows[0])) if column not in (path, given)]
         named = [c for c in headed(self.header, LABEL_HEADINGS + OTHER_LABEL_HEADINGS) if c in left]
         named.sort(key=lambda column: all(v.lower() in SPLIT_WORDS for v in self._values(column)))
-        if self.source.rules > 1 and given is None and len(left) > 1:
+        if given is None and len(left) > 1:
             if self._is_one_hot(left):  # Even if a class is called `label` or `valid`.
                 return Columns(path, tuple(left), True, None, {})
             named = [column for column in named if not self._holds_splits(column)]
@@ -124,7 +122,7 @@ class Finder:
         left = [column for column in left if column != label]
         is_spare = label is not None or len(left) > 1 or all(map(self._holds_splits, left))
         split = self._split(left if is_spare else [])
-        marks = self._marks(left) if split is None and self.source.rules > 1 else {}
+        marks = self._marks(left) if split is None else {}
         if label is not None:
             return Columns(path, (label,), True, split, marks)
         left = [c for c in left if c != split and c not in marks and any(self._values(c))]
@@ -169,8 +167,6 @@ class Finder:
             headed(self.header, PATH_HEADINGS + ID_HEADINGS),
             range(len(self.rows[0])),
         )
-        if self.source.rules == 1 and preferred:
-            return preferred[0]
         with_suffix = [
             c for c in every if 2 * sum(map(has_suffix, self._values(c))) > len(self.rows)
         ]
@@ -200,11 +196,6 @@ class Finder:
             for column in columns
             if 2 * sum(value.lower() in SPLIT_WORDS for value in self._values(column))
             > len(self.rows)
-            or (
-                self.source.rules == 1
-                and self.rows[0][column].lower() in SPLIT_WORDS
-                and len(set(self._values(column))) <= len(SPLITS)
-            )
         )
         return next(chain(named, found), None)
 

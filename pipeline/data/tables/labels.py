@@ -39,8 +39,7 @@ class Labels(NamedTuple):
 
 def list_table(file: Path, source: DataSource) -> Listing:
     labels = read_table(file, Files(file.parent), source, None)
-    entries = split_by_folders(labels.entries) if source.rules > 1 else labels.entries
-    return Listing(file.parent, entries, tuple(labels.warnings))
+    return Listing(file.parent, split_by_folders(labels.entries), tuple(labels.warnings))
 
 
 def split_by_folders(entries: list[Entry]) -> list[Entry]:
@@ -111,7 +110,7 @@ class _Table:
         )
         columns = finder.columns([self._as_written, self._any_meant])
         written = sum(bool(self._as_written(row[columns.path])) for row in finder.rows)
-        searches = self.source.rules > 1 and written < 0.95 * len(finder.rows)
+        searches = written < 0.95 * len(finder.rows)
 
         entries: dict[Entry, None] = {}
         label_of: dict[str, str] = {}
@@ -140,11 +139,11 @@ class _Table:
             else:
                 unlabelled.append(path)
             check_image_count(len(entries), self.file)
-        if self.source.rules > 1 and not self.source.label_column:
+        if not self.source.label_column:
             self._refuse_lists(set(label_of.values()), finder.name(columns.labels[0]))
         warning = f"{self.file.name} gives {len(unlabelled):,} images no class, so they are not "
         warning += f"used: {some(unlabelled, 3)}."
-        return Labels(list(entries), columns.has_heading, [warning] * bool(unlabelled))
+        return Labels(list(entries), columns.has_heading, [warning] if unlabelled else [])
 
     def _tests(self) -> list[Callable[[str], object]]:
         """Of whether a cell is an image, the cheapest first."""
@@ -158,8 +157,6 @@ class _Table:
 
     def _path(self, cell: str, searches: bool, split: int | None, label: str) -> str:
         as_it_is = posixpath.join(self.folder, cell.replace("\\", "/"))
-        if self.source.rules == 1:
-            return as_it_is
         if (written := self._as_written(cell)) or not searches:
             return written or as_it_is
         if len(found := self.files.meant(cell, self.folder, split, label)) > 1:
@@ -197,7 +194,7 @@ def _path_and_label(cells: list[str], columns: Columns, finder: Finder) -> tuple
         names = list(map(finder.name, columns.labels))
         true = (finder.name(c) for c in columns.labels if TRUTH.get(cells[c].lower()))
         label = SEVERAL.join(name for name in true if not is_untagged(name, names))
-    elif label.startswith(("[", "{")) and finder.source.rules > 1:
+    elif label.startswith(("[", "{")):
         # A list, as Label Studio and pandas write one in a cell.
         label = SEVERAL.join(re.findall(r"""['"]([^'"]+)['"]\s*[,\]]""", label)) or label
     if SEVERAL in label:

@@ -56,7 +56,7 @@ class Stack(Candidate):
             [Arc(source, name, name in space.convolutions) for name, source in node]
             for node in self.genotype.nodes(reduction)
         ]
-        output = "join " * (len(space.concat) > 1) + ", ".join(map(str, space.concat))
+        output = ("join " if len(space.concat) > 1 else "") + ", ".join(map(str, space.concat))
         return Wiring(title, ["cell k−2", "cell k−1"][-space.inputs :], nodes, output)
 
     def in_detail(self) -> str:

@@ -103,7 +103,7 @@ def _comparison(context: Context, right: NDArray[np.bool_]) -> Comparison | None
 def _data_warnings(dataset: Dataset) -> list[str]:
     names = some(item.path for item in dataset.skipped)
     skipped = f"Images that could not be read were skipped: {names}."
-    return [*dataset.warnings, *[skipped] * bool(dataset.skipped)]
+    return [*dataset.warnings, skipped] if dataset.skipped else list(dataset.warnings)
 
 
 def _samples(dataset: Dataset) -> list[Photo]:

@@ -62,7 +62,6 @@ def _export_one(context: Context, name: str) -> None:
     weights = trained and sha256(run.intact(folder / WEIGHTS_FILE))
     needs = inputs.Exporting(run.settings.runtime, keys, weights)
     paths = {key: folder / files[key].name for key in keys}
-    known = {p: metrics.get("files", {}).get(key, {}).get("sha256", "") for key, p in paths.items()}
 
     def write(into: Path, dataset: Dataset) -> dict[str, Any]:
         source = write_source(_load(run, name, dataset, trained), dataset, into)
@@ -78,7 +77,7 @@ def _export_one(context: Context, name: str) -> None:
         write_json(folder / METRICS_FILE, metrics)
 
     outputs = [*paths.values(), folder / METRICS_FILE]
-    Task(run, f"export/{name}", needs, outputs, known=known).ensure(work)
+    Task(run, f"export/{name}", needs, outputs).ensure(work)
 
 
 def _write(context: Context, name: str, key: str, export: Export) -> dict[str, Any]:

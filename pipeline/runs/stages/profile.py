@@ -93,7 +93,7 @@ def _runtimes(context: Context, paths: Iterable[Path]) -> list[str]:
     """Those that were asked for, and the target's own if none of them takes its file."""
     target, asked = context.target, context.settings.profile.runtimes or TIMED
     served = runtimes_for([Path(target.files[target.main_file].name)], asked)
-    return runtimes_for(paths, [*[target.runtime] * (not served), *asked])
+    return runtimes_for(paths, asked if served else [target.runtime, *asked])
 
 
 def _files(run: Run) -> dict[Path, dict[str, Any]]:

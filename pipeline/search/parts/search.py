@@ -85,9 +85,8 @@ class PartSearch(SearchSpace):
         depth, useful = len(cast(Part, found).widths), len(useful_part(self.choices, room).widths)
         if not room.budget.on_pixels.limits or depth > useful / 2:
             return None
-        timed = " If this machine was busy, it overstated the latency." * bool(
-            room.budget.latency_ms and not self.settings.target
-        )
+        is_timed = room.budget.latency_ms and not self.settings.target
+        timed = " If this machine was busy, it overstated the latency." if is_timed else ""
         return (
             f"At {room.shape.size} pixels the budget holds only {found}, which will score poorly. "
             f"Start a new run with a smaller --image-size, or raise the budget.{timed}"

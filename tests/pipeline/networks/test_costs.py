@@ -1,6 +1,6 @@
 import json
-from collections import Counter
-from dataclasses import replace
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -14,14 +14,18 @@ from pipeline.networks.cells.edge import EDGE
 from pipeline.networks.cells.genotype import CELL_SPACES, Genotype, from_json, published, typical
 from pipeline.networks.cells.layout import Plan
 from pipeline.networks.cells.stack import Stack
-from pipeline.networks.layers import Conv, Pool
+from pipeline.networks.layers import Conv, Pool, live_values, macs
 from pipeline.networks.model import count_macs, count_params
 from pipeline.networks.resnet import ResNet
 from pipeline.networks.rival import Matched
 from pipeline.networks.shufflenet import ShuffleNet
+from pipeline.networks.stock import stock_resnet
 from pipeline.runs.catalogue import BASELINES
 from pipeline.search.cells.decoder import strongest
 from pipeline.targets.fitting import fit
+from pipeline.targets.latency import LatencyModel
+from pipeline.targets.litert_costs import block_cost
+from pipeline.targets.onnx_cpu import _file_bytes
 
 CIFAR = Shape(10, 32, 32, 3)
 shapes = st.builds(
@@ -85,6 +89,36 @@ def test_stock_baselines_have_the_papers_sizes_and_are_priced_exactly(room_for, 
     assert room_for().cost(stock).params == params
     cost = room_for(odd).cost(stock)
     assert (cost.params, cost.macs) == counted_by_pytorch(built, odd)
+
+
+def test_a_stock_resnet34_is_priced_exactly(room_for):
+    stock = stock_resnet("resnet34", 3, 4, 6, 3)
+    cost = room_for().cost(stock)
+    assert (cost.params, cost.macs) == counted_by_pytorch(stock.build(CIFAR), CIFAR)
+
+
+@dataclass(frozen=True)
+class Swish:
+    channels = 8
+    stride = 1
+    params = 0
+
+
+@pytest.mark.parametrize(
+    "price",
+    [
+        macs,
+        live_values,
+        lambda layer, size: block_cost((layer,), size),
+        lambda layer, size: _file_bytes(layer, "fp32"),
+        lambda layer, size: LatencyModel({"target": "", "block_ms": defaultdict(lambda: 1)})(
+            (layer,), size
+        ),
+    ],
+)
+def test_a_layer_of_an_unknown_kind_is_not_priced_as_something_else(price):
+    with pytest.raises(AssertionError, match="Swish"):
+        price(Swish(), CIFAR.size)
 
 
 @pytest.mark.parametrize("kind", [ResNet, ShuffleNet])

@@ -4,12 +4,14 @@ import json
 import subprocess
 import sys
 import zipfile
+from math import prod
 
 import pytest
 from PIL import Image
 
 import pipeline
-from exporters.blocks import calibration_blocks
+from exporters.activations import with_shapes
+from exporters.blocks import BLOCKS
 from pipeline.budget import Cost
 from pipeline.networks.layers import Conv, Norm, Relu
 from pipeline.runs.catalogue import BASELINES
@@ -19,14 +21,16 @@ from pipeline.runs.setup import Setup
 from pipeline.settings.given import checked
 from pipeline.targets.fitting import fit_measured
 from pipeline.targets.latency import LatencyModel
+from pipeline.targets.target import Target
 from profiling.calibration import read_calibration
+from profiling.card import MODEL_FILES
 from profiling.images import ImageSize
 
 
 def imagined_device():
     """A stem takes 10 µs and any other block 2 µs, and 1 ns more for each weight at each pixel."""
     times = {}
-    for name in calibration_blocks():
+    for name in BLOCKS:
         kind, width, size = name.split("-")
         weights = {"conv3": 9, "conv1": 1}.get(kind, 0) * int(width) ** 2
         own = 0 if kind in ("stem", "bare") else 0.002 + 1e-6 * weights * int(size) ** 2
@@ -49,7 +53,7 @@ def test_the_table_gives_back_its_blocks_and_interpolates_between_them():
 def test_an_input_shrinks_when_its_timing_belies_the_prediction(timm_folder, tmp_path, monkeypatch):
     """By this calibration any size takes 10 µs. No processor runs Lite0's first half in 20."""
     calibration = tmp_path / "hopeful.json"
-    times = dict.fromkeys(calibration_blocks(), 1e-4)
+    times = dict.fromkeys(BLOCKS, 1e-4)
     calibration.write_text(json.dumps(imagined_device() | {"block_ms": times}))
     monkeypatch.setattr("pipeline.targets.latency._host_file", lambda *_: calibration)
     for name in ("cat", "dog"):
@@ -92,6 +96,53 @@ def test_a_targets_latency_is_called_predicted_until_it_is_measured(tiny, comman
     )
 
 
+@pytest.mark.parametrize(
+    ("slowdown", "size", "shipped"),
+    [(1.3, 45_000, "int8"), (8, 45_000, "fp32"), (0.5, 10**6, "fp32")],
+)
+def test_the_shipped_file_meets_both_size_and_latency(
+    tiny, tmp_path, monkeypatch, slowdown, size, shipped
+):
+    """On the imagined device, where a file takes as long as its convolutions' MACs say."""
+
+    def latency_ms(_, path):
+        graph = with_shapes(path)
+        shapes = {
+            v.name: [n.dim_value for n in v.type.tensor_type.shape.dim] for v in graph.value_info
+        }
+        shapes |= {tensor.name: tensor.dims for tensor in graph.initializer}
+        convolutions = [node for node in graph.node if node.op_type == "Conv"]
+        macs = sum(prod(shapes[n.input[1]]) * prod(shapes[n.output[0]][2:]) for n in convolutions)
+        return (0.02 + 1e-6 * macs) * (slowdown if "int8" in path.name else 1)
+
+    (calibration := tmp_path / "host.json").write_text(json.dumps(imagined_device()))
+    monkeypatch.setattr("pipeline.targets.latency._host_file", lambda *_: calibration)
+    monkeypatch.setattr(Target, "latency_ms", latency_ms)
+    given = {"max_params": None, "max_size": size, "max_latency": 0.5, "baselines": "none"}
+    run = pipeline.run(tiny | given | {"train.steps": 2}, tmp_path / "run").folder
+    file = run / "bundle" / json.loads((run / "bundle/model.json").read_bytes())["model"]
+    assert file.name == MODEL_FILES[shipped]
+    assert (file.stat().st_size <= size, latency_ms(None, file) <= 0.5) == (True, True)
+
+    weights = (run / "models/searched/weights.safetensors").stat().st_mtime_ns
+    pipeline.run({"preset": "smoke", "precision": "int8,fp32,fp16"}, run)
+    assert (run / "models/searched/weights.safetensors").stat().st_mtime_ns == weights
+
+
+def test_for_another_device_every_budget_is_held_on_the_file_that_was_calibrated(
+    command, flags, tmp_path
+):
+    (target := tmp_path / "device.json").write_text(json.dumps(imagined_device()))
+    words = "search", *flags, "--max-size=45KB", "--max-latency=2ms", "--target", target, "--out"
+    assert "held on the fp32 file" in command(*words, tmp_path / "chosen")[2]
+    command(*words, tmp_path / "given", "--set=budget_precision=int8")
+    chosen, given = (
+        json.loads((tmp_path / name / "search/plan.json").read_bytes())["expected"]["params"]
+        for name in ("chosen", "given")
+    )
+    assert 4 * chosen < 45_000 < 4 * given
+
+
 @pytest.mark.parametrize("error", [0.4, 1.0, 2.5])
 def test_a_plan_is_tightened_or_loosened_until_its_measurement_fits(room_for, error):
     room, family = room_for(max_size="300KB"), BASELINES["resnet-matched"]
@@ -111,6 +162,6 @@ def test_the_bundle_calibrates_its_device(finished, tmp_path):
     calibration = read_calibration(tmp_path / "here.json")
     assert (calibration["target"], calibration["block_ms"].keys()) == (
         "Here",
-        calibration_blocks().keys(),
+        BLOCKS.keys(),
     )
     assert LatencyModel(calibration)((Conv(16, 32, 3),), ImageSize(16, 16)) > 0

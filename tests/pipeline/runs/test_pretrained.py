@@ -9,6 +9,7 @@ import sys
 import pytest
 import timm
 import torch
+from huggingface_hub import is_offline_mode
 from safetensors.torch import load_file
 
 import pipeline
@@ -137,15 +138,11 @@ def test_a_name_that_cannot_be_downloaded_gets_one_message(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.skipif(is_offline_mode(), reason="HF_HUB_OFFLINE is set")
 def test_resnet18_is_downloaded_and_kept_in_the_run(tmp_path):
     given = {"preset": "smoke", "data": "demo", "pretrained": "resnet18.a1_in1k"}
     given |= {"max_params": "100k", "precision": "fp32", "baselines": "none"}
-    try:
-        rows = pipeline.run(given | {"profile.runtimes": "onnxruntime-cpu"}, tmp_path).rows
-    except pipeline.InputError as error:
-        if "could not be downloaded" not in str(error):
-            raise
-        pytest.skip("needs a network")
+    rows = pipeline.run(given | {"profile.runtimes": "onnxruntime-cpu"}, tmp_path).rows
     assert (rows[0]["pretrained"], rows[0]["params"] >= 90_000) == ("resnet18.a1_in1k", True)
     stem = timm.create_model("resnet18.a1_in1k", pretrained=True).conv1.weight
     assert torch.equal(load_file(tmp_path / "source/weights.safetensors")["0.main.0.weight"], stem)

@@ -45,3 +45,15 @@ def test_a_setting_newer_than_the_record_counts_once_it_leaves_its_default(copy)
     Task(run, "report/part", Seeded(0)).ensure(lambda: None)
     assert Task(run, "report/part", Augmented(0, SearchAugment())).is_done()
     assert not Task(run, "report/part", Augmented(0, SearchAugment(flip=False))).is_done()
+
+
+@dataclass(frozen=True)
+class Fed(Seeded):
+    photos: str | None
+
+
+def test_any_other_input_newer_than_the_record_counts_once_it_has_a_value(copy):
+    run = Run.open(copy)
+    Task(run, "report/part", Seeded(0)).ensure(lambda: None)
+    assert Task(run, "report/part", Fed(0, None)).is_done()
+    assert not Task(run, "report/part", Fed(0, "a hash")).is_done()

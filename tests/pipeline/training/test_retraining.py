@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from pipeline.data.batches import to_unit_range
-from pipeline.data.dataset import Split
+from pipeline.data.dataset import NO_LABEL, Split
 from pipeline.networks.cells.edge import EDGE
 from pipeline.networks.cells.genotype import typical
 from pipeline.networks.cells.layout import Plan
@@ -16,6 +16,7 @@ from pipeline.networks.modules import PooledNorm
 from pipeline.settings.schema import AugmentSettings, ComputeSettings, TrainSettings
 from pipeline.training import checkpoint
 from pipeline.training.loop import run_steps
+from pipeline.training.objectives import OBJECTIVES, Batch, Objective, Outputs
 from pipeline.training.retrain import Retraining
 from profiling.errors import InputError, RunError
 
@@ -77,7 +78,43 @@ def test_class_weights_give_a_rare_class_an_equal_say(noise, cpu):
     trainer = make(replace(noise, train=Split(noise.train.images, labels)), cpu, class_weights=True)
     # Sure of class 0, so only the other two have a loss: two thirds of the say.
     logits = torch.tensor([[30.0, 0, 0]]).expand(60, -1)
-    assert trainer._loss(logits, torch.from_numpy(labels)) == pytest.approx(20)
+    (objective,) = trainer.objectives
+    loss = objective.loss(Batch(None, torch.from_numpy(labels)), Outputs(logits, None, None))
+    assert loss == pytest.approx(20)
+
+
+class SureOfBlack(Objective):
+    """A toy: black frames are class 2, though the darkest images are class 0."""
+
+    @staticmethod
+    def weight(job):
+        return 0.5
+
+    def added_images(self, batch):
+        return torch.zeros_like(batch.pixels[:3])
+
+    def loss(self, batch, outputs):
+        return -outputs.added_logits.log_softmax(dim=1)[:, 2].mean()
+
+
+def test_a_new_loss_is_one_class_and_one_line(noise, cpu, tmp_path, monkeypatch):
+    def answer_for_black():
+        trainer = make(noise, cpu, steps=40, validations=1)
+        run_steps(trainer, "", tmp_path / str(len(trainer.objectives)), cpu)
+        return int(trainer.model.eval()(torch.zeros(1, 3, 8, 8)).argmax())
+
+    before = answer_for_black()
+    monkeypatch.setattr("pipeline.training.retrain.OBJECTIVES", [*OBJECTIVES, SureOfBlack])
+    assert (before, answer_for_black()) == (0, 2)
+
+
+def test_images_with_no_label_are_no_class(noise, cpu, tmp_path):
+    """Were they taken for the last class, they would outnumber the first one's own."""
+    images = np.concatenate([noise.train.images, *[noise.train.images[::3]] * 3])
+    train = Split(images, np.r_[noise.train.labels, [NO_LABEL] * 60])
+    trainer = make(replace(noise, train=train), cpu, steps=60, class_weights=True)
+    run_steps(trainer, "", tmp_path, cpu)
+    assert trainer.metrics()["val_accuracy"] > 0.9
 
 
 def stop_after(trainer, steps, folder):

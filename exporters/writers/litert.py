@@ -6,16 +6,16 @@ in a file half as large again.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, assert_never
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
-from exporters.integer import arena
-from exporters.integer.operations import Operation
-from exporters.integer.quantised import Quantised
+from exporters.operations import Operation
+from exporters.quantisation.quantised import Quantised
+from exporters.writers import arena
 from profiling.card import INPUT_NAME, OUTPUT_NAME
 
 _VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4, "RESHAPE": 1}
@@ -129,9 +129,9 @@ class _Writer:
         self.codes: list[int] = []
 
     def activation(self, name: str, shape: Sequence[int] = ()) -> int:
-        """With the levels of `name`, and unless given its shape, which has channels last."""
+        """With the scale of `name`, and unless given its shape, which has channels last."""
         channels, height, width = self.dimensions[name]
-        scale, zero = self.quantised.levels[name]
+        scale, zero = self.quantised.activations[name]
         grid = _made(schema.QuantizationParametersT, scale=[scale], zeroPoint=[zero - 128])
         fields = {"shape": list(shape or (1, height, width, channels)), "quantization": grid}
         self.tensors.append(_made(schema.TensorT, type=_TYPES["int8"], **fields))
@@ -181,7 +181,7 @@ class _Writer:
         )
         channels, height, width = self.dimensions[each.output]
         match each.kind:
-            case "conv":
+            case "conv" | "norm":
                 return self._convolution(each, inputs[0], relu)
             case "linear":
                 inputs = inputs + self._filters(each, (0, 1))
@@ -209,11 +209,13 @@ class _Writer:
                 return self.operator(
                     "RESHAPE", [dealt, self.constant([1, height, width, channels])], result()
                 )
-        return self._pool(each, inputs[0])
+            case "max" | "average" | "mean":
+                return self._pool(each, inputs[0])
+        assert_never(each.kind)
 
     def _filters(self, each: Operation, order: tuple[int, ...]) -> list[int]:
         values, scales, bias = self.quantised.filters(each)
-        bias_scales = scales * self.quantised.levels[each.inputs[0]].scale
+        bias_scales = scales * self.quantised.activations[each.inputs[0]].scale
         return [
             self.constant(values.transpose(order), scales, order.index(0)),
             self.constant(bias, bias_scales),

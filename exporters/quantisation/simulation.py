@@ -1,12 +1,13 @@
 """Running a network's operations in PyTorch, to find ranges or to tune under rounding."""
 
 from collections.abc import Callable, Mapping
+from typing import assert_never
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from exporters.integer.operations import Network, Operation
+from exporters.operations import Network, Operation
 from profiling.card import INPUT_NAME
 from profiling.runner import Images
 
@@ -20,11 +21,11 @@ def weights_of(network: Network) -> dict[str, tuple[Tensor, Tensor]]:
 
 
 def simulate(
-    network: Network, weights: Weights, images: Images, note: Callable[[str, Tensor], Tensor]
+    network: Network, weights: Weights, images: Images, hook: Callable[[str, Tensor], Tensor]
 ) -> Tensor:
-    """The logits. Each operation's result goes through `note`."""
+    """The logits. The input and each operation's result go through `hook`."""
     pixels = torch.tensor(images).permute(0, 3, 1, 2).float()
-    tensors = {INPUT_NAME: (pixels - network.black_level) / 255}
+    tensors = {INPUT_NAME: hook(INPUT_NAME, (pixels - network.black_level) / 255)}
     last_reader = {name: each for each in network.operations for name in each.inputs}
     for each in network.operations:
         result = _result(each, [tensors[name] for name in each.inputs], weights, network)
@@ -33,7 +34,7 @@ def simulate(
         tensors = {
             name: tensor for name, tensor in tensors.items() if last_reader[name] is not each
         }
-        tensors[each.output] = note(each.output, result)
+        tensors[each.output] = hook(each.output, result)
     return tensors[network.output]
 
 
@@ -41,7 +42,7 @@ def _result(each: Operation, inputs: list[Tensor], weights: Weights, network: Ne
     first, (top, left, bottom, right) = inputs[0], each.pads
     window = each.kernel, each.stride, top
     match each.kind:
-        case "conv":
+        case "conv" | "norm":
             if (top, left) != (bottom, right):
                 first, top, left = functional.pad(first, (left, right, top, bottom)), 0, 0
             weight, bias = weights[each.output]
@@ -67,4 +68,6 @@ def _result(each: Operation, inputs: list[Tensor], weights: Weights, network: Ne
             return functional.pad(first, (left, right, top, bottom))
         case "shuffle":
             return torch.unflatten(first, 1, (each.groups, -1)).transpose(1, 2).flatten(1, 2)
-    return first
+        case "relu":
+            return first
+    assert_never(each.kind)

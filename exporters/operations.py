@@ -1,4 +1,4 @@
-"""A network as the few operations that integer runtimes have, read from its fp32 ONNX file."""
+"""A network as a few kinds of operation, read from its fp32 ONNX file. 8-bit files start here."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -15,8 +15,10 @@ from profiling.card import INPUT_NAME
 from profiling.errors import RunError
 
 Kind = Literal[
-    "conv", "linear", "add", "relu", "max", "average", "mean", "concat", "slice", "pad", "shuffle"
-]
+    "conv", "norm", "linear", "add", "relu", "max", "average", "mean",
+    "concat", "slice", "pad", "shuffle",
+]  # fmt: skip
+"""A `norm` is a lone BatchNorm, with the fields of a depthwise 1x1 convolution."""
 Dimensions = tuple[int, ...]
 """Channels, height and width."""
 _NOTHING = np.zeros(0, np.float32)
@@ -47,20 +49,27 @@ class Network:
     operations: tuple[Operation, ...]
     dimensions: dict[str, Dimensions]
     black_level: int
+    metadata: dict[str, str] = field(default_factory=dict)
 
     @property
     def output(self) -> str:
         return self.operations[-1].output
 
+    def for_integer_runtimes(self) -> "Network":
+        """With each ReLU where it takes no memory of its own, or for the least time."""
+        operations, dimensions = _with_relus_apart(self.operations), dict(self.dimensions)
+        dimensions |= {e.output: dimensions[e.inputs[0]] for e in operations if e.kind == "relu"}
+        return replace(self, operations=_with_relus_fused(operations), dimensions=dimensions)
+
 
 def read_network(path: Path) -> Network:
-    graph, shaped = onnx.load(path).graph, with_shapes(path)
-    stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    model, shaped = onnx.load(path), with_shapes(path)
+    stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     sizes = {
         value.name: tuple(size.dim_value for size in value.type.tensor_type.shape.dim[1:])
         for value in (*shaped.input, *shaped.value_info, *shaped.output)
     }
-    subtract, divide, *nodes = graph.node
+    subtract, divide, *nodes = model.graph.node
     same_as = {divide.output[0]: INPUT_NAME}
     operations: list[Operation] = []
     for node in nodes:
@@ -79,14 +88,14 @@ def read_network(path: Path) -> Network:
     weight = first.weight / std
     bias = first.bias + (weight * (level / 255 - mean)).sum(axis=(1, 2, 3))
     operations[0] = replace(first, weight=weight, bias=bias.astype(np.float32))
-    operations = _with_relus_apart(operations)
     dimensions = {INPUT_NAME: sizes[INPUT_NAME]}
     for each in operations:
         moved = each.kind in ("shuffle", "relu")
         dimensions[each.output] = (
             dimensions[each.inputs[0]] if moved else (*sizes[each.output], 1, 1)[:3]
         )
-    return Network(_with_relus_fused(operations), dimensions, level)
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    return Network(tuple(operations), dimensions, level, metadata)
 
 
 def _operation(
@@ -112,7 +121,7 @@ def _operation(
             scale, shift, mean, variance = constants
             factor = scale / np.sqrt(variance + np.float32(given.get("epsilon", 1e-5)))
             weight = factor.reshape(-1, 1, 1, 1)
-            return made("conv", weight=weight, bias=shift - mean * factor, groups=len(factor))
+            return made("norm", weight=weight, bias=shift - mean * factor, groups=len(factor))
         case "Relu" | "Clip":
             return made("relu", ceiling=float(constants[1]) if constants else np.inf)
         case "Slice":
@@ -133,7 +142,7 @@ def _operation(
     return made(plain[node.op_type])
 
 
-def _with_relus_apart(operations: list[Operation]) -> list[Operation]:
+def _with_relus_apart(operations: tuple[Operation, ...]) -> list[Operation]:
     """Edges that begin with a ReLU of one state get one each, where the exporter shared it.
 
     Shared, it would wait in memory beside the state itself.
@@ -169,7 +178,7 @@ def _with_relus_fused(operations: list[Operation]) -> tuple[Operation, ...]:
         host = last
         if last and last.kind == "max" and readers[last.inputs[0]] == 1:
             host = made[last.inputs[0]]
-        if last and host and host.kind in ("conv", "add") and host.ceiling is None:
+        if last and host and host.kind in ("conv", "norm", "add") and host.ceiling is None:
             made[host.output] = replace(host, ceiling=each.ceiling)
             made[each.output] = replace(made.pop(last.output), output=each.output)
         else:

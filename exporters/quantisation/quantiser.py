@@ -1,0 +1,83 @@
+"""Static quantisation: each tensor's range on some images, and from those its scale."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+import numpy as np
+from torch import Tensor
+
+from exporters.operations import Network, Operation
+from exporters.quantisation.quantised import Quantised, QuantParams
+from exporters.quantisation.simulation import simulate, weights_of
+from profiling.card import INPUT_NAME
+from profiling.errors import RunError
+from profiling.runner import Floats, Images
+
+BATCH = 16
+Ranges = dict[str, tuple[float, float]]
+
+
+def activation_ranges(network: Network, images: Images) -> Ranges:
+    """The mean of each tensor's extremes in a batch, so that one odd image does not set it."""
+    extremes: dict[str, list[tuple[float, float]]] = defaultdict(list)
+
+    def observe(name: str, tensor: Tensor) -> Tensor:
+        extremes[name].append((float(tensor.min()), float(tensor.max())))
+        return tensor
+
+    weights = weights_of(network)
+    for start in range(0, len(images), BATCH):
+        simulate(network, weights, images[start : start + BATCH], observe)
+    if not all(np.isfinite(pairs).all() for pairs in extremes.values()):
+        raise RunError("The network's activations are not finite, so it cannot be 8 bits.")
+    # No pixel is clipped, and no logit, since two that were would tie.
+    for name in (INPUT_NAME, network.output):
+        extremes[name] = [(np.min(extremes[name]), np.max(extremes[name]))]
+    return {name: tuple(np.mean(pairs, axis=0)) for name, pairs in extremes.items()}
+
+
+def quantise_all(network: Network, ranges: Ranges, weight_limit: int) -> Quantised:
+    """For integer runtimes. Only what has weights or sums may change the scale, as they demand."""
+    group_of: dict[str, frozenset[str]] = {}
+    for each in network.operations:
+        rescales = each.weight.size or each.kind == "add"
+        group = frozenset([each.output]).union(*(group_of[n] for n in each.inputs if not rescales))
+        group_of |= dict.fromkeys(group, group)
+    activations = {INPUT_NAME: QuantParams(1 / 255, network.black_level)}
+    for names in set(group_of.values()):
+        low, high = min(0, *(ranges[n][0] for n in names)), max(0, *(ranges[n][1] for n in names))
+        scale = float(np.float32(max(high - low, 1e-6) / 255))
+        activations |= dict.fromkeys(names, QuantParams(scale, round(-low / scale)))
+    layers = [each for each in network.operations if each.weight.size]
+    return _with_weight_scales(network, activations, layers, weight_limit)
+
+
+def quantise_layers(
+    network: Network, ranges: Ranges, weight_limit: int, chosen: Collection[str]
+) -> Quantised:
+    """For TensorRT: symmetric and, as NVIDIA advises, only on the inputs of the `chosen` layers and
+    on the shortcuts of their sums, so that a convolution fuses with all that follows it.
+    """
+    layers = [each for each in network.operations if each.output in chosen]
+    names = [each.inputs[0] for each in layers]
+    for each in (each for each in network.operations if each.kind == "add"):
+        if main := next((name for name in each.inputs if name in chosen), None):
+            names += [name for name in each.inputs if name != main]
+    scales = {name: np.float32(max(*np.abs(ranges[name]), 1e-6) / 127) for name in names}
+    activations = {name: QuantParams(float(scale), 128) for name, scale in scales.items()}
+    return _with_weight_scales(network, activations, layers, weight_limit)
+
+
+def _with_weight_scales(
+    network: Network, activations: dict[str, QuantParams], layers: list[Operation], limit: int
+) -> Quantised:
+    def scales(each: Operation) -> Floats:
+        rows = 1 if each.kind == "linear" else len(each.weight)
+        weight, bias = (np.abs(x).reshape(rows, -1).max(axis=1) for x in (each.weight, each.bias))
+        # A bias has 32 bits, which would overflow in a channel whose weights have decayed.
+        # The 1 is for what tuning may add.
+        least = (bias + 1) / (activations[each.inputs[0]].scale * 2**30)
+        found: Floats = np.maximum(weight / limit, least).astype(np.float32)
+        return found
+
+    return Quantised(network, activations, {each.output: scales(each) for each in layers})

@@ -1,0 +1,40 @@
+"""The fp16 form of an fp32 ONNX file. It still takes and returns float32."""
+
+from pathlib import Path
+
+import onnx
+
+from exporters.graph import compact, set_metadata, set_nodes
+from profiling.files import write_bytes
+
+
+def write_fp16(source: Path, path: Path) -> None:
+    # Imported late, since it imports ONNX Runtime, whose telemetry must be switched off first.
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    model = convert_float_to_float16(onnx.load(source), keep_io_types=True)
+    _sort_nodes(model.graph)
+    compact(model)
+    set_metadata(model, {"precision": "fp16"})
+    onnx.checker.check_model(model)
+    write_bytes(path, model.SerializeToString())
+
+
+def _sort_nodes(graph: onnx.GraphProto) -> None:
+    """The converter appends its casts, but a node must come before those that read it.
+
+    The other nodes keep their order, on which the peak of memory depends.
+    """
+    makers = {name: node for node in graph.node for name in node.output}
+    placed: dict[str, onnx.NodeProto] = {}
+
+    def place(node: onnx.NodeProto) -> None:
+        if node.output[0] not in placed:
+            for name in node.input:
+                if name in makers:
+                    place(makers[name])
+            placed[node.output[0]] = node
+
+    for node in graph.node:
+        place(node)
+    set_nodes(graph, placed.values())

@@ -1,0 +1,48 @@
+"""A quantised network as ONNX for CPUs: unsigned throughout, which is what x86 runs quickly."""
+
+from typing import Any
+
+import numpy as np
+
+from exporters.operations import Operation
+from exporters.quantisation.quantised import Quantised
+from exporters.writers.onnx_nodes import OnnxWriter, window
+from profiling.card import INPUT_NAME
+
+
+def encode_uint8(quantised: Quantised) -> bytes:
+    writer = OnnxWriter(quantised.network)
+    pixels = writer.add("QuantizeLinear", [INPUT_NAME, np.float32(1 / 255), np.uint8(0)])
+    tensors = {INPUT_NAME: pixels}
+
+    def params(name: str) -> list[Any]:
+        scale, zero_point = quantised.activations[name]
+        return [np.float32(scale), np.uint8(zero_point)]
+
+    def as_float(name: str) -> str:
+        return writer.add("DequantizeLinear", [tensors[name], *params(name)])
+
+    def written(each: Operation) -> str:
+        source, inputs = each.inputs[0], [tensors[name] for name in each.inputs]
+        if each.kind == "linear":  # Logits stay in float, or classes would tie.
+            values, scales, _ = quantised.filters(each)
+            weight = writer.add("DequantizeLinear", [values, scales[0], np.int8(0)])
+            features = writer.add("Flatten", [as_float(source)])
+            return writer.operation(each, [features, weight, each.bias])
+        if each.weight.size:
+            values, scales, bias = quantised.filters(each)
+            more = *params(source), values, scales, np.int8(0), *params(each.output), bias
+            return writer.add("QLinearConv", [*inputs, *more], **window(each))
+        if each.kind in ("add", "average", "mean"):
+            # These have no standard 8-bit operator. A runtime fuses each with the nodes around it.
+            result = writer.operation(each, list(map(as_float, each.inputs)))
+            return writer.add("QuantizeLinear", [result, *params(each.output)])
+        return writer.operation(each, inputs + params(source)[1:] if each.kind == "pad" else inputs)
+
+    for each in quantised.network.operations:
+        result, (scale, zero) = written(each), quantised.activations[each.output]
+        if each.ceiling is not None and (zero or each.ceiling < 254.5 * scale):
+            top = min(255, zero + each.ceiling / scale)
+            result = writer.add("Clip", [result, np.uint8(zero), np.uint8(round(top))])
+        tensors[each.output] = result
+    return writer.encoded("uint8")

@@ -1,0 +1,92 @@
+"""Sizing batches to the memory, from what a forward pass keeps for the backward one."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from pipeline.budget import Budget
+from pipeline.console import say
+from pipeline.data.dataset import Dataset, Shape, noise_dataset
+from pipeline.networks.candidate import Candidate
+from pipeline.networks.model import Model
+from pipeline.runs.catalogue import BASELINES, OWN_BASELINES, is_scaled
+from pipeline.runs.setup import Setup
+from pipeline.settings.given import changed
+from pipeline.settings.schema import SEARCHED, Settings, Values
+from pipeline.targets.fitting import fit
+from profiling.machine import memory_limit_bytes
+
+OVERHEAD = 1.5
+"""Peak memory, as a multiple of what the forward pass keeps for the backward one."""
+SHARE_OF_MEMORY = 0.6
+_TRIAL_BATCH = 2
+
+
+def fit_batch_sizes(setup: Setup, given: Values, shape: Shape, memory_bytes: int) -> Settings:
+    """Halve each batch size that the user did not give, until its stage fits in memory."""
+    settings = setup.settings
+    if settings.preset == "paper":
+        return settings
+    needs = bytes_an_image(setup, noise_dataset(shape, _TRIAL_BATCH))
+    for section in ("search", "train"):
+        recipe = getattr(settings, section)
+        need = max(
+            (n for task, n in needs.items() if (task == "search") == (section == "search")),
+            default=0,
+        )
+        size = recipe.batch_size
+        while size >= 4 and size * need > SHARE_OF_MEMORY * memory_bytes:
+            size //= 2
+        if size != recipe.batch_size and f"{section}.batch_size" not in given:
+            say(f"{section}.batch_size is {size}, not {recipe.batch_size}, to fit in memory.")
+            settings = changed(settings, {f"{section}.batch_size": size})
+    return settings
+
+
+def memory_of(device: torch.device) -> int:
+    """All of it, not what is free, so that one machine always chooses the same batch size."""
+    if device.type == "cuda":
+        return int(torch.cuda.get_device_properties(device).total_memory)
+    return memory_limit_bytes() if hasattr(os, "sysconf") else 2**62  # On Windows, presets stand.
+
+
+def models_to_train(setup: Setup, shape: Shape) -> Iterator[tuple[str, Candidate]]:
+    room = setup.room(shape)
+    yield SEARCHED, (expected := setup.expected(room))
+    if not room.budget.limits:
+        room = room.limited_to(Budget(room.cost(expected).params))
+    for name in setup.settings.baselines:
+        if name in OWN_BASELINES and is_scaled(name):
+            yield name, expected
+        elif name in BASELINES and BASELINES[name].is_trained(setup.settings.train):
+            yield name, fit(BASELINES[name], room)
+
+
+def bytes_an_image(setup: Setup, dataset: Dataset) -> dict[str, float]:
+    shape = dataset.shape
+    images = torch.zeros(_TRIAL_BATCH, shape.channels, *shape.size)
+    needs = {}
+    if setup.searches:
+        supernet = setup.space.supernet(setup.room(shape), dataset, torch.device("cpu"))
+        passes = (partial(supernet.loss, images, Tensor.sum, kind) for kind in ("weights", "alpha"))
+        needs["search"] = max(map(_kept_bytes, passes))
+    for name, candidate in models_to_train(setup, shape):
+        needs[name] = _kept_bytes(partial(Model.of(candidate, dataset), images))
+    return {task: OVERHEAD * kept / _TRIAL_BATCH for task, kept in needs.items()}
+
+
+def _kept_bytes(forward: Callable[[], Tensor]) -> int:
+    """The size of the activations that `forward` keeps for its gradient."""
+    kept = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        if not isinstance(tensor if tensor._base is None else tensor._base, torch.nn.Parameter):
+            kept[tensor.untyped_storage().data_ptr()] = tensor
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        forward()
+    return sum(tensor.untyped_storage().nbytes() for tensor in kept.values())

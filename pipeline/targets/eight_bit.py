@@ -1,0 +1,108 @@
+"""From an fp32 ONNX file to an 8-bit one, with remedies if that costs over a point."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exporters.operations import read_network
+from exporters.quantisation.quantised import Quantised
+from pipeline.targets.target import Export
+from profiling.files import write_bytes
+from profiling.runtimes import RUNTIMES, logits_of, predict
+
+MAX_POINTS_LOST = 1.0
+NO_REMEDY = "none"
+TUNING = "quantisation-aware fine-tuning"
+RANGE_IMAGES = 256
+_UNTRAINED_IMAGES = 8
+_VALIDATION_IMAGES = 2000
+_SENSITIVITY_IMAGES = 64
+_LAYER_GROUPS = 16
+
+
+class _Attempt(NamedTuple):
+    """The least is the best. On a few hundred images, a point of accuracy is mostly chance; the
+    logits' error is not.
+    """
+
+    loses_too_much: bool
+    logit_error: float
+    points_lost: float
+    remedy: str
+    content: bytes
+
+
+@dataclass(frozen=True)
+class EightBitFormat:
+    encode: Callable[[Quantised], bytes]
+    weight_limit: int
+    """The largest integer that a weight becomes."""
+    runtime: str
+    """That scores it."""
+    integer_only: bool = True
+
+    def write(self, export: Export, path: Path, max_bytes: float = math.inf) -> dict[str, Any]:
+        """Layers may be kept in float, unless it is integer-only, up to `max_bytes`."""
+        # These import torch, which `plan` does not.
+        from exporters.quantisation import quantiser
+        from pipeline.training.quantisation_aware import fine_tuned
+
+        network, train, val = read_network(export.source), export.dataset.train, export.dataset.val
+        network = network.for_integer_runtimes() if self.integer_only else network
+        layers = [each.output for each in network.operations if each.kind in ("conv", "linear")]
+        rows = _sample(len(train), RANGE_IMAGES if export.trained else _UNTRAINED_IMAGES)
+        ranges = quantiser.activation_ranges(network, train.images[rows])
+
+        def quantised(chosen: set[str]) -> Quantised:
+            if self.integer_only:
+                return quantiser.quantise_all(network, ranges, self.weight_limit)
+            return quantiser.quantise_layers(network, ranges, self.weight_limit, chosen)
+
+        plain = quantised(set(layers))
+        if not export.trained:
+            write_bytes(path, self.encode(plain))
+            return {}
+        rows = _sample(len(val), _VALIDATION_IMAGES)
+        images, labels = val.images[rows], val.labels[rows]
+        expected = predict(export.source, images)
+
+        def attempt(trial: Quantised, remedy: str, count: int | None = None) -> _Attempt:
+            content, wanted, right = self.encode(trial), expected[:count], labels[:count]
+            logits = logits_of(RUNTIMES[self.runtime].load(content, None), images[:count])
+            lost = 100 * float(
+                np.mean(wanted.argmax(1) == right) - np.mean(logits.argmax(1) == right)
+            )
+            error = float(np.abs(logits - wanted).mean())
+            return _Attempt(lost > MAX_POINTS_LOST, error, lost, remedy, content)
+
+        def sensitivity(group: set[str]) -> float:
+            return attempt(quantised(group), "", _SENSITIVITY_IMAGES).logit_error
+
+        def remedies() -> Iterator[_Attempt]:
+            yield attempt(fine_tuned(plain, self.weight_limit, train.images), TUNING)
+            if self.integer_only or not max_bytes:
+                return
+            runs = np.array_split(layers, min(len(layers), _LAYER_GROUPS))
+            groups = sorted((set(run.tolist()) for run in runs), key=sensitivity, reverse=True)
+            for count in (count for count in (1, 2, 4, 8) if count <= len(groups) // 2):
+                rest = set().union(*groups[count:])
+                remedy = f"{len(layers) - len(rest)} of {len(layers)} layers kept in float"
+                if len((tried := attempt(quantised(rest), remedy)).content) <= max_bytes:
+                    yield tried
+
+        best, others = attempt(plain, NO_REMEDY), remedies()
+        while best.loses_too_much and (other := next(others, None)):
+            best = min(best, other)
+        write_bytes(path, best.content)
+        return {"remedy": best.remedy, "points_lost": best.points_lost}
+
+
+def _sample(available: int, wanted: int) -> NDArray[np.int64]:
+    """Positions from all over a set, which may be sorted by class or take the classes in turn."""
+    generator = np.random.default_rng(0)
+    return np.sort(generator.choice(available, min(wanted, available), replace=False))

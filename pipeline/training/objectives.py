@@ -1,0 +1,152 @@
+"""The terms of a classifier's loss. A new one is a class here, and a line in OBJECTIVES.
+
+Their methods run inside a CUDA graph, so they keep to fixed shapes and never wait for the device.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pipeline.data.dataset import NO_LABEL, Dataset
+from pipeline.data.outliers import outliers_like
+from pipeline.networks.model import Model, Tapped
+from pipeline.settings.schema import AugmentSettings, TrainRecipe
+
+TEACHER_SHARE = 0.7
+TEMPERATURE = 2.0
+OUTLIER_WEIGHT = 0.2
+
+
+@dataclass(frozen=True)
+class Job:
+    """What is being trained, and how."""
+
+    model: Model
+    dataset: Dataset
+    recipe: TrainRecipe
+    augment: AugmentSettings
+    device: torch.device
+    teacher: Model | None
+
+
+class Batch(NamedTuple):
+    pixels: Tensor
+    """Augmented, from 0 to 1."""
+    labels: Tensor
+    """NO_LABEL for an image that has none."""
+
+
+class Outputs(NamedTuple):
+    logits: Tensor
+    """Of the batch."""
+    added_logits: Tensor
+    """Of the images that this objective added."""
+    intermediate: Tensor | None
+    """Features from part of the way up, for the batch and then all that was added."""
+
+
+class Objective(ABC):
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.modules: dict[str, nn.Module] = {}
+        """That train with the model. Checkpoints hold them under these names."""
+
+    @staticmethod
+    @abstractmethod
+    def weight(job: Job) -> float:
+        """In the sum. At 0 it is not made at all."""
+
+    def added_images(self, batch: Batch) -> Tensor:
+        """Pixels that go through the network with the batch."""
+        return batch.pixels[:0]
+
+    @abstractmethod
+    def loss(self, batch: Batch, outputs: Outputs) -> Tensor: ...
+
+
+def class_weights(dataset: Dataset, device: torch.device) -> Tensor:
+    """Weights that give each class an equal say."""
+    labels = dataset.train.labels
+    counts = np.bincount(labels[labels != NO_LABEL], minlength=len(dataset.classes))
+    return torch.tensor(counts.mean() / counts, dtype=torch.float32, device=device)
+
+
+class CrossEntropy(Objective):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.by_class = class_weights(job.dataset, job.device) if job.recipe.class_weights else None
+
+    @staticmethod
+    def weight(job: Job) -> float:
+        return 1 - TEACHER_SHARE if job.teacher else 1
+
+    def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
+        each = functional.cross_entropy(
+            outputs.logits,
+            batch.labels,
+            ignore_index=NO_LABEL,
+            reduction="none",
+            label_smoothing=self.job.recipe.label_smoothing,
+        )
+        return (each if self.by_class is None else each * self.by_class[batch.labels]).mean()
+
+
+class Distillation(Objective):
+    """Towards a teacher's softened answers for the very same pixels (Hinton et al. 2015)."""
+
+    @staticmethod
+    def weight(job: Job) -> float:
+        return TEACHER_SHARE if job.teacher else 0
+
+    def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
+        assert self.job.teacher
+        with torch.no_grad():
+            wanted = (self.job.teacher(batch.pixels).float() / TEMPERATURE).softmax(dim=1)
+        logits = outputs.logits.float() / TEMPERATURE
+        return TEMPERATURE**2 * functional.cross_entropy(logits, wanted)
+
+
+class AuxiliaryHead(CrossEntropy):
+    """A second classifier, two thirds of the way up. It is never counted or exported."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        assert isinstance(job.model.body, Tapped)
+        self.modules["auxiliary"] = nn.Sequential(
+            *(nn.ReLU(), nn.AdaptiveAvgPool2d(2)),
+            nn.Conv2d(job.model.body.tap_width, 128, 1, bias=False),
+            *(nn.BatchNorm2d(128), nn.ReLU()),
+            *(nn.Conv2d(128, 768, 2, bias=False), nn.BatchNorm2d(768), nn.ReLU()),
+            *(nn.Flatten(), nn.Linear(768, len(job.dataset.classes))),
+        )
+
+    @staticmethod
+    def weight(job: Job) -> float:
+        return job.recipe.auxiliary_weight if isinstance(job.model.body, Tapped) else 0
+
+    def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
+        logits = self.modules["auxiliary"](outputs.intermediate)[: len(batch.labels)]
+        return super().loss(batch, outputs._replace(logits=logits))
+
+
+class OutlierExposure(Objective):
+    """Even probabilities for drawn images of no class (Hendrycks et al. 2019)."""
+
+    @staticmethod
+    def weight(job: Job) -> float:
+        return OUTLIER_WEIGHT if job.augment.outliers else 0
+
+    def added_images(self, batch: Batch) -> Tensor:
+        return outliers_like(batch.pixels)
+
+    def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
+        return -outputs.added_logits.float().log_softmax(dim=1).mean()
+
+
+OBJECTIVES: list[type[Objective]] = [CrossEntropy, Distillation, AuxiliaryHead, OutlierExposure]
+"""The first is the one that the loss curve shows."""
