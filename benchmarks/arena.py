@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 
 from pipeline.data.dataset import Shape, noise_dataset
+from pipeline.networks.baselines.resnet import ResNet
+from pipeline.networks.baselines.shufflenet import ShuffleNet
 from pipeline.networks.cells.genotype import CELL_SPACES
-from pipeline.networks.cells.layout import Plan
+from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.pretrained.source import Source
-from pipeline.networks.resnet import ResNet
-from pipeline.networks.shufflenet import ShuffleNet
 from pipeline.runs.measuring import measured
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
 from pipeline.search.cells.decoder import strongest
-from pipeline.search.parts.choices import Choices
+from pipeline.search.subnets.choices import Choices
 from pipeline.settings.given import checked
 
 

@@ -9,10 +9,10 @@ from steps import compare, parse_arguments, random_dataset
 from torch import nn
 from torchvision.transforms import v2
 
-from pipeline.data import field
+from pipeline.data.augment import camera as field
 from pipeline.networks.model import Model, count_params
-from pipeline.networks.pretrained.part import Part
 from pipeline.networks.pretrained.source import Source
+from pipeline.networks.pretrained.subnet import Subnet
 from pipeline.runs.resolving import resolve
 from pipeline.settings.amounts import parse_image_size
 from pipeline.training.compute import Compute
@@ -25,7 +25,7 @@ BLOCKS = 7
 
 def our_model(dataset):
     backbone = Source(NAME, None).backbone
-    return Model.of(Part(backbone, backbone.whole[: BLOCKS + 2]), dataset)
+    return Model.of(Subnet(backbone, backbone.whole[: BLOCKS + 2]), dataset)
 
 
 def tuned(arguments, compiles=False):

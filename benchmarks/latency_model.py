@@ -12,16 +12,16 @@ import numpy as np
 import pandas as pd
 
 from exporters.blocks import calibration_blocks
-from pipeline.data.sources import load_dataset
+from pipeline.data.load import load_dataset
 from pipeline.networks.cells.genotype import CELL_SPACES
-from pipeline.networks.cells.layout import Plan
+from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.runs.measuring import untrained_model, write_source
 from pipeline.search.cells.decoder import strongest
 from pipeline.targets.latency import LatencyModel
-from profiling.benchmark import measure
-from profiling.calibration import block_name, calibrate
 from profiling.images import ImageSize
+from profiling.timing.benchmark import measure
+from profiling.timing.calibration import block_name, calibrate
 
 
 def main():

@@ -10,9 +10,9 @@ from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
 from pipeline.settings.given import checked
 from pipeline.targets.target import Export
-from profiling import timer
-from profiling.runner import noise
-from profiling.runtimes import RUNTIMES, usual_runtime
+from profiling.runtimes.registry import RUNTIMES, usual_runtime
+from profiling.runtimes.runner import noise
+from profiling.timing import timer
 
 NETWORKS = [
     *(({"space": "edge", "max_params": n}, side) for n in ("100k", "1M") for side in (32, 128)),
@@ -31,7 +31,7 @@ def main():
     for given, side in NETWORKS:
         setup = Setup.of(resolve(checked(given | {"preset": "quick", "runtime": "litert"})))
         dataset = noise_dataset(Shape(10, side, side, 3), 16)
-        model = untrained_model(setup.expected(setup.room(dataset.shape)), dataset)
+        model = untrained_model(setup.expected(setup.spec(dataset.shape)), dataset)
         with TemporaryDirectory() as folder:
             export = Export(write_source(model, dataset, Path(folder)), dataset, False, False)
             calls = []

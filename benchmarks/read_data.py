@@ -14,8 +14,8 @@ from PIL import Image
 
 CLASSES = 10
 DISTINCT_IMAGES_PER_CLASS = 500
-READ = "import sys; from pipeline.data.sources import load_dataset; load_dataset(sys.argv[1])"
-LIST = "import sys, pipeline.data.sources as s; s.list_source(s.DataSource(sys.argv[1]))"
+READ = "import sys; from pipeline.data.load import load_dataset; load_dataset(sys.argv[1])"
+LIST = "import sys, pipeline.data.load as s; s.list_source(s.DataSource(sys.argv[1]))"
 
 
 def write_images(root: Path, count: int) -> None:

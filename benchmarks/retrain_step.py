@@ -5,7 +5,7 @@ from steps import compare, parse_arguments, random_dataset
 from torch.nn import functional
 
 from pipeline.networks.cells.genotype import load_genotype
-from pipeline.networks.cells.layout import Plan
+from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import Model
 from pipeline.networks.modules import Convolution
@@ -40,7 +40,7 @@ def plain(arguments):
 
     def step(_):
         sgd.zero_grad()
-        functional.cross_entropy(body.logits_and_tap(images, drop_path)[0], labels).backward()
+        functional.cross_entropy(body.forward_intermediate(images, drop_path)[0], labels).backward()
         torch.nn.utils.clip_grad_norm_(body.parameters(), 5)
         sgd.step()
 

@@ -5,10 +5,10 @@ from steps import compare, parse_arguments, random_dataset
 from torch.nn import functional
 
 from pipeline.networks.cells.darts import DARTS
-from pipeline.networks.cells.layout import Plan
+from pipeline.networks.cells.skeleton import Plan
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
-from pipeline.runs.trainers import search_trainer
+from pipeline.runs.stages.trainers import search_trainer
 from pipeline.search.cells.architecture import Architecture
 from pipeline.search.cells.mixed import MixedNetwork
 from pipeline.training.compute import Compute

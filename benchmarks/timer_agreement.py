@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from profiling.benchmark import measure
+from profiling.timing.benchmark import measure
 
 TOLERANCE = 0.10
 

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from exporters.operations import Kind, Network, Operation
-from exporters.quantisation.quantised import Quantised, QuantParams
+from exporters.quantisation.quantised import Quantised
 from exporters.writers.qdq import encode_qdq
-from profiling.calibration import BARE, GRID, STEM, block_name
 from profiling.card import INPUT_NAME
+from profiling.timing.calibration import BARE, GRID, STEM, block_name
 
 _KINDS = (
     *(STEM, BARE, "relu", "add", "norm", "concat", "reduce", "shuffle", "conv1", "conv3"),
@@ -98,15 +98,10 @@ def in_fp32(network: Network) -> bytes:
 
 
 def in_litert(network: Network) -> bytes:
+    from exporters.quantisation.quantiser import quantise_all  # Imports torch.
     from exporters.writers.litert import encode_litert  # Needs the `litert` extra.
 
-    rows = {e.output: 1 if e.kind == "linear" else len(e.weight) for e in network.operations}
-    scales = {
-        each.output: np.full(rows[each.output], each.weight.max() / 127, np.float32)
-        for each in network.operations
-        if each.weight.size
-    }
-    return encode_litert(Quantised(network, defaultdict(lambda: QuantParams(0.01, 128)), scales))
+    return encode_litert(quantise_all(network, defaultdict(lambda: (-1.28, 1.27)), 127))
 
 
 @cache

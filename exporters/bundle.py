@@ -9,13 +9,14 @@ from importlib import resources
 from pathlib import Path
 from string import Template
 
+import profiling
 from exporters import firmware
 from exporters.blocks import calibration_blocks
-from profiling.calibration import BLOCKS_FILE, DEFAULT_RUNTIME
 from profiling.card import ALL_FILES, CARD_FILE, ModelCard
-from profiling.engines import engine_beside, record_beside
 from profiling.files import replacing, sha256, write_json, write_text
 from profiling.images import RESIZE_RULE
+from profiling.runtimes.engines import engine_beside, record_beside
+from profiling.timing.calibration import BLOCKS_FILE, DEFAULT_RUNTIME
 
 PROGRAM_FILE = "device.pyz"
 FIRMWARE_FOLDER = "micro"
@@ -102,9 +103,8 @@ def _update_model(path: Path, source: Path | None) -> None:
 
 def _write_program(path: Path, blocks_by_runtime: Mapping[str, Mapping[str, bytes]]) -> None:
     sources = {"__main__.py": _MAIN.encode(), "classifier.py": _CLASSIFIER.encode()}
-    for module in resources.files("profiling").iterdir():
-        if module.name.endswith(".py"):
-            sources[f"profiling/{module.name}"] = module.read_bytes()
+    for module in (package := Path(profiling.__file__).parent).rglob("*.py"):
+        sources[module.relative_to(package.parent).as_posix()] = module.read_bytes()
     # Packed uncompressed, so that the outer archive compresses the many near copies together.
     for runtime, blocks in blocks_by_runtime.items():
         packed = io.BytesIO()

@@ -1,6 +1,6 @@
 """Making an ONNX graph plain and small: no shape arithmetic, no unused parts, short names."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import count
 from typing import Any
 
@@ -10,17 +10,13 @@ from numpy.typing import NDArray
 from onnx import numpy_helper
 
 from profiling.card import INPUT_NAME
-from profiling.onnxruntime_runner import open_session
-from profiling.runner import noise
+from profiling.runtimes.onnxruntime_runner import open_session
+from profiling.runtimes.runner import noise
 
 OPSET = 17
 IR_VERSION = 8
 
 _CONV_DEFAULTS = {"dilations": [1, 1], "strides": [1, 1], "pads": [0, 0, 0, 0], "group": 1}
-
-
-def image_shape(model: onnx.ModelProto) -> tuple[int, ...]:
-    return tuple(size.dim_value for size in model.graph.input[0].type.tensor_type.shape.dim[1:])
 
 
 def set_metadata(model: onnx.ModelProto, values: Mapping[str, str]) -> None:
@@ -32,17 +28,6 @@ def set_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> None:
     kept = list(nodes)
     del graph.node[:]
     graph.node.extend(kept)
-
-
-def session_showing(model: onnx.ModelProto, tensors: Sequence[str]) -> Any:
-    """A session that can also return these inner tensors."""
-    outputs = model.graph.output
-    names = [output.name for output in outputs]
-    outputs.extend(onnx.ValueInfoProto(name=name) for name in tensors if name not in names)
-    try:
-        return open_session(model.SerializeToString(), optimize=False)
-    finally:
-        del outputs[len(names) :]
 
 
 def fold_constants(model: onnx.ModelProto) -> None:
@@ -68,20 +53,14 @@ def fold_constants(model: onnx.ModelProto) -> None:
     if not uses:
         return
     names = list(dict.fromkeys(node.input[index] for node, index in uses))
-    session = session_showing(model, names)
-    at_two, at_three = (
-        dict(
-            zip(
-                names,
-                session.run(names, {INPUT_NAME: noise(size, image_shape(model))}),
-                strict=True,
-            )
-        )
-        for size in (2, 3)
-    )
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    session = open_session(model.SerializeToString(), optimize=False)
+    del graph.output[-len(names) :]
+    shape = tuple(session.get_inputs()[0].shape[1:])
+    at_two, at_three = (session.run(names, {INPUT_NAME: noise(size, shape)}) for size in (2, 3))
     for number, (node, index) in enumerate(uses):
-        name = node.input[index]
-        value = _for_any_batch(node, index, at_two[name], at_three[name])
+        place = names.index(node.input[index])
+        value = _for_any_batch(node, index, at_two[place], at_three[place])
         if value is not None:
             node.input[index] = f"folded {number}"
             graph.initializer.append(numpy_helper.from_array(value, node.input[index]))

@@ -36,9 +36,9 @@ def run(settings: Mapping[str, Any], out: str | os.PathLike[str] | None = None) 
 
     Raises InputError for wrong input, and RunError for any other failure with a known cause.
     """
-    from pipeline.runs.failures import explained
+    from pipeline.commands.failures import explained
+    from pipeline.commands.run import run_all
     from pipeline.runs.resolving import located
-    from pipeline.runs.sequence import run_all
     from pipeline.settings.given import checked, flatten
 
     with explained():

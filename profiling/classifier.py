@@ -13,8 +13,8 @@ from PIL import Image
 from profiling.card import CARD_FILE, ModelCard, default_model, read_card
 from profiling.errors import InputError, RunError
 from profiling.images import prepare_image, read_image
-from profiling.runner import Floats, Images
-from profiling.runtimes import RUNTIMES, logits_of, usual_runtime
+from profiling.runtimes.registry import RUNTIMES, logits_of, usual_runtime
+from profiling.runtimes.runner import Floats, Images
 
 Picture = str | os.PathLike[str] | Image.Image | NDArray[Any]
 

@@ -14,15 +14,13 @@ from pathlib import Path
 
 from PIL import Image
 
-from profiling.benchmark import measure
-from profiling.calibration import BLOCKS_FILE, calibrate
 from profiling.card import ALL_FILES, CARD_FILE, default_model, read_card
 from profiling.classifier import answers, readable
-from profiling.cuda_driver import gpu_problem
-from profiling.engines import build_engine, builder_problem, engine_beside
 from profiling.errors import InputError, RunError
 from profiling.files import write_json
-from profiling.runtimes import (
+from profiling.runtimes.cuda_driver import gpu_problem
+from profiling.runtimes.engines import build_engine, builder_problem, engine_beside
+from profiling.runtimes.registry import (
     RUNTIMES,
     TIMED,
     predict,
@@ -30,6 +28,8 @@ from profiling.runtimes import (
     runtimes_for,
     usual_runtime,
 )
+from profiling.timing.benchmark import measure
+from profiling.timing.calibration import BLOCKS_FILE, calibrate
 
 Command = Callable[[argparse.Namespace], int]
 """Returns the exit status. `arguments.folder` is the folder that holds device.pyz."""

@@ -7,3 +7,9 @@ class InputError(Exception):
 
 class RunError(Exception):
     """The work failed for a known reason. The message names it and the mend. Exit status 1."""
+
+
+def damaged(path: object, reason: object) -> InputError:
+    """For a file that its run can make again."""
+    mend = "Put back a copy, or delete it and run the run's command."
+    return InputError(f"{path} is damaged ({reason}). {mend}")

@@ -49,7 +49,7 @@ import numpy as np
 
 from profiling.card import read_card
 from profiling.images import read_image
-from profiling.runtimes import predict, usual_runtime
+from profiling.runtimes.registry import predict, usual_runtime
 
 card = read_card(Path("model.json"))
 images = np.stack([read_image(Path(name), card.image_size, card.channels) for name in sys.argv[2:]])
@@ -62,7 +62,7 @@ PYTHON
   same "device.pyz predict, $model" "$work/actual" "$work/$model.expected"
 done
 "$python" device.pyz benchmark --seconds 0.5 --out "$work/measurements.json"
-"$pipeline_python" -c 'import sys, pathlib, profiling.benchmark as b; b.read_measurements(pathlib.Path(sys.argv[1]))' \
+"$pipeline_python" -c 'import sys, pathlib, profiling.timing.measurements as m; m.read_measurements(pathlib.Path(sys.argv[1]))' \
   "$work/measurements.json"
 echo "ok: device.pyz benchmark"
 
@@ -84,7 +84,7 @@ import cv2
 sys.path.insert(0, "device.pyz")
 from profiling.card import read_card
 from profiling.images import read_image
-from profiling.runner import model_input
+from profiling.runtimes.runner import model_input
 
 card = read_card(Path("model.json"))
 network = cv2.dnn.readNetFromONNX("model.onnx")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.data.named import DEMO_FILE
+from pipeline.data.sources.named import DEMO_FILE
 from profiling.files import replacing
 
 CLASSES = (

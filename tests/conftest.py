@@ -24,7 +24,7 @@ def pytest_runtest_setup(item):
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA GPU, and this machine has none")
     if item.get_closest_marker("tensorrt_gpu"):
-        from profiling.engines import builder_problem
+        from profiling.runtimes.engines import builder_problem
 
         if problem := builder_problem():
             pytest.skip(problem)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exporters.operations import Network, Operation
-from profiling.runner import Floats
+from profiling.runtimes.runner import Floats
 
 
 class QuantParams(NamedTuple):

@@ -11,7 +11,7 @@ from exporters.quantisation.quantised import Quantised, QuantParams
 from exporters.quantisation.simulation import simulate, weights_of
 from profiling.card import INPUT_NAME
 from profiling.errors import RunError
-from profiling.runner import Floats, Images
+from profiling.runtimes.runner import Floats, Images
 
 BATCH = 16
 Ranges = dict[str, tuple[float, float]]

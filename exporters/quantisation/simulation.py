@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from exporters.operations import Network, Operation
 from profiling.card import INPUT_NAME
-from profiling.runner import Images
+from profiling.runtimes.runner import Images
 
 Weights = Mapping[str, tuple[Tensor, Tensor]]
 """A weight and a bias, by the name of their operation's output."""

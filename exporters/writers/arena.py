@@ -13,45 +13,47 @@ ALIGNMENT = 16
 ATTEMPTS = 300
 
 
-class Life(NamedTuple):
+class Lifetime(NamedTuple):
     size: int
     first: int
     last: int
     """The steps at which it is written, and last read."""
 
 
-def peak_bytes(lives: Sequence[Life]) -> int:
-    return max(sum(x.size for x in lives if x.first <= life.first <= x.last) for life in lives)
+def peak_bytes(tensors: Sequence[Lifetime]) -> int:
+    return max(
+        sum(x.size for x in tensors if x.first <= tensor.first <= x.last) for tensor in tensors
+    )
 
 
-def offsets(lives: Sequence[Life]) -> list[int] | None:
+def offsets(tensors: Sequence[Lifetime]) -> list[int] | None:
     """First fit, again and again: a tensor that ended up too high is placed earlier next time.
 
     None if TFLM does as well by itself, however it orders tensors of one size.
     """
-    lives = [life._replace(size=-(-life.size // ALIGNMENT) * ALIGNMENT) for life in lives]
-    beside = [
-        [i for i, x in enumerate(lives) if x.first <= life.last and life.first <= x.last]
-        for life in lives
+    tensors = [tensor._replace(size=-(-tensor.size // ALIGNMENT) * ALIGNMENT) for tensor in tensors]
+    overlapping = [
+        [i for i, x in enumerate(tensors) if x.first <= tensor.last and tensor.first <= x.last]
+        for tensor in tensors
     ]
 
     def first_fit(priorities: Sequence[float]) -> list[int]:
         """Where each ends."""
-        ends = [0] * len(lives)
-        for index in sorted(range(len(lives)), key=lambda index: -priorities[index]):
-            size = ends[index] = lives[index].size
-            others = (i for i in beside[index] if ends[i] and i != index)
-            for start, end in sorted((ends[i] - lives[i].size, ends[i]) for i in others):
+        ends = [0] * len(tensors)
+        for index in sorted(range(len(tensors)), key=lambda index: -priorities[index]):
+            size = ends[index] = tensors[index].size
+            others = (i for i in overlapping[index] if ends[i] and i != index)
+            for start, end in sorted((ends[i] - tensors[i].size, ends[i]) for i in others):
                 if start < ends[index]:
                     ends[index] = max(ends[index], end + size)
         return ends
 
-    peak, generator = peak_bytes(lives), random.Random(0)
+    peak, generator = peak_bytes(tensors), random.Random(0)
     own = max(
-        max(first_fit([x.size + way * i / len(lives) for i, x in enumerate(lives)]))
+        max(first_fit([x.size + way * i / len(tensors) for i, x in enumerate(tensors)]))
         for way in (1, -1)
     )
-    priorities = [float(life.size) for life in lives]
+    priorities = [float(tensor.size) for tensor in tensors]
     plans = [first_fit(priorities)]
     while max(plans[-1]) > peak and len(plans) < ATTEMPTS:
         for index in (index for index, end in enumerate(plans[-1]) if end > peak):
@@ -59,7 +61,7 @@ def offsets(lives: Sequence[Life]) -> list[int] | None:
         plans.append(first_fit(priorities))
     best = min(plans, key=max)
     return (
-        [end - life.size for end, life in zip(best, lives, strict=True)]
+        [end - tensor.size for end, tensor in zip(best, tensors, strict=True)]
         if max(best) < own
         else None
     )

@@ -14,8 +14,8 @@ from exporters.graph import IR_VERSION, OPSET, compact, fold_constants, set_meta
 from profiling.card import INPUT_NAME, OUTPUT_NAME, ModelCard
 from profiling.errors import RunError
 from profiling.files import replacing
-from profiling.onnxruntime_runner import OnnxRuntimeRunner
-from profiling.runner import Images, model_input, relative_error
+from profiling.runtimes.onnxruntime_runner import OnnxRuntimeRunner
+from profiling.runtimes.runner import Images, model_input, relative_error
 
 # A share of the largest logit. Folding batch norm and reordering sums cost about 1e-6.
 TOLERANCE = 1e-3

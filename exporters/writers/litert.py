@@ -32,10 +32,8 @@ def encode_litert(quantised: Quantised) -> bytes:
     tensors = {INPUT_NAME: image}
     for each in network.operations:
         tensors[each.output] = writer.write(each, [tensors[name] for name in each.inputs])
-    writer.tensors[image].name, writer.tensors[tensors[network.output]].name = (
-        INPUT_NAME,
-        OUTPUT_NAME,
-    )
+    writer.tensors[image].name = INPUT_NAME
+    writer.tensors[tensors[network.output]].name = OUTPUT_NAME
     ends = {"inputs": [image], "outputs": [tensors[network.output]]}
     graph = _made(schema.SubGraphT, tensors=writer.tensors, operators=writer.operators, **ends)
     codes = [
@@ -69,10 +67,10 @@ def about_file(content: bytes) -> tuple[list[str], float, int]:
 def peak_tensor_bytes(content: bytes) -> int:
     """The most bytes of activations that are alive at once."""
     graph = schema.ModelT.InitFromPackedBuf(content).subgraphs[0]
-    return arena.peak_bytes(list(_lives(graph).values()))
+    return arena.peak_bytes(list(_lifetimes(graph).values()))
 
 
-def _lives(graph: Any) -> dict[int, arena.Life]:
+def _lifetimes(graph: Any) -> dict[int, arena.Lifetime]:
     """Of the activations, by their places among the tensors."""
     steps: dict[int, list[int]] = defaultdict(list)
     for step, operator in enumerate(graph.operators):
@@ -80,16 +78,16 @@ def _lives(graph: Any) -> dict[int, arena.Life]:
             if not graph.tensors[index].buffer:
                 steps[int(index)].append(step)
     return {
-        i: arena.Life(int(np.prod(graph.tensors[i].shape)), own[0], own[-1])
+        i: arena.Lifetime(int(np.prod(graph.tensors[i].shape)), own[0], own[-1])
         for i, own in steps.items()
     }
 
 
 def _plan_arena(model: Any) -> None:
     """A version, a subgraph, a count, and each tensor's offset, or -1 for a constant."""
-    lives, plan = _lives(graph := model.subgraphs[0]), np.full(len(graph.tensors), -1)
-    if offsets := arena.offsets(list(lives.values())):
-        plan[list(lives)] = offsets
+    lifetimes, plan = _lifetimes(graph := model.subgraphs[0]), np.full(len(graph.tensors), -1)
+    if offsets := arena.offsets(list(lifetimes.values())):
+        plan[list(lifetimes)] = offsets
         words = np.array([0, 0, len(plan), *plan], "<i4")
         model.metadata = [
             _made(schema.MetadataT, name="OfflineMemoryAllocation", buffer=len(model.buffers))

@@ -1,5 +1,5 @@
 """The `pipeline` command, and what it prints."""
 
-from pipeline.cli.commands import main
+from pipeline.cli.app import main
 
 __all__ = ["main"]

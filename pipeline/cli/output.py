@@ -11,7 +11,7 @@ from rich.table import Table as RichTable
 
 from pipeline.console import printable
 from pipeline.data.dataset import Dataset
-from pipeline.data.listing import SPLITS
+from pipeline.data.sources.listing import SPLITS
 from pipeline.data.summary import summarise
 from pipeline.report.table import Table
 
@@ -20,17 +20,8 @@ if TYPE_CHECKING:
     from pipeline.report.writing import Report
 
 TERMINAL_COLUMNS = (
-    "Rank",
-    "Model",
-    "Type",
-    "Params",
-    "File",
-    "RAM",
-    "Acc. %",
-    "p50 ms",
-    "Fits",
-    "Pareto",
-    "Pretrained",
+    *("Rank", "Model", "Type", "Params", "File", "RAM", "Acc. %", "p50 ms"),
+    *("Fits", "Pareto", "Pretrained"),
 )
 
 

@@ -1,1 +1,1 @@
-"""Labelled images: sources, decoding, splits and batches."""
+"""The dataset and its splits, and what is wrong with its images."""

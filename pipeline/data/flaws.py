@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.data.listing import TEST, TRAIN, VAL, some
+from pipeline.data.sources.listing import TEST, TRAIN, VAL, some
 from profiling.errors import InputError
 
 # What 12-bit values in a 16-bit file come to at most.

@@ -9,14 +9,14 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
-from pipeline.data.listing import SPLITS
+from pipeline.data.sources.listing import SPLITS
 from profiling.errors import InputError
 
 # Seeds the digests, and through their order the drawn splits. Changing it changes fingerprints.
 SPLIT_SEED = b"mc-darts"
 DIGEST_BYTES = 16
 
-Seen = Mapping[bytes, int]
+KnownImages = Mapping[bytes, int]
 """Images' digests, and the split that each was in. Training counts over any other."""
 
 
@@ -26,7 +26,7 @@ def digest(pixels: NDArray[np.uint8]) -> bytes:
     return hashlib.blake2b(colour, digest_size=DIGEST_BYTES, salt=SPLIT_SEED).digest()
 
 
-def encode_seen(seen: Seen) -> bytes:
+def encode_seen(seen: KnownImages) -> bytes:
     arrays = {}
     for split, name in enumerate(SPLITS):
         joined = b"".join(key for key, own in seen.items() if own == split)
@@ -34,7 +34,7 @@ def encode_seen(seen: Seen) -> bytes:
     return safetensors.numpy.save(arrays)
 
 
-def read_seen(path: Path, mend: str) -> Seen:
+def read_seen(path: Path, mend: str) -> KnownImages:
     try:
         arrays = safetensors.numpy.load(path.read_bytes())
         return {row.tobytes(): split for split, name in enumerate(SPLITS) for row in arrays[name]}

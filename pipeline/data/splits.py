@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.data.listing import TEST, TRAIN, VAL
+from pipeline.data.sources.listing import TEST, TRAIN, VAL
 from profiling.errors import InputError
 
 # For each split: its share of the training images, and about the most images that it takes.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.data.dataset import Dataset
-from pipeline.data.listing import SPLITS
+from pipeline.data.sources.listing import SPLITS
 
 
 def summarise(dataset: Dataset) -> dict[str, Any]:

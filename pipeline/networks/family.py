@@ -17,23 +17,23 @@ SMALLEST_FEATURE_SIZE = 7
 Member = TypeVar("Member", bound=Candidate)
 
 
-class Prices(Protocol):
+class CostModel(Protocol):
     def predict(self, blocks: Iterable[Block]) -> Cost: ...
 
     def is_slow(self, layer: Layer) -> bool: ...
 
 
 @dataclass(frozen=True)
-class Room:
+class DesignSpec:
     """What a network must fit: the data's shape, and a budget at one target's prices."""
 
     shape: Shape
     budget: Budget
-    prices: Prices
+    cost_model: CostModel
     plan: PlanSettings
 
     def cost(self, candidate: Candidate) -> Cost:
-        return self.prices.predict(candidate.blocks(self.shape))
+        return self.cost_model.predict(candidate.blocks(self.shape))
 
     def usage(self, candidate: Candidate) -> float:
         return self.budget.usage(self.cost(candidate))
@@ -41,10 +41,10 @@ class Room:
     def fits(self, candidate: Candidate) -> bool:
         return self.budget.fits(self.cost(candidate))
 
-    def limited_to(self, budget: Budget) -> "Room":
+    def limited_to(self, budget: Budget) -> "DesignSpec":
         return replace(self, budget=budget)
 
-    def able_to_hold(self, candidate: Candidate) -> "Room":
+    def able_to_hold(self, candidate: Candidate) -> "DesignSpec":
         """With estimated limits raised to `candidate`'s, for when its real file was seen to fit."""
         cost, limits = self.cost(candidate), self.budget.limits
         estimated = limits.keys() - self.budget.counted.limits.keys()
@@ -67,23 +67,27 @@ class Room:
 
 
 class Family(ABC, Generic[Member]):
+    @abstractmethod
+    def smallest(self, spec: DesignSpec) -> Member:
+        """The member that uses least of the budget, even if that is more than all of it."""
+
+    @abstractmethod
+    def candidates(self, spec: DesignSpec) -> Iterator[Iterable[Member]]:
+        """Rounds of members. A round is asked for only if none before it filled the budget."""
+
+    def shape_penalty(self, member: Member, spec: DesignSpec) -> float:
+        """How far from well proportioned. 0.1 weighs as much as a tenth of the budget unused."""
+        return 0.0
+
+
+class Baseline(Family[Member]):
+    """A family to compare with."""
+
     scales = True
     """False for a family of one size, which is compared with whether or not it fits."""
 
     @abstractmethod
     def read(self, stored: Stored) -> Member: ...
-
-    @abstractmethod
-    def smallest(self, room: Room) -> Member:
-        """The member that uses least of the room, even if that is more than all of it."""
-
-    @abstractmethod
-    def offers(self, room: Room) -> Iterator[Iterable[Member]]:
-        """Rounds of members. A round is asked for only if none before it filled the room."""
-
-    def misshape(self, member: Member, room: Room) -> float:
-        """How far from well proportioned. 0.1 weighs as much as a tenth of the budget unused."""
-        return 0.0
 
     def is_trained(self, settings: TrainSettings) -> bool:
         """One that is not trained is still timed."""

@@ -109,8 +109,8 @@ class Classify:
 
 
 @dataclass(frozen=True)
-class Beside:
-    """Opens a block that is only priced, and says what waits in memory for other branches."""
+class LiveTensors:
+    """First in a block that is only priced: what waits in memory for other branches."""
 
     values: int
     keeps_input: bool = False
@@ -121,7 +121,7 @@ class Beside:
     params = 0
 
 
-Layer = Conv | FactorisedReduce | Norm | Relu | Pool | Join | Classify | Beside
+Layer = Conv | FactorisedReduce | Norm | Relu | Pool | Join | Classify | LiveTensors
 Layers = tuple[Layer, ...]
 Block = tuple[Layers, ImageSize]
 """Layers that run in a row, and the size of the image that the first one reads."""
@@ -140,24 +140,24 @@ def macs(layer: Layer, size: ImageSize) -> int:
             return layer.params * size.reduced(layer.stride).pixels
         case Classify():
             return layer.channels * layer.classes
-        case Norm() | Relu() | Pool() | Join() | Beside():
+        case Norm() | Relu() | Pool() | Join() | LiveTensors():
             return 0
     assert_never(layer)
 
 
-def working(layers: Layers) -> tuple[Beside, Layers]:
+def split_live(layers: Layers) -> tuple[LiveTensors, Layers]:
     """A block's opening, and the layers that compute."""
     match layers:
-        case Beside() as beside, *rest:
-            return beside, tuple(rest)
-    return Beside(0), layers
+        case LiveTensors() as live, *rest:
+            return live, tuple(rest)
+    return LiveTensors(0), layers
 
 
 def width_of(layer: Layer, after: bool = False) -> int:
     """The channels that it reads, or those that it writes."""
     if isinstance(layer, Conv | FactorisedReduce):
         return layer.outputs if after else layer.inputs
-    return 0 if isinstance(layer, Beside) else layer.channels
+    return 0 if isinstance(layer, LiveTensors) else layer.channels
 
 
 def values_after(layers: Layers, size: ImageSize) -> int:
@@ -166,7 +166,10 @@ def values_after(layers: Layers, size: ImageSize) -> int:
 
 def branches(main: Layers, side: Layers, size: ImageSize) -> tuple[Block, Block]:
     """Two that read one input, of which `main` runs first."""
-    return ((Beside(0, True), *main), size), ((Beside(values_after(main, size)), *side), size)
+    return ((LiveTensors(0, True), *main), size), (
+        (LiveTensors(values_after(main, size)), *side),
+        size,
+    )
 
 
 def live_values(layer: Layer, size: ImageSize) -> int:
@@ -178,7 +181,7 @@ def live_values(layer: Layer, size: ImageSize) -> int:
             return reads + layer.channels
         case Join("add"):
             return 2 * reads + writes
-        case Conv() | FactorisedReduce() | Norm() | Relu() | Pool() | Join() | Beside():
+        case Conv() | FactorisedReduce() | Norm() | Relu() | Pool() | Join() | LiveTensors():
             return reads + writes
     assert_never(layer)
 

@@ -43,18 +43,18 @@ class Model(nn.Module):
         return logits
 
 
-class Tapped(nn.Module, ABC):
+class AuxiliaryNetwork(nn.Module, ABC):
     """A network that can drop paths, and show an auxiliary head the features part of the way up."""
 
-    tap_width: int
+    intermediate_width: int
 
     @abstractmethod
-    def logits_and_tap(
+    def forward_intermediate(
         self, images: Tensor, drop_path: Tensor | None = None
     ) -> tuple[Tensor, Tensor]: ...
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.logits_and_tap(images)[0]
+        return self.forward_intermediate(images)[0]
 
 
 def classifier_name(model: nn.Module) -> str:

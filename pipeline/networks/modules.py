@@ -83,7 +83,7 @@ def shuffle_channels(groups: Sequence[Tensor], training: bool) -> Tensor:
     return joined.transpose(1, 2).reshape(-1, len(groups) * channels, height, width)
 
 
-class Classifier(nn.Module):
+class ClassifierHead(nn.Module):
     def __init__(self, layer: Classify) -> None:
         super().__init__()
         self.linear = nn.Linear(layer.channels, layer.classes)
@@ -130,7 +130,7 @@ def _module(layer: Layer, searching: bool) -> nn.Module:
         case Pool("average", _, stride, 2):
             return nn.AvgPool2d(2, stride, ceil_mode=True, count_include_pad=False)
         case Classify():
-            return Classifier(layer)
+            return ClassifierHead(layer)
     raise ValueError(f"{layer} has no module of its own")
 
 

@@ -9,6 +9,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from profiling.errors import damaged
 from profiling.files import write_bytes
 
 
@@ -37,6 +38,13 @@ def load_tensors(path: Path, into: Mapping[str, Tensor]) -> None:
     with torch.no_grad():
         for name, tensor in into.items():
             tensor.copy_(stored[name])
+
+
+def load_or_refuse(path: Path, into: Mapping[str, Tensor]) -> None:
+    try:
+        load_tensors(path, into)
+    except ValueError as error:
+        raise damaged(path, error) from error
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> Tensor:

@@ -3,7 +3,15 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from pipeline.networks.layers import Beside, Block, Join, Layers, branches, size_after, values_after
+from pipeline.networks.layers import (
+    Block,
+    Join,
+    Layers,
+    LiveTensors,
+    branches,
+    size_after,
+    values_after,
+)
 from profiling.images import ImageSize
 
 
@@ -23,7 +31,10 @@ def chained(stem: Layers, units: Iterable[Unit], head: Layers, size: ImageSize) 
         if side:
             yield from branches(main, side, size) if adds else branches(side, main, size)
         else:  # A shuffle passes half of its input by, and that is as large as the other half.
-            yield (Beside(0, True) if adds else Beside(values_after(main, size)), *main), size
+            yield (
+                (LiveTensors(0, True) if adds else LiveTensors(values_after(main, size)), *main),
+                size,
+            )
         size = size_after(main, size)
         yield join, size
     yield head, size

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
-from pipeline.data.trials import AS_TAKEN
+from pipeline.data.augment.corruptions import AS_TAKEN
 from pipeline.report.photos import Photo
 from pipeline.report.table import Table
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from pipeline.data.listing import some
+from pipeline.data.sources.listing import some
 from pipeline.report.pages import write_page, write_sheet
 from pipeline.report.photos import Photo
 from pipeline.report.ranking import accuracy_interval

@@ -54,7 +54,7 @@ class FinishedRun:
     checks: Checks | None
     """None for a run that was exported before there were any."""
     left_out: list[str]
-    """Augmentations that harm its task."""
+    """Augmentations that would destroy its labels."""
     earlier: Lineage | None
     plan: dict[str, Any]
     history: pd.DataFrame

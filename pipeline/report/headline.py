@@ -6,9 +6,9 @@ from pathlib import PurePath
 
 import pandas as pd
 
-from pipeline.data.listing import some
+from pipeline.data.sources.listing import some
 from pipeline.report.finished import FinishedRun
-from pipeline.report.results import target_name
+from pipeline.report.results import device_name
 from pipeline.report.table import size_in_words
 from pipeline.settings.schema import SEARCHED
 
@@ -53,7 +53,7 @@ def _latency(run: FinishedRun, table: pd.DataFrame, sha256: str) -> str:
     """On the machine that last timed the file, with its fastest runtime."""
     rows = table[(table["sha256"] == sha256) & (table["run"] == run.label)]
     for timings in reversed([run.host, *run.devices]):
-        if len(own := rows[rows["target"] == target_name(run, timings)]):
+        if len(own := rows[rows["target"] == device_name(run, timings)]):
             best = own.sort_values("latency_p50_ms").iloc[0]
             return ", {latency_p50_ms:.3g} ms an image on {target} ({runtime})".format_map(best)
     return ""
@@ -89,9 +89,7 @@ def _rare_classes(run: FinishedRun) -> Iterator[str]:
     for label, _, count in file["confusion"]:
         totals[label] += count
     right = {label: count for label, guess, count in file["confusion"] if label == guess}
-    trained = run.data.get("training_counts") or [
-        totals[i] for i in range(len(run.data["classes"]))
-    ]
+    trained = run.data.get("training_counts") or [totals[i] for i in range(max(totals) + 1)]
     missed = [
         f"{run.data['classes'][label]} ({right.get(label, 0) / total:.0%})"
         for label, total in sorted(totals.items())

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from pipeline.report.finished import FinishedRun, Timings
-from pipeline.report.results import target_name
+from pipeline.report.results import device_name
 from pipeline.settings.schema import SEARCHED
 from pipeline.targets.eight_bit import MAX_POINTS_LOST, NO_REMEDY
-from profiling.runtimes import RUNTIMES
+from profiling.runtimes.registry import RUNTIMES
 
 
 def notes(runs: Sequence[FinishedRun], extra: Sequence[Timings]) -> list[str]:
@@ -56,7 +56,7 @@ def _notes(run: FinishedRun, extra: Sequence[Timings]) -> Iterator[str]:
         yield "The bundle's TensorRT engines were built without a GPU, and have not been run."
     for timings in (run.host, *run.devices, *extra):
         for failure in timings["failures"]:
-            where = f"{failure['runtime']} on {target_name(run, timings)}"
+            where = f"{failure['runtime']} on {device_name(run, timings)}"
             yield f"{failure['file']} could not be timed with {where}: {failure['reason']}"
     for timings in run.devices:
         if not any(row["sha256"] in run.hashes for row in timings["rows"]):

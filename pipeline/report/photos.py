@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from profiling.runner import Images
+from profiling.runtimes.runner import Images
 
 MOST_SIDE = 160
 

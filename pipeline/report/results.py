@@ -40,7 +40,7 @@ def results_table(runs: Sequence[FinishedRun], extra: Sequence[Timings] = ()) ->
     return rank(table)
 
 
-def target_name(run: FinishedRun, timings: Timings) -> str:
+def device_name(run: FinishedRun, timings: Timings) -> str:
     """Timings that do not compare get different names, and so different rankings."""
     threads = timings["conditions"].get("threads", 1)
     twin = timings is not run.host and timings["target"] == run.host["target"]
@@ -94,7 +94,7 @@ def _rows(run: FinishedRun, timings: Timings) -> Iterator[dict[str, Any]]:
             "macs": model.macs,
             "key": key,
             "precision": file.precision,
-            "target": target_name(run, timings),
+            "target": device_name(run, timings),
             "is_host": is_host,
             "limited": limited,
             **{key: entry[key] for key in ("file_bytes", "peak_activation_bytes", "sha256")},

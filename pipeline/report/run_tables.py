@@ -8,7 +8,7 @@ import pandas as pd
 
 from pipeline.report.finished import FinishedRun, Timings
 from pipeline.report.ranking import GROUP
-from pipeline.report.results import target_name
+from pipeline.report.results import device_name
 from pipeline.report.table import Table, confusion_tables, size_in_words
 from pipeline.report.verdict import main_rows
 from pipeline.settings.schema import SEARCHED
@@ -101,19 +101,19 @@ def stage_hours(run: FinishedRun) -> Table:
 
 
 def finalists(run: FinishedRun) -> list[Table]:
-    if len(entrants := run.plan.get("finalists", ())) < 2:
+    if len(networks := run.plan.get("finalists", ())) < 2:
         return []
-    steps = list(entrants[0]["losses"])
+    steps = list(networks[0]["losses"])
     rows = [
         [
             *(each["origin"], each["network"], f"{each['params']:,}", f"{each['macs'] / 1e6:.1f}M"),
             *(f"{each['losses'][step]:.3f}" if step in each["losses"] else "" for step in steps),
             "yes" if each["won"] else "",
         ]
-        for each in entrants
+        for each in networks
     ]
     header = ["Finalist", "Network", "Params", "MACs", *(f"Loss at step {n}" for n in steps), "Won"]
-    won = tuple(index for index, each in enumerate(entrants) if each["won"])
+    won = tuple(index for index, each in enumerate(networks) if each["won"])
     return [Table(_FINALISTS, header, rows, (0, 1), won)]
 
 
@@ -133,7 +133,7 @@ def conditions(runs: Sequence[FinishedRun], extra: Sequence[Timings]) -> Table:
             versions = _versions(given.get("runtimes"))
             keys = "date", "batch", "threads", "warm_up_seconds", "seconds", "rounds"
             rows[
-                target_name(run, timings), versions, *(str(given.get(key, "")) for key in keys)
+                device_name(run, timings), versions, *(str(given.get(key, "")) for key in keys)
             ] = None
     header = ["Target", "Runtimes", "Date", "Batch", "Threads", "Warm-up s", "Timed s", "Rounds"]
     return Table(

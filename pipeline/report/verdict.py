@@ -10,7 +10,7 @@ import pandas as pd
 from pipeline.budget import amount
 from pipeline.report.finished import FinishedRun
 from pipeline.report.ranking import is_close, is_tie
-from pipeline.report.results import target_name
+from pipeline.report.results import device_name
 from pipeline.settings.schema import SEARCHED
 
 CLEARLY_FASTER = 0.9
@@ -25,7 +25,7 @@ def main_rows(run: FinishedRun, table: pd.DataFrame) -> pd.DataFrame:
     Runs share baselines: a stock one serves all, and a matched one all of its budget and seed.
     """
     settings = run.settings
-    host = table[table["is_host"] & (table["target"] == target_name(run, run.host))]
+    host = table[table["is_host"] & (table["target"] == device_name(run, run.host))]
     own = (host["run"] == run.label) | host["sha256"].isin(run.hashes) & (host["model"] != SEARCHED)
     alike = [trial == (settings.budget, settings.space, settings.seed) for trial in host["trial"]]
     shared = (host["model"] != SEARCHED) & (~host["scaled"] | pd.Series(alike, host.index))

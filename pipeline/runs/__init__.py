@@ -1,1 +1,1 @@
-"""A run: its folder, its tasks, its five stages, and sweeps of many."""
+"""A run: how it is made and opened, what it stores, and its five stages."""

@@ -1,13 +1,13 @@
 """Fitting the default augmentation to a user's own images, once, when a run is made."""
 
 from pipeline.console import say
+from pipeline.data.augment.camera import CHANGES
 from pipeline.data.dataset import Dataset
-from pipeline.data.field import CHANGES
-from pipeline.data.named import NAMED_SOURCES
+from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.report.headline import left_out_in_words
 from pipeline.settings.given import changed
 from pipeline.settings.schema import Settings, Values
-from pipeline.training.harm import SUSPECTS, harmful
+from pipeline.training.augmentation_ablation import SUSPECTS, label_destroying
 
 THUMBNAIL_SIDE = 32
 FEW_EPOCHS = 5
@@ -16,7 +16,7 @@ FEW_EPOCHS = 5
 def fit_augmentation(
     settings: Settings, given: Values, dataset: Dataset
 ) -> tuple[Settings, list[str]]:
-    """The settings, and the defaults that were left out because they harm the task."""
+    """The settings, and the defaults that were left out because they destroy labels."""
     if settings.data in NAMED_SOURCES or settings.preset in ("smoke", "paper"):
         return settings, []
     images, recipe = len(dataset.train), settings.train
@@ -27,7 +27,7 @@ def fit_augmentation(
             settings, [n for n in (*CHANGES, "outliers") if f"augment.{n}" not in given]
         )
     suspects = [n for n in SUSPECTS if getattr(settings.augment, n) and f"augment.{n}" not in given]
-    left_out = harmful(dataset, suspects) if suspects else []
+    left_out = label_destroying(dataset, suspects) if suspects else []
     for name in left_out:
         say(left_out_in_words(name))
     return _without(settings, left_out), left_out

@@ -12,7 +12,7 @@ from pipeline.console import say
 from pipeline.data.dataset import Dataset, Shape, noise_dataset
 from pipeline.networks.candidate import Candidate
 from pipeline.networks.model import Model
-from pipeline.runs.catalogue import BASELINES, OWN_BASELINES, is_scaled
+from pipeline.runs.catalogue import BASELINES, SPACE_BASELINES, is_scaled
 from pipeline.runs.setup import Setup
 from pipeline.settings.given import changed
 from pipeline.settings.schema import SEARCHED, Settings, Values
@@ -54,15 +54,15 @@ def memory_of(device: torch.device) -> int:
 
 
 def models_to_train(setup: Setup, shape: Shape) -> Iterator[tuple[str, Candidate]]:
-    room = setup.room(shape)
-    yield SEARCHED, (expected := setup.expected(room))
-    if not room.budget.limits:
-        room = room.limited_to(Budget(room.cost(expected).params))
+    spec = setup.spec(shape)
+    yield SEARCHED, (expected := setup.expected(spec))
+    if not spec.budget.limits:
+        spec = spec.limited_to(Budget(spec.cost(expected).params))
     for name in setup.settings.baselines:
-        if name in OWN_BASELINES and is_scaled(name):
+        if name in SPACE_BASELINES and is_scaled(name):
             yield name, expected
         elif name in BASELINES and BASELINES[name].is_trained(setup.settings.train):
-            yield name, fit(BASELINES[name], room)
+            yield name, fit(BASELINES[name], spec)
 
 
 def bytes_an_image(setup: Setup, dataset: Dataset) -> dict[str, float]:
@@ -70,7 +70,7 @@ def bytes_an_image(setup: Setup, dataset: Dataset) -> dict[str, float]:
     images = torch.zeros(_TRIAL_BATCH, shape.channels, *shape.size)
     needs = {}
     if setup.searches:
-        supernet = setup.space.supernet(setup.room(shape), dataset, torch.device("cpu"))
+        supernet = setup.space.supernet(setup.spec(shape), dataset, torch.device("cpu"))
         passes = (partial(supernet.loss, images, Tensor.sum, kind) for kind in ("weights", "alpha"))
         needs["search"] = max(map(_kept_bytes, passes))
     for name, candidate in models_to_train(setup, shape):

@@ -6,33 +6,33 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pipeline.networks.baselines.resnet import ResNet
+from pipeline.networks.baselines.rival import Matched
+from pipeline.networks.baselines.shufflenet import ShuffleNet
+from pipeline.networks.baselines.stock import stock_resnet, stock_shufflenet
 from pipeline.networks.cells.darts import DARTS
 from pipeline.networks.cells.edge import EDGE
-from pipeline.networks.family import Family
-from pipeline.networks.resnet import ResNet
-from pipeline.networks.rival import Matched
-from pipeline.networks.shufflenet import ShuffleNet
-from pipeline.networks.stock import stock_resnet, stock_shufflenet
+from pipeline.networks.family import Baseline
 from pipeline.report.finished import Kind
 from pipeline.search.cells.search import CellSearch
-from pipeline.search.parts.search import PartSearch
 from pipeline.search.space import SearchSpace
+from pipeline.search.subnets.search import SubnetSearch
 from pipeline.settings.schema import Settings
 from pipeline.targets.litert import LiteRt
 from pipeline.targets.litert_micro import LiteRtMicro
 from pipeline.targets.onnx_cpu import OnnxCpu
 from pipeline.targets.target import Target
 from profiling.errors import InputError
-from profiling.runtimes import TIMED
+from profiling.runtimes.registry import TIMED
 
 SPACES: dict[str, Callable[[Settings, Path | None], SearchSpace]] = {
     "darts": partial(CellSearch, DARTS),
     "edge": partial(CellSearch, EDGE),
-    "pretrained": PartSearch,
+    "pretrained": SubnetSearch,
 }
 """Each is given the folder in which the run keeps what it needs."""
 
-BASELINES: dict[str, Family[Any]] = {
+BASELINES: dict[str, Baseline[Any]] = {
     "resnet-matched": Matched(ResNet),
     "shufflenet-matched": Matched(ShuffleNet),
     "resnet18": stock_resnet("resnet18", 2, 2, 2, 2),
@@ -44,7 +44,7 @@ BASELINES: dict[str, Family[Any]] = {
 
 
 @dataclass(frozen=True)
-class Own:
+class SpaceBaseline:
     """A baseline from the run's own space."""
 
     kind: Kind
@@ -52,9 +52,9 @@ class Own:
     """If so, it is what α decodes to before its first step. If not, all of the space, untrained."""
 
 
-OWN_BASELINES = {
-    "unsearched": Own("control", scales=True),
-    "source": Own("baseline", scales=False),
+SPACE_BASELINES = {
+    "unsearched": SpaceBaseline("control", scales=True),
+    "source": SpaceBaseline("baseline", scales=False),
 }
 
 TARGETS: dict[str, Callable[[Settings], Target]] = {
@@ -66,12 +66,12 @@ TARGETS: dict[str, Callable[[Settings], Target]] = {
 
 def is_scaled(model: str) -> bool:
     """Made for its run's budget, and held to it."""
-    entry = BASELINES.get(model) or OWN_BASELINES.get(model)
+    entry = BASELINES.get(model) or SPACE_BASELINES.get(model)
     return entry is None or entry.scales
 
 
 def check_names(settings: Settings) -> None:
-    known = *BASELINES, *OWN_BASELINES
+    known = *BASELINES, *SPACE_BASELINES
     for name in settings.baselines:
         if name not in known:
             raise InputError(

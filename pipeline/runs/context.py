@@ -9,13 +9,13 @@ import numpy as np
 
 from pipeline.console import say, warn
 from pipeline.data.dataset import Dataset
-from pipeline.data.identity import Seen
-from pipeline.data.listing import some
-from pipeline.data.sources import load_dataset
-from pipeline.networks.family import Room
-from pipeline.runs.environment import environment
-from pipeline.runs.folder import Run
-from pipeline.runs.inputs import Decoding, Inputs, Layout, Pricing, Training
+from pipeline.data.identity import KnownImages
+from pipeline.data.load import load_dataset
+from pipeline.data.sources.listing import some
+from pipeline.networks.family import DesignSpec
+from pipeline.runs.state.environment import environment
+from pipeline.runs.state.folder import Run
+from pipeline.runs.state.inputs import Decoding, Inputs, Pricing, SearchedSpace, Training
 from pipeline.settings.schema import Settings
 from pipeline.targets.target import Target
 from pipeline.training.compute import Compute, choose_device
@@ -40,8 +40,8 @@ class Context:
         return self.run.setup.target
 
     @property
-    def room(self) -> Room:
-        return self.run.setup.room(self.dataset.shape)
+    def spec(self) -> DesignSpec:
+        return self.run.setup.spec(self.dataset.shape)
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -74,7 +74,7 @@ class Context:
     @property
     def decoding(self) -> Decoding:
         settings = self.settings
-        layout = Layout(
+        searched_space = SearchedSpace(
             settings.space,
             settings.pretrained,
             settings.cells,
@@ -82,7 +82,7 @@ class Context:
             settings.plan,
             self.pricing,
         )
-        return Decoding(layout, settings.plan, settings.search.convolution_share)
+        return Decoding(searched_space, settings.plan, settings.search.convolution_share)
 
     def training(self, origin: Inputs) -> Training:
         """The inputs of training the network that `origin` decides."""
@@ -90,7 +90,7 @@ class Context:
         return Training(origin, settings.seed, settings.train, settings.augment, settings.teacher)
 
 
-def read_data(settings: Settings, seen: Seen | None) -> Dataset:
+def read_data(settings: Settings, seen: KnownImages | None) -> Dataset:
     dataset = load_dataset(settings.source, settings.image_size, seen)
     shape = dataset.shape
     say(

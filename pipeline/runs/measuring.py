@@ -18,7 +18,7 @@ from pipeline.console import say
 from pipeline.data.batches import to_unit_range
 from pipeline.data.dataset import Dataset, Shape, noise_dataset
 from pipeline.networks.candidate import Candidate
-from pipeline.networks.family import Family, Member, Room
+from pipeline.networks.family import DesignSpec, Family, Member
 from pipeline.networks.model import Model
 from pipeline.runs.setup import Setup
 from pipeline.settings.given import changed
@@ -26,7 +26,7 @@ from pipeline.settings.schema import Precision
 from pipeline.targets.fitting import fit_measured
 from pipeline.targets.target import Export, Target
 from profiling.card import MODEL_FILES, ModelCard
-from profiling.runner import Images
+from profiling.runtimes.runner import Images
 
 IMAGES_TO_SETTLE = 8
 
@@ -62,10 +62,10 @@ def untrained_model(candidate: Candidate, dataset: Dataset) -> Model:
 
 
 def fitted(
-    family: Family[Member], room: Room, target: Target, dataset: Dataset
+    family: Family[Member], spec: DesignSpec, target: Target, dataset: Dataset
 ) -> tuple[Member, Cost]:
-    """The member for `room`, held to it on real files."""
-    return fit_measured(family, room, target.measurable, partial(measured, target, dataset))
+    """The member for `spec`, held to it on real files."""
+    return fit_measured(family, spec, target.measurable, partial(measured, target, dataset))
 
 
 def sized(setup: Setup) -> Setup:
@@ -91,20 +91,20 @@ def with_budget_precision(setup: Setup, dataset: Dataset) -> Setup:
         if precision in settings.precision
     }
     fp32, limit_ms = options["fp32"], settings.max_latency
-    if fp32.room(dataset.shape).fits(setup.expected(setup.room(dataset.shape))):
+    if fp32.spec(dataset.shape).fits(setup.expected(setup.spec(dataset.shape))):
         return fp32
 
     def capacity(option: Setup) -> float:
-        network = option.expected(room := option.room(dataset.shape))
+        network = option.expected(spec := option.spec(dataset.shape))
         slowdown = (
-            measured(option.target, dataset, network).latency_ms / room.cost(network).latency_ms
+            measured(option.target, dataset, network).latency_ms / spec.cost(network).latency_ms
         )
-        room = room.limited_to(room.budget.changed({"latency_ms": limit_ms / slowdown}))
-        if not room.fits(option.smallest(room)):
-            return -room.usage(option.smallest(room))
+        spec = spec.limited_to(spec.budget.changed({"latency_ms": limit_ms / slowdown}))
+        if not spec.fits(option.smallest(spec)):
+            return -spec.usage(option.smallest(spec))
         if settings.target and option is fp32:
             return math.inf  # Another device's latency is known only for that file.
-        cost = room.cost(option.expected(room))
+        cost = spec.cost(option.expected(spec))
         return cost.params * cost.macs
 
     best = max(options.values(), key=capacity)
@@ -114,8 +114,8 @@ def with_budget_precision(setup: Setup, dataset: Dataset) -> Setup:
 
 def require_smallest_to_fit(setup: Setup, dataset: Dataset) -> None:
     """Refuse a budget that the smallest network is over, by measurement where that can be."""
-    room = setup.room(dataset.shape)
-    setup.require_to_fit(room, measured(setup.target, dataset, setup.smallest(room)))
+    spec = setup.spec(dataset.shape)
+    setup.require_to_fit(spec, measured(setup.target, dataset, setup.smallest(spec)))
 
 
 def measured(target: Target, dataset: Dataset, candidate: Candidate) -> Cost:

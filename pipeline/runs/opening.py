@@ -12,17 +12,19 @@ import torch
 from pipeline.console import say, warn
 from pipeline.data.dataset import Dataset
 from pipeline.data.identity import encode_seen
-from pipeline.data.listing import TRAIN
-from pipeline.data.named import NAMED_SOURCES
-from pipeline.data.sources import peek_shape
+from pipeline.data.load import peek_shape
+from pipeline.data.sources.listing import TRAIN
+from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.networks.candidate import Stored
 from pipeline.runs.augmenting import fit_augmentation
 from pipeline.runs.batch_sizes import fit_batch_sizes, memory_of
-from pipeline.runs.catalogue import OWN_BASELINES, is_scaled
+from pipeline.runs.catalogue import SPACE_BASELINES, is_scaled
 from pipeline.runs.context import Context, another_run, describe_data, read_data, require_same_data
-from pipeline.runs.earlier import Earlier
-from pipeline.runs.environment import environment
-from pipeline.runs.folder import (
+from pipeline.runs.measuring import require_smallest_to_fit, sized, with_budget_precision
+from pipeline.runs.resolving import resolve
+from pipeline.runs.setup import Setup
+from pipeline.runs.state.environment import environment
+from pipeline.runs.state.folder import (
     EARLIER_FOLDER,
     IMAGES_FILE,
     LOCK_FILE,
@@ -33,19 +35,17 @@ from pipeline.runs.folder import (
     is_run,
     locked,
 )
-from pipeline.runs.measuring import require_smallest_to_fit, sized, with_budget_precision
-from pipeline.runs.migration import FORMAT, as_first_named
-from pipeline.runs.naming import default_folder
-from pipeline.runs.resolving import resolve
-from pipeline.runs.setup import Setup
+from pipeline.runs.state.format1 import FORMAT, as_first_named
+from pipeline.runs.state.naming import default_folder
+from pipeline.runs.warm_start import WarmStart
 from pipeline.settings.given import combine, values_of
 from pipeline.settings.schema import Settings, Values
 from pipeline.targets.fitting import NothingFitsError
 from pipeline.training.compute import choose_device
-from profiling.calibration import read_calibration
 from profiling.errors import InputError
 from profiling.files import sha256, write_bytes
-from profiling.runtimes import runtime_problem
+from profiling.runtimes.registry import runtime_problem
+from profiling.timing.calibration import read_calibration
 
 FEW_IMAGES = 10_000
 
@@ -67,7 +67,7 @@ def started(given: Values, out: Path | None) -> Iterator[Context]:
         return
     if folder.exists() and (folder.is_file() or any(_is_foreign(p) for p in folder.iterdir())):
         raise InputError(f"{folder} exists and is not a run. Give a new or empty folder to --out.")
-    earlier = Earlier.at(Path(given["from_run"])) if given.get("from_run") else None
+    earlier = WarmStart.at(Path(given["from_run"])) if given.get("from_run") else None
     setup = _setup_of(given, earlier.run if earlier else None)
     device = _check_machine(setup.settings)
     _require_baselines(setup)
@@ -118,9 +118,13 @@ def _setup_of(given: Values, earlier: Run | None) -> Setup:
     settings = resolve(given)
     if earlier and "genotype" not in given:
         return Setup(
-            settings, earlier.setup.genotype if settings.genotype else None, earlier.setup.kept
+            settings,
+            earlier.setup.genotype if settings.genotype else None,
+            earlier.setup.source_folder,
         )
-    return replace(Setup.of(settings), kept=earlier.setup.kept if earlier else None)
+    return replace(
+        Setup.of(settings), source_folder=earlier.setup.source_folder if earlier else None
+    )
 
 
 def _folder_for(given: Values) -> Path:
@@ -161,7 +165,7 @@ def _updated(run: Run, given: Values) -> Context:
     if given.keys() & {"genotype", "target"} or settings.genotype != run.settings.genotype:
         contents = _file_contents(settings, Setup.of(settings).genotype)
     if settings != run.settings or any(run.record[key] != value for key, value in contents.items()):
-        setup = Setup(settings, contents["genotype"], run.setup.kept)
+        setup = Setup(settings, contents["genotype"], run.setup.source_folder)
         _require_baselines(setup)
         if run.settings.budget_precision or settings.runtime != run.settings.runtime:
             settings = (setup := with_budget_precision(setup, dataset)).settings
@@ -206,7 +210,7 @@ def _note_images(context: Context) -> None:
 
 
 def _require_baselines(setup: Setup) -> None:
-    if not all(is_scaled(name) for name in setup.settings.baselines if name in OWN_BASELINES):
+    if not all(is_scaled(name) for name in setup.settings.baselines if name in SPACE_BASELINES):
         setup.space.whole()  # Refuses a space that has none.
 
 

@@ -2,19 +2,25 @@
 
 from pathlib import Path
 
-from pipeline.data.named import NAMED_SOURCES
+from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.networks.cells.genotype import load_genotype
 from pipeline.runs.catalogue import TARGETS, check_names
-from pipeline.runs.folder import Run
-from pipeline.runs.migration import has_field_recipe
+from pipeline.runs.state.folder import Run
+from pipeline.runs.state.format1 import has_field_recipe
 from pipeline.settings.given import changed, combine, settings_from, values_of
 from pipeline.settings.presets import default_space, preset_values
 from pipeline.settings.schema import DATA_RULES, Settings, Values
-from profiling.cuda_driver import gpu_problem
 from profiling.errors import InputError
+from profiling.runtimes.cuda_driver import gpu_problem
 
 RATES = "train.learning_rate", "train.weight_decay", "train.label_smoothing"
-KEPT_BY_A_RUN = "augment.", "search.finalists", "train.calibrate", "train.validation_margin", *RATES
+RECIPE_SETTINGS = (
+    "augment.",
+    "search.finalists",
+    "train.calibrate",
+    "train.validation_margin",
+    *RATES,
+)
 """Where the presets have changed since a run was made, it stays as it was."""
 
 
@@ -83,7 +89,7 @@ def _all_values(given: Values, stored: Settings | None, every: Values) -> Values
     ):
         # Another method or space is no reason for another recipe.
         recipe = values_of(stored).items()
-        values |= {k: v for k, v in recipe if k.startswith(KEPT_BY_A_RUN)}
+        values |= {k: v for k, v in recipe if k.startswith(RECIPE_SETTINGS)}
     if every.get("cells") and every.get("channels"):
         # A network given in full is built as published ones are, with no stride in the stem.
         values.pop("plan.feature_size", None)

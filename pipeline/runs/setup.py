@@ -1,4 +1,4 @@
-"""What a run's settings stand for: its target, its space, and the room that it has."""
+"""What a run's settings stand for: its target, its space, and what its network must fit."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -7,11 +7,11 @@ from typing import Any
 
 from pipeline.budget import Cost
 from pipeline.data.dataset import Shape
-from pipeline.data.sources import peek_shape, photo_size
+from pipeline.data.load import peek_shape, photo_size
 from pipeline.networks.candidate import Candidate, Stored
 from pipeline.networks.cells.genotype import load_genotype
-from pipeline.networks.family import Family, Room
-from pipeline.networks.kept import Kept
+from pipeline.networks.family import DesignSpec, Family
+from pipeline.networks.fixed import FixedNetwork
 from pipeline.runs.catalogue import SPACES, TARGETS
 from pipeline.search.space import Meter, SearchSpace
 from pipeline.settings.schema import Settings
@@ -24,7 +24,7 @@ class Setup:
     settings: Settings
     genotype: Stored | None
     """The one that was given, if any. A run keeps a copy, since the file may go."""
-    kept: Path | None = None
+    source_folder: Path | None = None
     """Where the run keeps what its space needs."""
     carried: Stored | None = None
     """The network of the run that this one goes on from, if it keeps that."""
@@ -40,7 +40,7 @@ class Setup:
 
     @cached_property
     def space(self) -> SearchSpace:
-        return SPACES[self.settings.space](self.settings, self.kept)
+        return SPACES[self.settings.space](self.settings, self.source_folder)
 
     @property
     def is_given(self) -> bool:
@@ -49,7 +49,7 @@ class Setup:
     def given(self) -> Family[Any] | None:
         """The family of a network that needs no scores."""
         if self.carried:
-            return Kept(self.space.read(self.carried), self.space.read)
+            return FixedNetwork(self.space.read(self.carried))
         return self.space.given(self.genotype) if self.genotype else None
 
     @property
@@ -60,37 +60,37 @@ class Setup:
         """With the size that its space wants for the photos, unless one was given."""
         data = self.settings.source
 
-        def room() -> Room:
-            return self.room(peek_shape(data))
+        def spec() -> DesignSpec:
+            return self.spec(peek_shape(data))
 
         photos = partial(photo_size, data)
-        size = self.settings.image_size or self.space.input_size(room, photos, meter)
+        size = self.settings.image_size or self.space.input_size(spec, photos, meter)
         return replace(self, settings=self.settings.model_copy(update={"image_size": size}))
 
-    def room(self, shape: Shape) -> Room:
-        return Room(shape, self.settings.budget, self.target, self.settings.plan)
+    def spec(self, shape: Shape) -> DesignSpec:
+        return DesignSpec(shape, self.settings.budget, self.target, self.settings.plan)
 
-    def smallest(self, room: Room) -> Candidate:
+    def smallest(self, spec: DesignSpec) -> Candidate:
         family = self.given() or self.space
-        smallest: Candidate = family.smallest(room)
+        smallest: Candidate = family.smallest(spec)
         return smallest
 
-    def expected(self, room: Room) -> Candidate:
+    def expected(self, spec: DesignSpec) -> Candidate:
         """The network that will be built or, if that is up to a search, one like it."""
         if not (family := self.given()):
-            return self.space.expected(room)
-        held = room.able_to_hold(self.smallest(room))
+            return self.space.expected(spec)
+        held = spec.able_to_hold(self.smallest(spec))
         fitted: Candidate = fit(family, held)
         return fitted
 
-    def require_to_fit(self, room: Room, measured: Cost | None = None) -> None:
-        smallest, fixed = self.smallest(room), self.settings.cells or self.settings.channels
-        mend = "give a smaller --image-size" if room.budget.on_pixels.limits else ""
+    def require_to_fit(self, spec: DesignSpec, measured: Cost | None = None) -> None:
+        smallest, fixed = self.smallest(spec), self.settings.cells or self.settings.channels
+        mend = "give a smaller --image-size" if spec.budget.on_pixels.limits else ""
         mend = "lower --cells or --channels" if fixed else mend
-        require_to_fit(room, smallest, measured or room.cost(smallest), mend)
+        require_to_fit(spec, smallest, measured or spec.cost(smallest), mend)
 
     def require_counts_to_fit(self, shape: Shape) -> None:
         """Refuse limits on parameters and MACs that nothing meets. Needs no data and no timing."""
         untimed = self.settings.model_copy(update={"max_latency": None})
-        room = replace(self, settings=untimed).room(shape)
-        self.require_to_fit(room.limited_to(room.budget.counted))
+        spec = replace(self, settings=untimed).spec(shape)
+        self.require_to_fit(spec.limited_to(spec.budget.counted))

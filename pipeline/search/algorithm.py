@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pipeline.data.augmentation import Augmentation
+from pipeline.data.augment.training import Augmentation
 from pipeline.data.batches import DeviceSplit, Rows, rows_at
 from pipeline.data.dataset import NO_LABEL, Dataset
 from pipeline.search.supernet import Learning, Size, Supernet
@@ -16,7 +16,7 @@ from pipeline.settings.schema import SearchAugment, SearchRecipe
 from pipeline.training.accelerate import accelerate
 from pipeline.training.compute import Compute
 from pipeline.training.objectives import class_weights
-from pipeline.training.optimisers import Adam, descend, optimiser_for, pace_at
+from pipeline.training.optimisers import Adam, gradient_step, optimiser_for, rate_factor_at
 
 UPDATES = "warm-up", "alpha", "beta"
 """What a step changed besides the weights: nothing, all of α, or β alone."""
@@ -65,7 +65,7 @@ class Search:
             supernet.architecture_weights, rate, (0.5, 0.999), recipe.alpha_weight_decay
         )
 
-        self.pace, self.penalty, self.one = (torch.ones((), device=device) for _ in range(3))
+        self.rate_factor, self.penalty, self.one = (torch.ones((), device=device) for _ in range(3))
         self.losses = torch.zeros(self.total_steps, 2, device=device)
         self.history = torch.zeros(self.total_steps, 4, dtype=torch.float64)
         """A row a step: M, its share of the budget, the update, and whether priority changed."""
@@ -95,7 +95,7 @@ class Search:
                 update, self.losses[index, 1] = "beta", self.update_beta(*held_out)
             else:
                 update, self.losses[index, 1] = "alpha", self.update_alpha(*held_out)
-        self.pace.fill_(pace_at(index, self.total_steps, self.recipe))
+        self.rate_factor.fill_(rate_factor_at(index, self.total_steps, self.recipe))
         self.losses[index, 0] = self.update_weights(*self._batch(index, self.weight_rows))
         row = size.params, size.usage, UPDATES.index(update), lowered
         self.history[index] = torch.tensor(row, dtype=torch.float64)
@@ -110,12 +110,12 @@ class Search:
     def _update_alpha(self, images: Tensor, labels: Tensor) -> Tensor:
         """Equation 2, within budget: first-order DARTS."""
         loss = self._loss(images, labels, "alpha")
-        descend(loss, self.adam, self.one)
+        gradient_step(loss, self.adam, self.one)
         return loss.detach()
 
     def _update_weights(self, images: Tensor, labels: Tensor) -> Tensor:
         loss = self._loss(images, labels, "weights")
-        descend(loss, self.optimiser, self.pace, self.recipe.gradient_clip)
+        gradient_step(loss, self.optimiser, self.rate_factor, self.recipe.gradient_clip)
         return loss.detach()
 
     def _loss(self, images: Tensor, labels: Tensor, learning: Learning) -> Tensor:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pipeline.budget import Cost
 from pipeline.data.dataset import Dataset, Shape
 from pipeline.networks.candidate import Candidate, Stored
-from pipeline.networks.family import Family, Room
+from pipeline.networks.family import DesignSpec, Family
 from profiling.errors import InputError
 from profiling.images import ImageSize
 
@@ -32,31 +32,33 @@ class SearchSpace(ABC):
     Its candidates are stored under the keys `genotype`, for what the search chose, and `plan`.
     """
 
-    kept_files: Sequence[str] = ()
-    """What `keep` writes."""
+    source_files: Sequence[str] = ()
+    """What `save_source` writes."""
 
     @abstractmethod
     def read(self, stored: Stored) -> Candidate: ...
 
     @abstractmethod
-    def smallest(self, room: Room) -> Candidate: ...
+    def smallest(self, spec: DesignSpec) -> Candidate: ...
 
     @abstractmethod
-    def expected(self, room: Room) -> Candidate:
+    def expected(self, spec: DesignSpec) -> Candidate:
         """What stands in for the search's result before there is one."""
 
     @abstractmethod
-    def scores_shape(self, room: Room) -> tuple[int, ...]: ...
+    def scores_shape(self, spec: DesignSpec) -> tuple[int, ...]: ...
 
     @abstractmethod
-    def supernet(self, room: Room, dataset: Dataset, device: "torch.device") -> "Supernet": ...
+    def supernet(
+        self, spec: DesignSpec, dataset: Dataset, device: "torch.device"
+    ) -> "Supernet": ...
 
     @abstractmethod
-    def decoded(self, scores: Scores, room: Room) -> Family[Any]:
-        """The networks that `scores` favour, from a search in `room`."""
+    def decoded(self, scores: Scores, spec: DesignSpec) -> Family[Any]:
+        """The networks that `scores` favour, from a search in `spec`."""
 
     def other_shapes(
-        self, known: Sequence[Candidate], scores: Scores, room: Room
+        self, known: Sequence[Candidate], scores: Scores, spec: DesignSpec
     ) -> Iterable[Candidate]:
         """Finalists beside the `known` ones, the most promising first."""
         return ()
@@ -69,22 +71,22 @@ class SearchSpace(ABC):
         raise InputError("The baseline `source` is the whole of a --pretrained network: give one.")
 
     def input_size(
-        self, room: Callable[[], Room], photos: Callable[[], ImageSize], meter: Meter | None
+        self, spec: Callable[[], DesignSpec], photos: Callable[[], ImageSize], meter: Meter | None
     ) -> ImageSize | None:
         """The size that it wants of photos of this size. None takes the data's own default."""
         return None
 
-    def misgiving(self, found: Candidate, room: Room) -> str | None:
+    def warning_about(self, found: Candidate, spec: DesignSpec) -> str | None:
         """What the user should hear about `found` before it is trained."""
         return None
 
     def fetch(self) -> None:  # noqa: B027
         """Get what it needs from outside, or refuse, before a run is made."""
 
-    def keep(self, folder: Path) -> None:  # noqa: B027
+    def save_source(self, folder: Path) -> None:  # noqa: B027
         """Put that in the run."""
 
-    def pass_on(  # noqa: B027
+    def inherit_weights(  # noqa: B027
         self, candidate: Candidate, body: "torch.nn.Module", dataset: Dataset
     ) -> None:
         """Give a candidate's module the weights that it inherits."""

@@ -14,10 +14,8 @@ from pipeline.settings.schema import FIELDS, SECTIONS, Settings, Values, bounds
 from profiling.errors import InputError
 
 _OF_CELLS = "space", "genotype", "cells", "channels"
-_WANTED = {
-    "bool_parsing": "true or false",
-    "string_type": "text",
-}
+_NO_LENGTH = {"steps": None, "epochs": None, "min_steps": 0}
+_WANTED = {"bool_parsing": "true or false", "string_type": "text"}
 """By the types of pydantic's errors."""
 
 
@@ -75,11 +73,7 @@ def combine(earlier: Values, later: Values) -> Values:
     cleared: Values = {}
     for section in ("search", "train"):
         if later.keys() & {f"{section}.steps", f"{section}.epochs"}:
-            cleared |= {
-                f"{section}.steps": None,
-                f"{section}.epochs": None,
-                f"{section}.min_steps": 0,
-            }
+            cleared |= {f"{section}.{key}": value for key, value in _NO_LENGTH.items()}
     return earlier | cleared | later
 
 

@@ -37,7 +37,7 @@ Method = Literal["mc-darts", "mc-pc-darts", "darts", "pc-darts", "random"]
 Preset = Literal["smoke", "quick", "standard", "paper"]
 Precision = Literal["fp32", "fp16", "uint8", "int8"]
 """In the order in which a bundle prefers them."""
-
+_ALL_PRECISIONS: tuple[Precision, ...] = "fp32", "fp16", "int8", "uint8"
 SEARCHED = "searched"
 """The name of a run's own model, beside those of its `baselines`."""
 
@@ -213,12 +213,7 @@ class Settings(Section):
     genotype: Place | None = None
     cells: Count | None = within(None, 3, MAX_CELLS)
     channels: Count | None = within(None, 4, MAX_CHANNELS)
-    precision: Annotated[tuple[Precision, ...], LISTED, ONCE_EACH] = (
-        "fp32",
-        "fp16",
-        "int8",
-        "uint8",
-    )
+    precision: Annotated[tuple[Precision, ...], LISTED, ONCE_EACH] = _ALL_PRECISIONS
     budget_precision: Annotated[Precision, ANY_CASE] | None = None
     """Of the one file that every budget is held on. Unset, each budget has a file of its own."""
     baselines: Annotated[tuple[str, ...], LISTED, ONCE_EACH] = ()

@@ -13,7 +13,7 @@ from exporters.operations import read_network
 from exporters.quantisation.quantised import Quantised
 from pipeline.targets.target import Export
 from profiling.files import write_bytes
-from profiling.runtimes import RUNTIMES, logits_of, predict
+from profiling.runtimes.registry import RUNTIMES, logits_of, predict
 
 MAX_POINTS_LOST = 1.0
 NO_REMEDY = "none"

@@ -7,7 +7,7 @@ network is exported and measured, and the fit is corrected before any time goes 
 from collections.abc import Callable, Collection
 
 from pipeline.budget import FULL, Budget, Cost, amount
-from pipeline.networks.family import Family, Member, Room
+from pipeline.networks.family import DesignSpec, Family, Member
 from profiling.errors import InputError
 
 ATTEMPTS = 6
@@ -20,37 +20,39 @@ class NothingFitsError(InputError):
     """Even the smallest network is over the budget."""
 
 
-def fit(family: Family[Member], room: Room) -> Member:
-    """The best-shaped member that fills the room; or the fullest; or the smallest, if none fits."""
+def fit(family: Family[Member], spec: DesignSpec) -> Member:
+    """The best-shaped member that fills the budget, or else the fullest, or else the smallest."""
     usages: dict[Member, float] = {}
-    for members in family.offers(room):
-        costs = {member: room.cost(member) for member in members}
-        usages |= {m: room.budget.usage(c) for m, c in costs.items() if room.budget.fits(c)}
+    for members in family.candidates(spec):
+        costs = {member: spec.cost(member) for member in members}
+        usages |= {m: spec.budget.usage(c) for m, c in costs.items() if spec.budget.fits(c)}
         if filling := [member for member, usage in usages.items() if usage >= FULL]:
-            return min(filling, key=lambda member: family.misshape(member, room) - usages[member])
-    return max(usages, key=usages.__getitem__) if usages else family.smallest(room)
+            return min(
+                filling, key=lambda member: family.shape_penalty(member, spec) - usages[member]
+            )
+    return max(usages, key=usages.__getitem__) if usages else family.smallest(spec)
 
 
 def fit_measured(
     family: Family[Member],
-    room: Room,
+    spec: DesignSpec,
     quantities: Collection[str],
     measure: Callable[[Member], Cost],
 ) -> tuple[Member, Cost]:
     """The fullest member that fits when `quantities` are measured, and its cost with them."""
-    budget = room.budget
+    budget = spec.budget
     aims = {name: budget.limits[name] * HEADROOM.get(name, 1) for name in quantities}
     strict = budget.changed(aims)
     tried: dict[Member, Cost] = {}
     for _ in range(ATTEMPTS):
-        member = fit(family, room.limited_to(budget.changed(aims)))
+        member = fit(family, spec.limited_to(budget.changed(aims)))
         if member in tried:
             break
         real = tried[member] = measure(member)
         if not aims or (strict.fits(real) and _is_well_used(budget, real)):
             break
         for name in aims:
-            error = getattr(room.cost(member), name) / getattr(real, name)
+            error = getattr(spec.cost(member), name) / getattr(real, name)
             aims[name] = 0.99 * strict.limits[name] * error
     for bound in (strict, budget):
         if fitting := [pair for pair in tried.items() if bound.fits(pair[1])]:
@@ -60,18 +62,18 @@ def fit_measured(
     raise NothingFitsError(f"No network meets the budget of {budget}.{measured} Raise the budget.")
 
 
-def require_to_fit(room: Room, smallest: object, cost: Cost, other_mend: str = "") -> None:
+def require_to_fit(spec: DesignSpec, smallest: object, cost: Cost, other_mend: str = "") -> None:
     """Refuse a budget that the smallest network is over, and say what it needs."""
-    if room.budget.fits(cost):
+    if spec.budget.fits(cost):
         return
     needs = [
         amount(quantity, getattr(cost, quantity) * (1.01 if quantity == "latency_ms" else 1))
-        for quantity, limit in room.budget.limits.items()
+        for quantity, limit in spec.budget.limits.items()
         if getattr(cost, quantity) > limit
     ]
     raise NothingFitsError(
-        f"No network meets the budget of {room.budget}. The smallest, with {smallest} and "
-        f"{room.shape.classes} classes, needs {' and '.join(needs)}. "
+        f"No network meets the budget of {spec.budget}. The smallest, with {smallest} and "
+        f"{spec.shape.classes} classes, needs {' and '.join(needs)}. "
         f"Raise the budget to that{other_mend and f', or {other_mend}'}."
     )
 

@@ -11,22 +11,27 @@ import numpy as np
 
 from exporters.blocks import BLOCKS
 from pipeline.console import progress
-from pipeline.data.cache import cache_folder, locked
+from pipeline.data.cache.entries import cache_folder, locked
 from pipeline.networks.layers import (
-    Beside,
     Classify,
     Conv,
     FactorisedReduce,
     Join,
     Layer,
     Layers,
+    LiveTensors,
     Norm,
     Pool,
     Relu,
     is_pooled_norm,
 )
 from pipeline.settings.schema import Settings
-from profiling.calibration import (
+from profiling.errors import InputError
+from profiling.files import write_json
+from profiling.images import ImageSize
+from profiling.machine import cpu_name
+from profiling.runtimes.registry import RUNTIMES
+from profiling.timing.calibration import (
     BARE,
     GRID,
     STEM,
@@ -36,11 +41,6 @@ from profiling.calibration import (
     calibrate,
     read_calibration,
 )
-from profiling.errors import InputError
-from profiling.files import write_json
-from profiling.images import ImageSize
-from profiling.machine import cpu_name
-from profiling.runtimes import RUNTIMES
 
 LEAST_MS = 0.0003
 """No node is free, whatever the difference of two noisy timings says."""
@@ -51,7 +51,7 @@ class LatencyModel:
     """A network's latency is the sum of its layers', each read from the table."""
 
     def __init__(self, calibration: dict[str, Any]) -> None:
-        self.target: str = calibration["target"]
+        self.device_name: str = calibration["target"]
         self.block_ms: dict[str, float] = calibration["block_ms"]
         self.at = cache(self._at)
 
@@ -89,7 +89,7 @@ class LatencyModel:
                 return self._between("conv1", layer.channels, layer.classes, 2) / 2
             case Norm() | Relu():
                 return self.at("norm" if isinstance(layer, Norm) else "relu", layer.channels, size)
-            case Beside():
+            case LiveTensors():
                 return 0.0
         assert_never(layer)
 
@@ -137,7 +137,7 @@ def _along(place: float, places: list[int], times: list[float], power: int) -> f
 def latency_model(
     settings: Settings, runtime: str, blocks: Callable[[], Mapping[str, bytes]]
 ) -> LatencyModel | None:
-    """For the target or for this machine, if there is a latency budget."""
+    """For the calibrated device or for this machine, if there is a latency budget."""
     if not settings.max_latency:
         return None
     threads = settings.profile.threads

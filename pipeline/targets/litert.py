@@ -8,16 +8,16 @@ from typing import Any
 from exporters.blocks import calibration_blocks, in_litert
 from exporters.bundle import Extras, filled
 from pipeline.budget import Cost
-from pipeline.networks.layers import Layers, working
+from pipeline.networks.layers import Layers, split_live
 from pipeline.targets.eight_bit import EightBitFormat
 from pipeline.targets.litert_costs import block_cost
 from pipeline.targets.onnx_cpu import OnnxCpu
 from pipeline.targets.target import Export, ModelFile
-from profiling import litert_runner
 from profiling.card import LITERT_FILE, ModelCard
 from profiling.errors import InputError, RunError
 from profiling.images import ImageSize
-from profiling.runtimes import EXACT_LITERT
+from profiling.runtimes import litert_runner
+from profiling.runtimes.registry import EXACT_LITERT
 
 KEY = "tflite"
 PACKAGE = "ai-edge-litert"
@@ -44,24 +44,19 @@ class LiteRt(OnnxCpu):
 
     def estimate(self, layers: Layers, size: ImageSize) -> Cost:
         cost = block_cost(layers, size)
-        latency_ms = self._latency_ms(working(layers)[1], size)
+        latency_ms = self._latency_ms(split_live(layers)[1], size)
         return Cost(
             file_bytes=cost.file_bytes,
             latency_ms=latency_ms,
             ram_bytes=cost.ram_bytes - cost.resident_bytes,
         )
 
-    def ram_bytes(self, path: Path) -> int:
-        return self.activation_bytes(path)
-
     def activation_bytes(self, path: Path) -> int:
         from exporters.writers.litert import peak_tensor_bytes
 
-        return (
-            peak_tensor_bytes(path.read_bytes())
-            if path.name == LITERT_FILE
-            else super().activation_bytes(path)
-        )
+        if path.name != LITERT_FILE:
+            return super().activation_bytes(path)
+        return peak_tensor_bytes(path.read_bytes())
 
     def shipped(self, measured: Mapping[str, Mapping[str, Any]]) -> str:
         return KEY

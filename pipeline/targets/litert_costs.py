@@ -6,18 +6,18 @@ from typing import NamedTuple, assert_never
 
 from pipeline.budget import Cost
 from pipeline.networks.layers import (
-    Beside,
     Classify,
     Conv,
     FactorisedReduce,
     Join,
     Layers,
+    LiveTensors,
     Norm,
     Pool,
     Relu,
     is_pooled_norm,
+    split_live,
     width_of,
-    working,
 )
 from profiling.images import ImageSize
 
@@ -35,14 +35,14 @@ class _Operator(NamedTuple):
 
 def block_cost(layers: Layers, size: ImageSize) -> Cost:
     """Its file's size, and the arena that it needs."""
-    beside, layers = working(layers)
+    live, layers = split_live(layers)
     operators = list(_operators(layers, size))
-    later = beside.values + beside.keeps_input * width_of(layers[0]) * size.pixels
+    later = live.values + live.keeps_input * width_of(layers[0]) * size.pixels
     # The last operator to read the block's input itself, or the ReLU of it that stands in for that.
-    reading = beside.shares_relu * (1 + any(isinstance(x, FactorisedReduce) for x in layers))
+    reading = live.shares_relu * (1 + any(isinstance(x, FactorisedReduce) for x in layers))
     peak = max(
         (
-            each.reads + each.writes + (later if i > reading else beside.values)
+            each.reads + each.writes + (later if i > reading else live.values)
             for i, each in enumerate(operators)
         ),
         default=0,
@@ -93,7 +93,7 @@ def _operators(layers: Layers, size: ImageSize) -> Iterator[_Operator]:
             case Classify():
                 yield _Operator(reads, layer.channels)
                 yield _Operator(layer.channels, layer.classes, layer.params + 3 * layer.classes)
-            case Norm() | Relu() | Beside():
+            case Norm() | Relu() | LiveTensors():
                 pass  # Fused into the operator before it, or no work at all.
             case _:
                 assert_never(layer)

@@ -15,8 +15,8 @@ from pipeline.targets.litert_costs import block_cost
 from profiling.card import ModelCard
 from profiling.errors import InputError
 from profiling.images import ImageSize
-from profiling.litert_runner import arena_bytes, has_micro
-from profiling.runtimes import EXACT_LITERT
+from profiling.runtimes.litert_runner import arena_bytes, has_micro
+from profiling.runtimes.registry import EXACT_LITERT
 
 MARGIN_SHARE, MARGIN_BYTES = 0.02, 2048
 """A board's own kernels may want scratch space that the host's do not."""

@@ -6,26 +6,25 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, assert_never
 
-from exporters.activations import peak_activation_bytes
 from exporters.blocks import calibration_blocks
 from exporters.writers.fp16 import write_fp16
 from exporters.writers.qdq import encode_qdq
 from exporters.writers.uint8 import encode_uint8
 from pipeline.budget import Cost
 from pipeline.networks.layers import (
-    Beside,
     Classify,
     Conv,
     FactorisedReduce,
     Join,
     Layer,
     Layers,
+    LiveTensors,
     Norm,
     Pool,
     Relu,
     live_values,
+    split_live,
     width_of,
-    working,
 )
 from pipeline.settings.schema import Settings
 from pipeline.targets.eight_bit import EightBitFormat
@@ -100,13 +99,13 @@ class OnnxCpu(Target):
 
     @property
     def calibrated_on(self) -> str | None:
-        return self._latency.target if self._latency else None
+        return self._latency.device_name if self._latency else None
 
     def estimate(self, layers: Layers, size: ImageSize) -> Cost:
         precision = self.files[self.sized_file].precision
-        beside, layers = working(layers)
-        cost, held = Cost(latency_ms=self._latency_ms(layers, size)), beside.values
-        later = held + beside.keeps_input * width_of(layers[0]) * size.pixels
+        live, layers = split_live(layers)
+        cost, held = Cost(latency_ms=self._latency_ms(layers, size)), live.values
+        later = held + live.keeps_input * width_of(layers[0]) * size.pixels
         for layer in layers:
             in_place = precision == "uint8" and isinstance(layer, Norm | Relu)
             ram_bytes = (
@@ -115,9 +114,6 @@ class OnnxCpu(Target):
             cost += Cost(file_bytes=_file_bytes(layer, precision), ram_bytes=ram_bytes)
             size, held = size.reduced(layer.stride), later
         return cost
-
-    def ram_bytes(self, path: Path) -> int:
-        return peak_activation_bytes(path)
 
     @cached_property
     def _latency(self) -> LatencyModel | None:
@@ -151,7 +147,7 @@ def _file_bytes(layer: Layer, precision: str) -> int:
             return weight * layer.params + 5 * each_filter * layer.outputs + 5 * nodes
         case Classify():
             return weight * layer.params + each_filter * layer.classes + 5 * nodes
-        case Norm() | Beside():
+        case Norm() | LiveTensors():
             return 0
         case Relu() | Pool() | Join():
             return _BYTES_OF_A_NODE

@@ -11,14 +11,14 @@ from exporters.activations import peak_activation_bytes
 from exporters.bundle import Extras
 from pipeline.budget import Cost
 from pipeline.data.dataset import Dataset
-from pipeline.networks.layers import Block, Layer, Layers, macs, working
+from pipeline.networks.layers import Block, Layer, Layers, macs, split_live
 from pipeline.settings.schema import Precision, Settings
-from profiling.benchmark import measure
 from profiling.card import ModelCard
 from profiling.errors import RunError
 from profiling.images import ImageSize
-from profiling.runner import Floats, Images
-from profiling.runtimes import EXACT_LITERT, predict, usual_runtime
+from profiling.runtimes.registry import EXACT_LITERT, predict, usual_runtime
+from profiling.runtimes.runner import Floats, Images
+from profiling.timing.benchmark import measure
 
 SECONDS_TO_TIME = 1.0
 
@@ -51,7 +51,7 @@ def file_cost(measured: Mapping[str, Any]) -> Cost:
 
 class Target(ABC):
     runtime: ClassVar[str]
-    """The one of `profiling.runtimes.RUNTIMES` that times its files."""
+    """The one of `profiling.runtimes.registry.RUNTIMES` that times its files."""
     is_timed_here = True
     """If not, this machine's times say nothing of it, and speed is compared in MACs."""
 
@@ -97,8 +97,8 @@ class Target(ABC):
     def estimate(self, layers: Layers, size: ImageSize) -> Cost:
         """A block's file size, latency and RAM. Parameters and MACs are counted alike for all."""
 
-    @abstractmethod
-    def ram_bytes(self, path: Path) -> int: ...
+    def ram_bytes(self, path: Path) -> int:
+        return self.activation_bytes(path)
 
     def require_to_work(self) -> None:  # noqa: B027
         """Refuse if this machine cannot write its files."""
@@ -152,7 +152,7 @@ class Target(ABC):
         return [quantity for quantity in self.settings.budget.limits if can.get(quantity)]
 
     def _cost_of(self, layers: Layers, size: ImageSize) -> Cost:
-        cost = self.estimate(layers, size) if working(layers)[1] else Cost()
+        cost = self.estimate(layers, size) if split_live(layers)[1] else Cost()
         for layer in layers:
             cost += Cost(layer.params, macs(layer, size))
             size = size.reduced(layer.stride)

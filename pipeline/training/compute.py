@@ -16,8 +16,8 @@ import torch
 
 from pipeline.console import warn
 from pipeline.settings.schema import ComputeSettings
-from profiling.cuda_driver import gpu_name, gpu_problem, newest_cuda
 from profiling.errors import InputError
+from profiling.runtimes.cuda_driver import gpu_name, gpu_problem, newest_cuda
 
 _HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 _OTHER_TORCH = "install a PyTorch built for CUDA 12.6, as its makers' site describes"

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pipeline.data.augment.outliers import outliers_like
 from pipeline.data.dataset import NO_LABEL, Dataset
-from pipeline.data.outliers import outliers_like
-from pipeline.networks.model import Model, Tapped
+from pipeline.networks.model import AuxiliaryNetwork, Model
 from pipeline.settings.schema import AugmentSettings, TrainRecipe
 
 TEACHER_SHARE = 0.7
@@ -116,10 +116,10 @@ class AuxiliaryHead(CrossEntropy):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        assert isinstance(job.model.body, Tapped)
+        assert isinstance(job.model.body, AuxiliaryNetwork)
         self.modules["auxiliary"] = nn.Sequential(
             *(nn.ReLU(), nn.AdaptiveAvgPool2d(2)),
-            nn.Conv2d(job.model.body.tap_width, 128, 1, bias=False),
+            nn.Conv2d(job.model.body.intermediate_width, 128, 1, bias=False),
             *(nn.BatchNorm2d(128), nn.ReLU()),
             *(nn.Conv2d(128, 768, 2, bias=False), nn.BatchNorm2d(768), nn.ReLU()),
             *(nn.Flatten(), nn.Linear(768, len(job.dataset.classes))),
@@ -127,7 +127,7 @@ class AuxiliaryHead(CrossEntropy):
 
     @staticmethod
     def weight(job: Job) -> float:
-        return job.recipe.auxiliary_weight if isinstance(job.model.body, Tapped) else 0
+        return job.recipe.auxiliary_weight if isinstance(job.model.body, AuxiliaryNetwork) else 0
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
         logits = self.modules["auxiliary"](outputs.intermediate)[: len(batch.labels)]

@@ -1,7 +1,7 @@
 """SGD, Adam and Muon, with all state in tensors that exist from the start.
 
 That is what `torch.optim` does not give: such state can be saved without pickle, restored in
-place, and captured in a CUDA graph. `pace` is the schedule's multiplier, a tensor for that reason.
+place, and captured in a CUDA graph. The schedule's `rate_factor` is a tensor for that reason.
 """
 
 import math
@@ -23,7 +23,7 @@ class Optimiser(Protocol):
     parameters: list[Tensor]
     state: list[Tensor]
 
-    def step(self, gradients: Sequence[Tensor], pace: Tensor) -> None: ...
+    def step(self, gradients: Sequence[Tensor], rate_factor: Tensor) -> None: ...
 
 
 class Sgd:
@@ -32,11 +32,13 @@ class Sgd:
         self.state = [torch.zeros_like(parameter) for parameter in parameters]
 
     @torch.no_grad()
-    def step(self, gradients: Sequence[Tensor], pace: Tensor) -> None:
+    def step(self, gradients: Sequence[Tensor], rate_factor: Tensor) -> None:
         torch._foreach_mul_(self.state, MOMENTUM)
         torch._foreach_add_(self.state, list(gradients))
         torch._foreach_add_(self.state, self.parameters, alpha=self.decay)
-        torch._foreach_sub_(self.parameters, torch._foreach_mul(self.state, self.rate * pace))
+        torch._foreach_sub_(
+            self.parameters, torch._foreach_mul(self.state, self.rate * rate_factor)
+        )
 
 
 class Adam:
@@ -51,7 +53,7 @@ class Adam:
         self.state = [flat, flat.clone(), flat.new_zeros(())]
 
     @torch.no_grad()
-    def step(self, gradients: Sequence[Tensor], pace: Tensor) -> None:
+    def step(self, gradients: Sequence[Tensor], rate_factor: Tensor) -> None:
         mean, square, steps = self.state
         gradient = torch.cat([gradient.flatten() for gradient in gradients])
         if self.decay:
@@ -61,7 +63,7 @@ class Adam:
         mean.lerp_(gradient, 1 - first)
         square.lerp_(gradient.square(), 1 - second)
         scale = (square / (1 - second**steps)).sqrt() + 1e-8
-        update = self.rate * pace / (1 - first**steps) * mean / scale
+        update = self.rate * rate_factor / (1 - first**steps) * mean / scale
         parts = zip(update.split(self.sizes), self.parameters, strict=True)
         torch._foreach_sub_(self.parameters, [part.view_as(p) for part, p in parts])
 
@@ -82,8 +84,8 @@ class Muon:
         self.state = self.momenta + self.adam.state
 
     @torch.no_grad()
-    def step(self, gradients: Sequence[Tensor], pace: Tensor) -> None:
-        rate = self.rate * pace
+    def step(self, gradients: Sequence[Tensor], rate_factor: Tensor) -> None:
+        rate = self.rate * rate_factor
         start = 0
         for group, momentum in zip(self.groups, self.momenta, strict=True):
             gradient = torch.stack(list(gradients[start : start + len(group)])).flatten(2)
@@ -94,7 +96,7 @@ class Muon:
             if self.decay:
                 torch._foreach_mul_(group, 1 - self.decay * rate)
             torch._foreach_sub_(group, update.reshape(-1, *group[0].shape).unbind())
-        self.adam.step(gradients[start:], pace)
+        self.adam.step(gradients[start:], rate_factor)
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
@@ -119,16 +121,18 @@ def tuner_for(model: nn.Module, rate: float) -> Optimiser:
     return Adam([p for p in model.parameters() if p.requires_grad], rate, (0.9, 0.99), 0.0)
 
 
-def descend(loss: Tensor, optimiser: Optimiser, pace: Tensor, clip: float = 0.0) -> None:
+def gradient_step(
+    loss: Tensor, optimiser: Optimiser, rate_factor: Tensor, clip: float = 0.0
+) -> None:
     """One step. Gradients are computed only for what the optimiser updates."""
     gradients = list(torch.autograd.grad(loss, optimiser.parameters, materialize_grads=True))
     if clip:
         norm = torch.stack(torch._foreach_norm(gradients)).norm()
         gradients = list(torch._foreach_mul(gradients, (clip / (norm + 1e-6)).clamp(max=1)))
-    optimiser.step(gradients, pace)
+    optimiser.step(gradients, rate_factor)
 
 
-def pace_at(step: int, total: int, recipe: Recipe) -> float:
+def rate_factor_at(step: int, total: int, recipe: Recipe) -> float:
     """The share of the full learning rate: a linear warm-up, then down to zero."""
     warm = int(recipe.warmup * total)
     if step < warm:

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from exporters.quantisation.quantised import Quantised
 from exporters.quantisation.simulation import simulate, weights_of
-from profiling.runner import Images
+from profiling.runtimes.runner import Images
 
 BATCH = 16
 STEPS = 100

@@ -1,6 +1,7 @@
 """Training one classifier. Searched models and baselines alike come through here."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,17 +9,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.data.augmentation import Augmentation
-from pipeline.data.batches import DeviceSplit, rows_at, to_unit_range
+from pipeline.data.augment.training import Augmentation
+from pipeline.data.batches import DeviceSplit, Rows, rows_at, to_unit_range
 from pipeline.data.dataset import Dataset
-from pipeline.networks.model import Model, Tapped
+from pipeline.networks.model import AuxiliaryNetwork, Model
 from pipeline.networks.modules import PooledNorm
 from pipeline.settings.schema import AugmentSettings, TrainRecipe
 from pipeline.training.accelerate import accelerate
-from pipeline.training.calibration import best_factor, scale_logits
 from pipeline.training.compute import Compute
 from pipeline.training.objectives import OBJECTIVES, Batch, Job, Outputs
-from pipeline.training.optimisers import descend, optimiser_for, pace_at, tuner_for
+from pipeline.training.optimisers import gradient_step, optimiser_for, rate_factor_at, tuner_for
+from pipeline.training.temperature import best_factor, scale_logits
 
 CURVE_POINTS = 100
 
@@ -82,12 +83,13 @@ class Retraining:
             "losses": self.losses,
             "accuracies": self.accuracies,
         }
-        self.pace, self.drop_path = torch.zeros((), device=device), torch.zeros((), device=device)
+        self.rate_factor = torch.zeros((), device=device)
+        self.drop_path = torch.zeros((), device=device)
         (self.update,) = accelerate([self._update], list(stepped.values()), compute)
 
     def step(self, index: int) -> None:
         self.compute.seed(self.seed, index)
-        self.pace.fill_(pace_at(index, self.total_steps, self.settings))
+        self.rate_factor.fill_(rate_factor_at(index, self.total_steps, self.settings))
         self.drop_path.fill_(self.settings.drop_path * index / self.total_steps)
         rows = rows_at(index, self.rows, self.settings.batch_size, self.seed)
         self.losses[index] = self.update(*self.train.fetch(rows))
@@ -104,7 +106,9 @@ class Retraining:
         floors = [
             torch.zeros_like(scale).masked_fill_(scale < 0, -math.inf) for scale in self.positive
         ]
-        descend(sum(terms[1:], terms[0]), self.optimiser, self.pace, self.settings.gradient_clip)
+        gradient_step(
+            sum(terms[1:], terms[0]), self.optimiser, self.rate_factor, self.settings.gradient_clip
+        )
         for scale, floor in zip(self.positive, floors, strict=True):
             scale.clamp_(min=floor)
         if self.average:
@@ -119,8 +123,8 @@ class Retraining:
         images = self.model.normalise(torch.cat([part for part in parts if len(part)]))
         body, drop_path = self.model.body, self.drop_path if self.settings.drop_path else None
         with self.compute.autocast():
-            if isinstance(body, Tapped):
-                logits, intermediate = body.logits_and_tap(images, drop_path)
+            if isinstance(body, AuxiliaryNetwork):
+                logits, intermediate = body.forward_intermediate(images, drop_path)
             else:
                 logits, intermediate = body(images), None
             own, *added = logits.split([len(part) for part in parts])
@@ -130,28 +134,26 @@ class Retraining:
             ]
 
     @torch.no_grad()
-    def _val_logits(self, weights: dict[str, Tensor]) -> Tensor:
-        count, logits = len(self.val.split), []
-        self.model.eval()
-        for rows in np.array_split(np.arange(count), math.ceil(count / self.settings.batch_size)):
-            images = to_unit_range(self.val.fetch(rows)[0])
-            with self.compute.autocast():
-                logits.append(torch.func.functional_call(self.model, weights, images))
-        self.model.train()
-        return torch.cat(logits).float().cpu()
+    def _logits(self, weights: dict[str, Tensor], batches: Iterable[Rows]) -> Tensor:
+        images = (to_unit_range(self.val.fetch(rows)[0]) for rows in batches)
+        with self.compute.autocast():
+            logits = [torch.func.functional_call(self.model, weights, each) for each in images]
+        return torch.cat(logits)[: len(self.val.split)].float().cpu()
 
-    @torch.no_grad()
+    def _val_logits(self, weights: dict[str, Tensor]) -> Tensor:
+        count, size = len(self.val.split), self.settings.batch_size
+        self.model.eval()
+        logits = self._logits(weights, np.array_split(np.arange(count), math.ceil(count / size)))
+        self.model.train()
+        return logits
+
     def _val_logits_midway(self) -> Tensor:
         """By each batch's own statistics. From nothing, weights outrun BatchNorm's running ones,
         which can raise a loss by a sixth.
         """
         count, size = len(self.val.split), self.settings.batch_size
-        weights, logits = {name: tensor.clone() for name, tensor in self.weights.items()}, []
-        for rows in np.resize(np.arange(count), (math.ceil(count / size), size)):
-            images = to_unit_range(self.val.fetch(rows)[0])
-            with self.compute.autocast():
-                logits.append(torch.func.functional_call(self.model, weights, images))
-        return torch.cat(logits)[:count].float().cpu()
+        weights = {name: tensor.clone() for name, tensor in self.weights.items()}
+        return self._logits(weights, np.resize(np.arange(count), (math.ceil(count / size), size)))
 
     @torch.no_grad()
     def _validate(self, index: int) -> None:

@@ -19,7 +19,7 @@ LEAST_SIDE = 96
 """A whole network does poorly on a student's small input, so the teacher sees it enlarged."""
 SHARE_OF_STEPS = 1 / 3
 MOST_BATCH = 64
-HEAD_PACE = 6.0
+HEAD_RATE_FACTOR = 6.0
 """The new classifier learns this much faster than the rest, which a high rate would spoil."""
 
 
@@ -34,7 +34,7 @@ class _Teacher(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         enlarged = functional.interpolate(images, self.size, mode="bilinear")
-        logits: Tensor = HEAD_PACE * self.linear(self.features(enlarged))
+        logits: Tensor = HEAD_RATE_FACTOR * self.linear(self.features(enlarged))
         return logits
 
 
@@ -54,7 +54,7 @@ def teacher_model(source: TimmModel, shape: Shape) -> Model:
 
 def teacher_recipe(recipe: TrainRecipe, images: int) -> TrainRecipe:
     steps = math.ceil(SHARE_OF_STEPS * recipe.total_steps(images))
-    changes = {"steps": steps, "epochs": None, "tuning_rate": recipe.tuning_rate / HEAD_PACE}
+    changes = {"steps": steps, "epochs": None, "tuning_rate": recipe.tuning_rate / HEAD_RATE_FACTOR}
     return recipe.model_copy(update=changes | {"batch_size": min(recipe.batch_size, MOST_BATCH)})
 
 

@@ -10,14 +10,14 @@ import pytest
 from PIL import Image
 
 from exporters.bundle import write_bundle
-from profiling.benchmark import read_measurements
 from profiling.card import MODEL_FILES, read_card
-from profiling.cuda_driver import gpu_problem
 from profiling.device import main
-from profiling.engines import builder_problem
 from profiling.files import sha256
 from profiling.images import read_image
-from profiling.runtimes import predict
+from profiling.runtimes.cuda_driver import gpu_problem
+from profiling.runtimes.engines import builder_problem
+from profiling.runtimes.registry import predict
+from profiling.timing.measurements import read_measurements
 
 
 def named(trained, *precisions):

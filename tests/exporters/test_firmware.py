@@ -13,7 +13,7 @@ from exporters.writers.litert import about_file
 from profiling.card import ModelCard
 from profiling.classifier import pixels_for, probabilities_of
 from profiling.images import ImageSize
-from profiling.probe_model import LITERT_BYTES
+from profiling.runtimes.probe_model import LITERT_BYTES
 
 pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 

@@ -20,15 +20,15 @@ from exporters.quantisation.simulation import simulate
 from exporters.writers import arena
 from exporters.writers.litert import about_file, encode_litert
 from pipeline.data.dataset import Dataset, Split
+from pipeline.networks.baselines.resnet import ResNet
+from pipeline.networks.baselines.shufflenet import ShuffleNet
 from pipeline.networks.cells.edge import EDGE
 from pipeline.networks.cells.genotype import load_genotype, typical
-from pipeline.networks.cells.layout import Plan
+from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import Model
-from pipeline.networks.pretrained.part import Part
 from pipeline.networks.pretrained.source import Source
-from pipeline.networks.resnet import ResNet
-from pipeline.networks.shufflenet import ShuffleNet
+from pipeline.networks.pretrained.subnet import Subnet
 from pipeline.runs.measuring import write_source
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
@@ -37,17 +37,17 @@ from pipeline.targets.eight_bit import TUNING, EightBitFormat
 from pipeline.targets.onnx_cpu import INT8, UINT8
 from pipeline.targets.target import Export
 from pipeline.training.quantisation_aware import fine_tuned
-from profiling import probe_model
-from profiling.onnxruntime_runner import library
-from profiling.runner import model_input
-from profiling.runtimes import EXACT_LITERT, predict
+from profiling.runtimes import probe_model
+from profiling.runtimes.onnxruntime_runner import library
+from profiling.runtimes.registry import EXACT_LITERT, predict
+from profiling.runtimes.runner import model_input
 
 NETWORKS = {
     "edge": lambda: Stack(typical(EDGE), Plan(3, 8, 2, 32, pooled_stem=True)),
     "darts": lambda: Stack(load_genotype("mc-darts-2.9M"), Plan(3, 8, 2)),
     "resnet": lambda: ResNet((1, 1, 1), (8, 16, 24), 2),
     "shufflenet": lambda: ShuffleNet((1, 2, 1), (16, 32, 48), 2, pooled_stem=True),
-    "pretrained": lambda: Part(
+    "pretrained": lambda: Subnet(
         Source("tf_efficientnet_lite0", None).backbone, (16, 16, 32, 32, 48, 32)
     ),
 }
@@ -187,18 +187,25 @@ def test_an_operation_of_an_unknown_kind_is_not_passed_over():
 @given(st.lists(st.tuples(st.integers(1, 40), st.integers(1, 4)), min_size=8, max_size=14))
 def test_tensors_that_are_alive_together_never_share_a_byte(tensors):
     """Hypothesis fails a test that can assume nothing, as it would if no plan were ever made."""
-    lives = [arena.Life(16 * size, step, step + span) for step, (size, span) in enumerate(tensors)]
-    assume(offsets := arena.offsets(lives))
-    placed = list(zip(lives, offsets, strict=True))
-    for index, (life, start) in enumerate(placed):
-        for later, other in placed[index + 1 : life.last + 1]:
-            assert start + life.size <= other or other + later.size <= start
+    lifetimes = [
+        arena.Lifetime(16 * size, step, step + span) for step, (size, span) in enumerate(tensors)
+    ]
+    assume(offsets := arena.offsets(lifetimes))
+    placed = list(zip(lifetimes, offsets, strict=True))
+    for index, (lifetime, start) in enumerate(placed):
+        for later, other in placed[index + 1 : lifetime.last + 1]:
+            assert start + lifetime.size <= other or other + later.size <= start
 
 
 def test_a_plan_closes_the_gap_that_largest_first_leaves():
-    lives = [arena.Life(16 * size, step, step + 1) for step, size in enumerate((5, 3, 2, 6))]
-    ends = [start + life.size for start, life in zip(arena.offsets(lives), lives, strict=True)]
-    assert max(ends) == arena.peak_bytes(lives) == 16 * 8
+    lifetimes = [
+        arena.Lifetime(16 * size, step, step + 1) for step, size in enumerate((5, 3, 2, 6))
+    ]
+    ends = [
+        start + lifetime.size
+        for start, lifetime in zip(arena.offsets(lifetimes), lifetimes, strict=True)
+    ]
+    assert max(ends) == arena.peak_bytes(lifetimes) == 16 * 8
 
 
 def test_the_probe_model_is_what_the_writer_gives():

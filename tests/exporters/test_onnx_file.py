@@ -11,7 +11,7 @@ from exporters.writers.fp16 import write_fp16
 from exporters.writers.fp32 import export_model
 from profiling.errors import RunError
 from profiling.images import RESIZE_RULE
-from profiling.runtimes import predict
+from profiling.runtimes.registry import predict
 
 
 class Function(nn.Module):

@@ -10,9 +10,9 @@ from torch import nn
 from exporters.operations import read_network
 from exporters.quantisation.quantiser import activation_ranges
 from pipeline.targets.eight_bit import NO_REMEDY
-from profiling.onnxruntime_runner import OnnxRuntimeRunner
-from profiling.runner import model_input, relative_error
-from profiling.runtimes import logits_of, predict
+from profiling.runtimes.onnxruntime_runner import OnnxRuntimeRunner
+from profiling.runtimes.registry import logits_of, predict
+from profiling.runtimes.runner import model_input, relative_error
 
 
 def accuracy(path, images, labels):
@@ -94,9 +94,9 @@ def test_a_range_is_the_mean_of_its_batches_extremes(trained):
     with torch.no_grad():
         pixels = trained.model.normalise(torch.tensor(model_input(trained.images[:48])))
         after_relu, logits = trained.model.body[:3](pixels), trained.model.body(pixels)
-    expected = 0, after_relu.view(3, -1).amax(1).mean()
+    expected = 0, float(after_relu.view(3, -1).amax(1).mean())
     assert ranges[network.operations[1].output] == pytest.approx(expected, rel=1e-4)
-    assert ranges[network.output] == pytest.approx((logits.min(), logits.max()), rel=1e-4)
+    assert ranges[network.output] == pytest.approx(tuple(map(float, logits.aminmax())), rel=1e-4)
 
 
 def test_a_channel_with_decayed_weights_keeps_its_bias(export, write_int8):
@@ -146,7 +146,7 @@ def test_layers_that_int8_breaks_are_kept_in_float(fragile):
 
 
 def test_a_remedy_that_outgrows_the_budget_is_not_taken(fragile):
-    budget = fragile()[2] - 1
+    budget = fragile(max_bytes=0)[2]
     result, score, size = fragile(max_bytes=budget)
     assert size <= budget
     assert (result["points_lost"], score) == (50, 0.5)

@@ -12,16 +12,16 @@ from exporters.writers.fp32 import export_model
 from pipeline.data.dataset import Shape
 from pipeline.networks.cells.edge import EDGE
 from pipeline.networks.cells.genotype import load_genotype, typical
-from pipeline.networks.cells.layout import Plan
+from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import Model
-from profiling import tensorrt_runner
-from profiling.benchmark import measure
 from profiling.card import MODEL_FILES, ModelCard
-from profiling.engines import build_engine, builder_problem
 from profiling.images import ImageSize
-from profiling.runner import model_input, relative_error
-from profiling.runtimes import predict
+from profiling.runtimes import tensorrt_runner
+from profiling.runtimes.engines import build_engine, builder_problem
+from profiling.runtimes.registry import predict
+from profiling.runtimes.runner import model_input, relative_error
+from profiling.timing.benchmark import measure
 
 FOR_GPUS = "fp32", "fp16", "int8"
 SHAPE = Shape(classes=4, height=15, width=15, channels=3)

@@ -52,12 +52,12 @@ def command(monkeypatch, capsys):
 
 
 @pytest.fixture(scope="session")
-def room_for():
-    """The room that these settings leave a network, for CIFAR-10 unless another shape is given."""
+def spec_for():
+    """What these settings ask a network to fit, for CIFAR-10 unless another shape is given."""
 
     def make(shape=CIFAR, **given):
         settings = resolve(checked({"preset": "standard", "max_params": "1G"} | given))
-        return Setup.of(settings).room(shape)
+        return Setup.of(settings).spec(shape)
 
     return make
 

@@ -13,7 +13,7 @@ from pipeline.runs.batch_sizes import fit_batch_sizes
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
 from pipeline.settings.given import checked
-from profiling.engines import builder_problem
+from profiling.runtimes.engines import builder_problem
 
 ROOT = Path(__file__).parents[2]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from profiling import probe_model
+from profiling.runtimes import probe_model
 
 
 @pytest.fixture

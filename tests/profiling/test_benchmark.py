@@ -3,11 +3,13 @@ import json
 
 import pytest
 
-from profiling import benchmark, probe_model
-from profiling.benchmark import measure, read_measurements
-from profiling.cuda_driver import gpu_problem
 from profiling.errors import InputError, RunError
 from profiling.machine import cpu_name
+from profiling.runtimes import probe_model
+from profiling.runtimes.cuda_driver import gpu_problem
+from profiling.timing import benchmark
+from profiling.timing.benchmark import measure
+from profiling.timing.measurements import read_measurements
 
 
 @pytest.fixture(scope="module")

@@ -3,10 +3,11 @@ import json
 import onnx
 import pytest
 
-from profiling import probe_model, tensorrt_runner
 from profiling.child import in_child
-from profiling.cuda_driver import gpu_problem
-from profiling.engines import (
+from profiling.errors import RunError
+from profiling.runtimes import probe_model, tensorrt_runner
+from profiling.runtimes.cuda_driver import gpu_problem
+from profiling.runtimes.engines import (
     _build,
     build_engine,
     builder_problem,
@@ -14,8 +15,7 @@ from profiling.engines import (
     ensure_engine,
     record_beside,
 )
-from profiling.errors import RunError
-from profiling.onnxruntime_runner import OnnxRuntimeRunner
+from profiling.runtimes.onnxruntime_runner import OnnxRuntimeRunner
 
 needs_tensorrt = pytest.mark.skipif(bool(builder_problem()), reason=str(builder_problem()))
 

@@ -5,12 +5,13 @@ import numpy as np
 import onnx
 import pytest
 
-from profiling import probe_model, runtimes
+from profiling import registry as runtimes
 from profiling.child import in_child
-from profiling.cuda_driver import gpu_problem
 from profiling.errors import InputError, RunError
-from profiling.onnxruntime_runner import open_session
-from profiling.runtimes import predict, probe
+from profiling.runtimes import probe_model
+from profiling.runtimes.cuda_driver import gpu_problem
+from profiling.runtimes.onnxruntime_runner import open_session
+from profiling.runtimes.registry import predict, probe
 
 without_gpu = pytest.mark.skipif(gpu_problem() is None, reason="needs a machine with no GPU")
 

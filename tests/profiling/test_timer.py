@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from profiling.timer import MIN_ROUNDS, summarize, time_calls
+from profiling.timing.timer import MIN_ROUNDS, summarize, time_calls
 
 
 class Machine:

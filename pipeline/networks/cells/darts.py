@@ -80,6 +80,7 @@ def _separable(kernel: int, inputs: int, outputs: int, stride: int) -> Layers:
     return *_dilated(kernel, inputs, inputs, stride, 1), *_dilated(kernel, inputs, outputs, 1, 1)
 
 
+_LIGHT_NODE, _POOL = (("dil_conv_3x3", 0), ("skip_connect", 1)), ("max_pool_3x3", 1)
 DARTS = DartsSpace(
     name="darts",
     operations={
@@ -92,18 +93,6 @@ DARTS = DartsSpace(
         "dil_conv_5x5": partial(_dilated, 5),
     },
     nodes=4,
-    typical_normal=(
-        ("sep_conv_3x3", 0),
-        ("sep_conv_3x3", 1),
-        ("dil_conv_3x3", 0),
-        ("skip_connect", 1),
-    )
-    * 2,
-    typical_reduce=(
-        ("sep_conv_3x3", 0),
-        ("max_pool_3x3", 1),
-        ("dil_conv_3x3", 0),
-        ("max_pool_3x3", 1),
-    )
-    * 2,
+    typical_normal=2 * (("sep_conv_3x3", 0), ("sep_conv_3x3", 1), *_LIGHT_NODE),
+    typical_reduce=2 * (("sep_conv_3x3", 0), _POOL, ("dil_conv_3x3", 0), _POOL),
 )

@@ -43,7 +43,7 @@ class EdgeSpace(CellSpace):
         return (((), newer.size),), newer.width
 
     def joins(self, width: int) -> list[Layers]:
-        return [(*[Join("add", width)] * (kept - 1), Relu(width)) for kept in self.kept]
+        return [(*[Join("add", width)] * (kept - 1), Relu(width)) for kept in self.edges_per_node]
 
     def finish_node(self, terms: "list[Tensor]") -> "Tensor":
         return sum(terms[1:], terms[0]).relu()

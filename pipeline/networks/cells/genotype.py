@@ -30,7 +30,7 @@ class Genotype:
 
     def nodes(self, reduction: bool) -> list[tuple[Edge, ...]]:
         edges = iter(self.reduce if reduction else self.normal)
-        return [tuple(islice(edges, count)) for count in self.space.kept]
+        return [tuple(islice(edges, count)) for count in self.space.edges_per_node]
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -97,7 +97,7 @@ def _literal(node: ast.expr) -> Any:
 def from_json(value: Any) -> Genotype:
     if not isinstance(value, Mapping) or not all(isinstance(value.get(k), Sequence) for k in KEYS):
         raise InputError(f"A genotype needs the lists {', '.join(KEYS)}.")
-    by_edges = {sum(space.kept): space for space in CELL_SPACES.values()}
+    by_edges = {sum(space.edges_per_node): space for space in CELL_SPACES.values()}
     space = by_edges.get(len(value["normal"]))
     if space is None or len(value["reduce"]) != len(value["normal"]):
         counts = " or ".join(f"{count} ({space.name})" for count, space in by_edges.items())
@@ -109,7 +109,7 @@ def from_json(value: Any) -> Genotype:
 
 
 def _cell(space: CellSpace, edges: Sequence[Any]) -> tuple[Edge, ...]:
-    nodes = [node for node, count in enumerate(space.kept) for _ in range(count)]
+    nodes = [node for node, count in enumerate(space.edges_per_node) for _ in range(count)]
     for node, edge in zip(nodes, edges, strict=True):
         match edge:
             case [str(name), int(source)] if not isinstance(source, bool):

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from pipeline.data.dataset import Shape
 from pipeline.networks.cells.genotype import Genotype
-from pipeline.networks.cells.layout import Plan, Slot, lay_out
-from pipeline.networks.model import Tapped
+from pipeline.networks.cells.skeleton import Plan, Slot, skeleton_of
+from pipeline.networks.model import AuxiliaryNetwork
 from pipeline.networks.modules import build
 
 
@@ -37,24 +37,24 @@ def _drop(term: Tensor, probability: Tensor) -> Tensor:
     return term * (kept / (1 - probability)).to(term.dtype)
 
 
-class CellNetwork(Tapped):
+class CellNetwork(AuxiliaryNetwork):
     """Takes normalised images and gives logits."""
 
     def __init__(self, genotype: Genotype, plan: Plan, shape: Shape) -> None:
         super().__init__()
-        layout = lay_out(genotype.space, plan, shape)
+        skeleton = skeleton_of(genotype.space, plan, shape)
         self.inputs = genotype.space.inputs
-        self.stem = build(layout.stem)
-        self.cells = nn.ModuleList(Cell(slot, genotype) for slot in layout.slots)
-        self.head = build(layout.head)
-        self.tap = 2 * plan.cells // 3
-        self.tap_width = layout.slots[self.tap].output.width
+        self.stem = build(skeleton.stem)
+        self.cells = nn.ModuleList(Cell(slot, genotype) for slot in skeleton.slots)
+        self.head = build(skeleton.head)
+        self.auxiliary_cell = 2 * plan.cells // 3
+        self.intermediate_width = skeleton.slots[self.auxiliary_cell].output.width
 
-    def logits_and_tap(
+    def forward_intermediate(
         self, images: Tensor, drop_path: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """Also give the second reduction's output, which an auxiliary head reads."""
         outputs = [self.stem(images)] * 2
         for cell in self.cells:
             outputs.append(cell(outputs[-self.inputs :], drop_path))
-        return self.head(outputs[-1]), outputs[2 + self.tap]
+        return self.head(outputs[-1]), outputs[2 + self.auxiliary_cell]

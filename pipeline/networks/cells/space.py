@@ -92,7 +92,7 @@ class CellSpace(ABC):
         return tuple((n, source) for n in range(self.nodes) for source in range(self.inputs + n))
 
     @cached_property
-    def kept(self) -> tuple[int, ...]:
+    def edges_per_node(self) -> tuple[int, ...]:
         """How many edges each node keeps."""
         return tuple(min(2, self.inputs + node) for node in range(self.nodes))
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from pipeline.data.dataset import Shape
 from pipeline.networks.candidate import Arc, Candidate, Stored, Wiring
 from pipeline.networks.cells.genotype import Genotype, from_json
-from pipeline.networks.cells.layout import Plan, Slot, lay_out
+from pipeline.networks.cells.skeleton import Plan, Slot, skeleton_of
 from pipeline.networks.cells.space import MIN_CELLS, Edge
-from pipeline.networks.layers import Beside, Block, Relu, width_of
+from pipeline.networks.layers import Block, LiveTensors, Relu, width_of
 
 if TYPE_CHECKING:
     from torch import nn
@@ -30,11 +30,11 @@ class Stack(Candidate):
         return {"genotype": self.genotype.to_json(), "plan": asdict(self.plan)}
 
     def blocks(self, shape: Shape) -> list[Block]:
-        layout = lay_out(self.genotype.space, self.plan, shape)
-        blocks = list(layout.skeleton[:2])
-        for index, slot in enumerate(layout.slots):
+        skeleton = skeleton_of(self.genotype.space, self.plan, shape)
+        blocks = list(skeleton.blocks[:2])
+        for index, slot in enumerate(skeleton.slots):
             nodes = tuple(self.genotype.nodes(slot.reduction))
-            blocks += _cell_blocks(slot, nodes, index == 0, index == len(layout.slots) - 1)
+            blocks += _cell_blocks(slot, nodes, index == 0, index == len(skeleton.slots) - 1)
         return blocks
 
     def build(self, shape: Shape) -> "nn.Module":
@@ -78,8 +78,10 @@ def _cell_blocks(
     if space.inputs > 1:
         (older, older_size), (newer, size) = slot.prepare
         before = width_of(newer[0]) * size.pixels
-        blocks.append(((Beside(0, True, True) if first else Beside(before), *older), older_size))
-        blocks.append(((Beside(given, not last, True), *newer), size))
+        blocks.append(
+            ((LiveTensors(0, True, True) if first else LiveTensors(before), *older), older_size)
+        )
+        blocks.append(((LiveTensors(given, not last, True), *newer), size))
         waiting = 0 if last else before  # The next cell reads it too.
     sources = [source for node in nodes for _, source in node]
     firsts = ((edge[1], slot.edge(*edge)[0][:1]) for node in nodes for edge in node)
@@ -92,11 +94,11 @@ def _cell_blocks(
             kept = {*sources, *space.concat}.intersection(range(state))
             others = sum(given if s < space.inputs else made for s in kept - {edge[1]})
             layers, size = slot.edge(*edge)
-            beside = Beside(
+            live = LiveTensors(
                 waiting + others + term * made, edge[1] in kept, edge[1] not in read_raw
             )
-            blocks.append(((beside, *layers), size))
+            blocks.append(((live, *layers), size))
         others = sum(given if s < space.inputs else made for s in kept)
-        blocks.append(((Beside(waiting + others), *join), slot.output.size))
+        blocks.append(((LiveTensors(waiting + others), *join), slot.output.size))
     after = space.joins(slot.width)[len(nodes) :]
-    return *blocks, *(((Beside(waiting), *join), slot.output.size) for join in after)
+    return *blocks, *(((LiveTensors(waiting), *join), slot.output.size) for join in after)

@@ -1,1 +1,1 @@
-"""Parts of a pretrained network, and reading one from timm."""
+"""Subnets of a pretrained network, and reading one from timm."""

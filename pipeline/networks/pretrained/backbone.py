@@ -1,4 +1,4 @@
-"""A pretrained network as plain data: a chain of links, of which the first is its stem."""
+"""A pretrained network as plain data: a chain of blocks, of which the first is its stem."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
@@ -29,7 +29,7 @@ def is_dense(layer: Layer) -> bool:
 
 
 @dataclass(frozen=True)
-class Link:
+class BackboneBlock:
     """One block. Its result is `after(main(x) + side(x))`."""
 
     main: Layers
@@ -52,16 +52,16 @@ class Link:
         return self.side == ()
 
     @property
-    def opening(self) -> "Link":
+    def expansion(self) -> "BackboneBlock":
         """The layers that make its widest features, on which a network may end."""
-        return Link(self.main[: self.dense[-1]] if len(self.dense) > 1 else self.main)
+        return BackboneBlock(self.main[: self.dense[-1]] if len(self.dense) > 1 else self.main)
 
-    def narrowed(self, inputs: int, inner: int, outputs: int) -> "Link":
+    def narrowed(self, inputs: int, inner: int, outputs: int) -> "BackboneBlock":
         main = _narrowed(self.main, inputs, [*[inner] * (len(self.dense) - 1), outputs])
         side = self.side and _narrowed(self.side, inputs, [outputs])
-        return Link(main, side, _narrowed(self.after, outputs, []))
+        return BackboneBlock(main, side, _narrowed(self.after, outputs, []))
 
-    def blocks(self, size: ImageSize) -> Iterator[Block]:
+    def with_sizes(self, size: ImageSize) -> Iterator[Block]:
         if self.side is None:
             yield self.main, size
         else:
@@ -84,52 +84,56 @@ def _narrowed(layers: Layers, width: int, outputs: list[int]) -> Layers:
 
 @dataclass(frozen=True, eq=False)
 class Backbone:
-    """The last link is only ever an ending: a widening convolution, or nothing."""
+    """The last block is only ever an ending: a widening convolution, or nothing."""
 
     origin: Origin
     mean: tuple[float, ...]
     std: tuple[float, ...]
-    links: tuple[Link, ...]
+    blocks: tuple[BackboneBlock, ...]
 
     @cached_property
     def whole(self) -> tuple[int, ...]:
-        """Each link's width that a search may cut: the stem's own, or a block's inner one."""
-        stem, *blocks, last = self.links
-        inner = [link.widths[0] for link in blocks]
+        """Each block's width that a search may cut: the stem's own, or a block's inner one."""
+        stem, *blocks, last = self.blocks
+        inner = [block.widths[0] for block in blocks]
         return stem.widths[-1], *inner, (last.widths or blocks[-1].widths)[-1]
 
     def can_be_narrowed(self, index: int) -> bool:
-        at_an_end = index in (0, len(self.links) - 1)
-        return len(self.links[index].dense) > (0 if at_an_end else 1)
+        at_an_end = index in (0, len(self.blocks) - 1)
+        return len(self.blocks[index].dense) > (0 if at_an_end else 1)
 
     def can_end_at(self, index: int) -> bool:
-        return index == len(self.links) - 1 or (index > 0 and self.can_be_narrowed(index))
+        return index == len(self.blocks) - 1 or (index > 0 and self.can_be_narrowed(index))
 
-    def link_at(self, index: int, inputs: int, width: int, ends: bool) -> tuple[Link, int]:
-        """A link cut to `width`, and how many channels it passes on."""
-        link = self.links[index]
+    def block_at(
+        self, index: int, inputs: int, width: int, ends: bool
+    ) -> tuple[BackboneBlock, int]:
+        """A block cut to `width`, and how many channels it passes on."""
+        block = self.blocks[index]
         if index == 0:
-            return link.narrowed(inputs, link.widths[0], width), width
+            return block.narrowed(inputs, block.widths[0], width), width
         if ends:
-            return link.opening.narrowed(inputs, width, width), width
-        outputs = inputs if link.can_be_skipped else link.widths[-1]
-        return link.narrowed(inputs, width, outputs), outputs
+            return block.expansion.narrowed(inputs, width, width), width
+        outputs = inputs if block.can_be_skipped else block.widths[-1]
+        return block.narrowed(inputs, width, outputs), outputs
 
     def to_json(self) -> Stored:
         def listed(layers: Layers | None) -> list[Any] | None:
             return None if layers is None else [[type(x).__name__, asdict(x)] for x in layers]
 
-        links = [[listed(link.main), listed(link.side), listed(link.after)] for link in self.links]
-        return {**asdict(self.origin), "mean": self.mean, "std": self.std, "links": links}
+        blocks = [
+            [listed(block.main), listed(block.side), listed(block.after)] for block in self.blocks
+        ]
+        return {**asdict(self.origin), "mean": self.mean, "std": self.std, "links": blocks}
 
     @staticmethod
     def read(stored: Stored) -> "Backbone":
         def layers(listed: list[Any]) -> Layers:
             return tuple(_LAYERS[kind](**fields) for kind, fields in listed)
 
-        links = tuple(
-            Link(layers(main), None if side is None else layers(side), layers(after))
+        blocks = tuple(
+            BackboneBlock(layers(main), None if side is None else layers(side), layers(after))
             for main, side, after in stored["links"]
         )
         origin = Origin(stored["name"], stored["licence"])
-        return Backbone(origin, tuple(stored["mean"]), tuple(stored["std"]), links)
+        return Backbone(origin, tuple(stored["mean"]), tuple(stored["std"]), blocks)

@@ -8,9 +8,9 @@ from timm.layers import BatchNormAct2d, Conv2dSame, ConvNormAct
 from torch import nn
 
 from pipeline.networks.layers import Conv, Layer, Layers, Norm, Pool, Relu
-from pipeline.networks.pretrained.backbone import Backbone, Link
+from pipeline.networks.pretrained.backbone import Backbone, BackboneBlock
 from pipeline.networks.pretrained.hub import TimmModel
-from pipeline.networks.pretrained.module import LinkModule
+from pipeline.networks.pretrained.module import BlockModule
 from profiling.errors import InputError
 
 SUPPORTED = (
@@ -30,7 +30,7 @@ class _UnsupportedError(Exception):
 
 
 class _Modules(NamedTuple):
-    """A link, as timm's own modules."""
+    """A block, as timm's own modules."""
 
     main: list[Any]
     side: list[Any] | None = None
@@ -38,11 +38,11 @@ class _Modules(NamedTuple):
 
 
 def converted(source: TimmModel, model: nn.Module) -> tuple[Backbone, nn.ModuleList]:
-    """The backbone, and a module for each of its links with `model`'s weights."""
+    """The backbone, and a module for each of its blocks with `model`'s weights."""
     try:
-        found = _merged(_links_of(model))
-        links = tuple(map(_described, found))
-        modules = nn.ModuleList(map(_with_weights, links, found)).eval()
+        found = _merged(_blocks_of(model))
+        blocks = tuple(map(_described, found))
+        modules = nn.ModuleList(map(_with_weights, blocks, found)).eval()
         _require_same_features(model, modules)
     except _UnsupportedError as error:
         raise InputError(
@@ -50,10 +50,10 @@ def converted(source: TimmModel, model: nn.Module) -> tuple[Backbone, nn.ModuleL
             "Any timm classifier can be a --teacher."
         ) from None
     mean, std = (tuple(map(float, source.about[key])) for key in ("mean", "std"))
-    return Backbone(source.origin, mean, std, links), modules
+    return Backbone(source.origin, mean, std, blocks), modules
 
 
-def _links_of(model: Any) -> list[_Modules]:
+def _blocks_of(model: Any) -> list[_Modules]:
     if all(hasattr(model, name) for name in ("conv_stem", "bn1", "blocks")):
         stem, stages = [model.conv_stem, model.bn1], model.blocks
         last = [model.conv_head, model.bn2] if hasattr(model, "bn2") else []
@@ -62,8 +62,8 @@ def _links_of(model: Any) -> list[_Modules]:
         stages = [stage for name, stage in model.named_children() if name.startswith("layer")]
     else:
         raise _UnsupportedError("it is not a chain of inverted or plain residual blocks")
-    links = [_Modules(_leaves(stem)), *(_block(block) for stage in stages for block in stage)]
-    return links if not last and _is_plain(links[-1]) else [*links, _Modules(_leaves(last))]
+    blocks = [_Modules(_leaves(stem)), *(_block(block) for stage in stages for block in stage)]
+    return blocks if not last and _is_plain(blocks[-1]) else [*blocks, _Modules(_leaves(last))]
 
 
 def _block(block: Any) -> _Modules:
@@ -89,21 +89,21 @@ def _leaves(modules: Iterable[Any]) -> list[Any]:
     return [leaf for module in modules for leaf in of(module)]
 
 
-def _is_plain(link: _Modules) -> bool:
-    return link.side is None and sum(isinstance(leaf, nn.Conv2d) for leaf in link.main) == 1
+def _is_plain(block: _Modules) -> bool:
+    return block.side is None and sum(isinstance(leaf, nn.Conv2d) for leaf in block.main) == 1
 
 
-def _merged(links: list[_Modules]) -> list[_Modules]:
-    """Two plain convolutions in a row make one link, with a width between them to search."""
-    merged = links[:1]
-    for link in links[1:-1]:
-        if len(merged) > 1 and _is_plain(merged[-1]) and _is_plain(link):
-            link = _Modules(merged.pop().main + link.main)
-        merged.append(link)
-    return [*merged, links[-1]]
+def _merged(blocks: list[_Modules]) -> list[_Modules]:
+    """Two plain convolutions in a row make one block, with a width between them to search."""
+    merged = blocks[:1]
+    for block in blocks[1:-1]:
+        if len(merged) > 1 and _is_plain(merged[-1]) and _is_plain(block):
+            block = _Modules(merged.pop().main + block.main)
+        merged.append(block)
+    return [*merged, blocks[-1]]
 
 
-def _described(link: _Modules) -> Link:
+def _described(block: _Modules) -> BackboneBlock:
     def layers(leaves: Iterable[Any], width: int) -> Layers:
         found = []
         for leaf in leaves:
@@ -111,11 +111,13 @@ def _described(link: _Modules) -> Link:
             found.append(_layer(leaf, width))
         return tuple(found)
 
-    inputs = link.main[0].in_channels if link.main else 0
-    main = Link(layers(link.main, inputs))
-    if link.side is None:
+    inputs = block.main[0].in_channels if block.main else 0
+    main = BackboneBlock(layers(block.main, inputs))
+    if block.side is None:
         return main
-    return Link(main.main, layers(link.side, inputs), layers(link.after, main.widths[-1]))
+    return BackboneBlock(
+        main.main, layers(block.side, inputs), layers(block.after, main.widths[-1])
+    )
 
 
 def _layer(leaf: Any, width: int) -> Layer:
@@ -137,8 +139,8 @@ def _layer(leaf: Any, width: int) -> Layer:
     raise _UnsupportedError(f"it has {type(leaf).__name__} layers")
 
 
-def _with_weights(link: Link, theirs: _Modules) -> LinkModule:
-    module = LinkModule(link)
+def _with_weights(block: BackboneBlock, theirs: _Modules) -> BlockModule:
+    module = BlockModule(block)
     pairs = zip([*module.main, *module.side], [*theirs.main, *(theirs.side or [])], strict=True)
     for ours, leaf in pairs:
         ours.load_state_dict(leaf.state_dict())
@@ -146,11 +148,11 @@ def _with_weights(link: Link, theirs: _Modules) -> LinkModule:
 
 
 @torch.no_grad()
-def _require_same_features(model: Any, links: nn.ModuleList) -> None:
+def _require_same_features(model: Any, blocks: nn.ModuleList) -> None:
     """A block of a known kind may still have been changed."""
     images = torch.randn(1, 3, 48, 64, generator=torch.Generator().manual_seed(0))
     try:
-        expected, found = model.forward_features(images), nn.Sequential(*links)(images)
+        expected, found = model.forward_features(images), nn.Sequential(*blocks)(images)
         same = (found - expected).norm() <= 1e-3 * expected.norm()
     except RuntimeError:
         same = False

@@ -1,4 +1,4 @@
-"""The PyTorch module of a part of a pretrained network."""
+"""The PyTorch module of a subnet of a pretrained network."""
 
 from collections.abc import Iterable, Mapping
 from typing import cast
@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from pipeline.networks.kernels import convolve
 from pipeline.networks.layers import Classify
-from pipeline.networks.modules import Classifier, Convolution, build
-from pipeline.networks.pretrained.backbone import Link
+from pipeline.networks.modules import ClassifierHead, Convolution, build
+from pipeline.networks.pretrained.backbone import BackboneBlock
 
 Filters = tuple[Tensor, Tensor]
 """A convolution's weight and bias."""
@@ -38,11 +38,11 @@ def run_folded(
     return images
 
 
-class LinkModule(nn.Module):
-    def __init__(self, link: Link) -> None:
+class BlockModule(nn.Module):
+    def __init__(self, block: BackboneBlock) -> None:
         super().__init__()
-        self.link, self.frozen = link, False
-        self.main, self.side, self.after = map(build, (link.main, link.side or (), link.after))
+        self.config, self.frozen = block, False
+        self.main, self.side, self.after = map(build, (block.main, block.side or (), block.after))
         for layer in self.modules():
             if isinstance(layer, nn.ReLU):  # In place, ReLU6 copies its input for the gradient.
                 layer.inplace = True
@@ -52,33 +52,40 @@ class LinkModule(nn.Module):
             return run_folded(layers, images) if self.frozen and self.training else layers(images)
 
         result = run(self.main)
-        return result if self.link.side is None else self.after(result + run(self.side))
+        return result if self.config.side is None else self.after(result + run(self.side))
 
 
-class PartNetwork(nn.Module):
-    def __init__(self, links: Mapping[int, Link], classify: Classify) -> None:
+class SubnetModule(nn.Module):
+    def __init__(self, blocks: Mapping[int, BackboneBlock], classify: Classify) -> None:
         super().__init__()
-        self.links = nn.ModuleDict({str(index): LinkModule(link) for index, link in links.items()})
-        self.classifier = Classifier(classify)
+        # Stored weights have this name in their keys.
+        self.links = nn.ModuleDict(
+            {str(index): BlockModule(block) for index, block in blocks.items()}
+        )
+        self.classifier = ClassifierHead(classify)
 
     def forward(self, images: Tensor) -> Tensor:
-        links = list(self.links.values())
-        if self.training and images.is_cpu and (frozen := [link for link in links if link.frozen]):
+        blocks = list(self.links.values())
+        if (
+            self.training
+            and images.is_cpu
+            and (frozen := [block for block in blocks if block.frozen])
+        ):
             # A few at a time, so that the largest maps never leave the cache.
-            fixed, links = nn.Sequential(*frozen), links[len(frozen) :]
+            fixed, blocks = nn.Sequential(*frozen), blocks[len(frozen) :]
             images = torch.cat([fixed(few) for few in images.split(4)])
-        for link in links:
-            images = link(images)
+        for block in blocks:
+            images = block(images)
         logits: Tensor = self.classifier(images)
         return logits
 
     @torch.no_grad()
     def freeze(self, stride: int) -> None:
-        """Fix the links that read maps of this stride or finer: most of the time, few weights."""
+        """Fix the blocks that read maps of this stride or finer: most of the time, few weights."""
         reached = 1
-        for link in cast(Iterable[LinkModule], self.links.values()):
+        for block in cast(Iterable[BlockModule], self.links.values()):
             if reached > stride:
                 break
-            link.requires_grad_(False).frozen = True
-            for layer in link.link.main:
+            block.requires_grad_(False).frozen = True
+            for layer in block.config.main:
                 reached *= layer.stride

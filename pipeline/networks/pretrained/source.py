@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.networks.pretrained.backbone import Backbone
-from profiling.errors import InputError
+from profiling.errors import damaged
 from profiling.files import write_json
 
 if TYPE_CHECKING:
@@ -26,39 +26,36 @@ class Source:
     @cached_property
     def backbone(self) -> Backbone:
         """Downloads nothing."""
-        return self._kept_backbone() or self._converted(with_weights=False)[0]
+        return self._saved_backbone() or self._converted(with_weights=False)[0]
 
-    def links(self) -> "nn.ModuleList":
+    def blocks(self) -> "nn.ModuleList":
         """New modules with the pretrained weights."""
         from torch import nn
 
-        from pipeline.networks.pretrained.module import LinkModule
-        from pipeline.networks.tensor_files import load_tensors
+        from pipeline.networks.pretrained.module import BlockModule
+        from pipeline.networks.tensor_files import load_or_refuse
 
-        if not (self.copy and self._kept_backbone() and (self.copy / WEIGHTS_FILE).exists()):
+        if not (self.copy and self._saved_backbone() and (self.copy / WEIGHTS_FILE).exists()):
             return self._converted(with_weights=True)[1]
-        links = nn.ModuleList(map(LinkModule, self.backbone.links)).eval()
-        try:
-            load_tensors(self.copy / WEIGHTS_FILE, links.state_dict())
-        except ValueError as error:
-            raise _damaged(self.copy / WEIGHTS_FILE, error) from error
-        return links
+        blocks = nn.ModuleList(map(BlockModule, self.backbone.blocks)).eval()
+        load_or_refuse(self.copy / WEIGHTS_FILE, blocks.state_dict())
+        return blocks
 
-    def keep(self, folder: Path) -> None:
+    def save_source(self, folder: Path) -> None:
         from pipeline.networks.tensor_files import save_tensors
 
-        backbone, links = self.backbone, self.links()
-        save_tensors(folder / WEIGHTS_FILE, links.state_dict())
+        backbone, blocks = self.backbone, self.blocks()
+        save_tensors(folder / WEIGHTS_FILE, blocks.state_dict())
         write_json(folder / NETWORK_FILE, {"given": self.given, **backbone.to_json()})
 
-    def _kept_backbone(self) -> Backbone | None:
+    def _saved_backbone(self) -> Backbone | None:
         if not self.copy or not (path := self.copy / NETWORK_FILE).exists():
             return None
         try:
             stored = json.loads(path.read_bytes())
             return Backbone.read(stored) if stored["given"] == self.given else None
         except (ValueError, KeyError, TypeError) as error:
-            raise _damaged(path, error) from error
+            raise damaged(path, error) from error
 
     def _converted(self, with_weights: bool) -> "tuple[Backbone, nn.ModuleList]":
         import torch
@@ -69,9 +66,3 @@ class Source:
         model = TimmModel.named(self.given)
         with torch.random.fork_rng([]):
             return converted(model, model.load() if with_weights else model.build())
-
-
-def _damaged(path: Path, error: Exception) -> InputError:
-    return InputError(
-        f"{path} is damaged ({error}). Put back a copy, or delete it and run the run's command."
-    )

@@ -5,20 +5,20 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.data.augment.corruptions import empty_frames, trials
 from pipeline.data.dataset import Dataset
-from pipeline.data.listing import some
-from pipeline.data.trials import empty_frames, trials
+from pipeline.data.sources.listing import some
 from pipeline.report.checks import Checks, Comparison
 from pipeline.report.photos import Photo
-from pipeline.runs import inputs
 from pipeline.runs.context import Context
-from pipeline.runs.folder import CHECKS_FILE, EARLIER_FOLDER, FROM_AGAIN
-from pipeline.runs.reading import read_checks
-from pipeline.runs.tasks import Task
+from pipeline.runs.state import inputs
+from pipeline.runs.state.folder import CHECKS_FILE, EARLIER_FOLDER, FROM_AGAIN
+from pipeline.runs.state.reading import read_checks
+from pipeline.runs.state.tasks import Task
 from profiling.classifier import probabilities_of
 from profiling.errors import InputError
 from profiling.files import sha256, write_json
-from profiling.runner import Images
+from profiling.runtimes.runner import Images
 
 SHARE_KEPT = 0.9
 OTHER_SHARES = 0.95, 0.8, 0.7, 0.5
@@ -48,10 +48,8 @@ def _checks(context: Context, model: Path) -> Checks:
         return probabilities_of(context.target.logits(model, images))
 
     dataset = context.dataset
-    on_val, on_test = (
-        shares(dataset.val.images[:MOST_IMAGES]).max(axis=1),
-        shares(dataset.test.images),
-    )
+    on_val = shares(dataset.val.images[:MOST_IMAGES]).max(axis=1)
+    on_test = shares(dataset.test.images)
     sureness, right = on_test.max(axis=1), on_test.argmax(axis=1) == dataset.test.labels
     levels = [
         float(np.quantile(on_val, 1 - kept, method="lower")) for kept in (SHARE_KEPT, *OTHER_SHARES)

@@ -10,15 +10,15 @@ from pipeline.budget import Cost, amount
 from pipeline.console import say
 from pipeline.data.dataset import Dataset
 from pipeline.networks.model import Model
-from pipeline.runs import inputs
 from pipeline.runs.catalogue import is_scaled
 from pipeline.runs.context import Context
-from pipeline.runs.folder import METRICS_FILE, WEIGHTS_FILE, Run, read_json
 from pipeline.runs.measuring import card_of, untrained_model, write_source
 from pipeline.runs.stages.checks import checked
-from pipeline.runs.tasks import Task
-from pipeline.runs.trainers import load_weights
-from pipeline.runs.untrained import link_untrained
+from pipeline.runs.stages.trainers import load_weights
+from pipeline.runs.stages.untrained import link_untrained
+from pipeline.runs.state import inputs
+from pipeline.runs.state.folder import METRICS_FILE, WEIGHTS_FILE, Run, read_json
+from pipeline.runs.state.tasks import Task
 from pipeline.settings.schema import SEARCHED
 from pipeline.targets.target import Export, file_cost
 from profiling.errors import RunError
@@ -90,7 +90,7 @@ def _write(context: Context, name: str, key: str, export: Export) -> dict[str, A
         entry["ram_bytes"] = target.ram_bytes(path)
     elif key == target.sized_file:
         entry |= {
-            "ram_bytes": context.room.cost(context.run.network(name)).ram_bytes,
+            "ram_bytes": context.spec.cost(context.run.network(name)).ram_bytes,
             "ram_is_predicted": True,
         }
     if name == SEARCHED and key == target.sized_file:

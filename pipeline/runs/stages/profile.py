@@ -8,19 +8,19 @@ from typing import Any
 
 from pipeline.console import say, warn
 from pipeline.runs.context import Context
-from pipeline.runs.folder import HOST_FILE, Run
-from pipeline.runs.inputs import Profiling
 from pipeline.runs.opening import resumed
-from pipeline.runs.reading import read_host
-from pipeline.runs.tasks import Task
+from pipeline.runs.state.folder import HOST_FILE, Run
+from pipeline.runs.state.inputs import Profiling
+from pipeline.runs.state.reading import read_host
+from pipeline.runs.state.tasks import Task
 from pipeline.settings.schema import SEARCHED
-from profiling.benchmark import measure
 from profiling.card import MODEL_FILES
-from profiling.cuda_driver import gpu_name
-from profiling.engines import builder_problem, ensure_engine, has_fresh_engine
 from profiling.errors import InputError, RunError
 from profiling.files import write_json
-from profiling.runtimes import RUNTIMES, TIMED, predict, runtime_problem, runtimes_for
+from profiling.runtimes.cuda_driver import gpu_name
+from profiling.runtimes.engines import builder_problem, ensure_engine, has_fresh_engine
+from profiling.runtimes.registry import RUNTIMES, TIMED, predict, runtime_problem, runtimes_for
+from profiling.timing.benchmark import measure
 
 
 def profile(context: Context, again: bool = False) -> None:

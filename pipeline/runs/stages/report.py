@@ -6,9 +6,9 @@ from pathlib import Path
 
 from pipeline.console import say
 from pipeline.report.writing import Report, write_report
-from pipeline.runs.folder import DEVICES_FOLDER, RUN_FILE, Run, is_run, locked
-from pipeline.runs.reading import checked_measurements, read_finished
-from pipeline.runs.tasks import Task
+from pipeline.runs.state.folder import DEVICES_FOLDER, RUN_FILE, Run, is_run, locked
+from pipeline.runs.state.reading import checked_measurements, read_finished
+from pipeline.runs.state.tasks import Task
 from profiling.errors import InputError
 from profiling.files import sha256, write_json
 

@@ -13,27 +13,27 @@ from pipeline.console import say, warn
 from pipeline.networks.candidate import Candidate
 from pipeline.networks.family import Family
 from pipeline.networks.model import Model, count_macs, count_params
-from pipeline.runs import inputs
-from pipeline.runs.catalogue import BASELINES, OWN_BASELINES, is_scaled
+from pipeline.runs.catalogue import BASELINES, SPACE_BASELINES, is_scaled
 from pipeline.runs.context import Context
-from pipeline.runs.earlier import carry_weights, shortened
-from pipeline.runs.folder import METRICS_FILE, NETWORK_FILE, WEIGHTS_FILE, read_json
 from pipeline.runs.measuring import fitted
-from pipeline.runs.stages.finals import discard_finals, hand_on
+from pipeline.runs.stages.finalists import copy_finalist_checkpoint, discard_finalists
 from pipeline.runs.stages.search import found_network
-from pipeline.runs.tasks import Task
-from pipeline.runs.trainers import retraining, starting_model, train, unsearched
+from pipeline.runs.stages.trainers import retraining, starting_model, train, unsearched
+from pipeline.runs.state import inputs
+from pipeline.runs.state.folder import METRICS_FILE, NETWORK_FILE, WEIGHTS_FILE, read_json
+from pipeline.runs.state.tasks import Task
+from pipeline.runs.warm_start import carry_weights, shortened
 from pipeline.settings.schema import SEARCHED
 from pipeline.targets.fitting import NothingFitsError
 from pipeline.training import checkpoint
 from profiling.errors import RunError
 from profiling.files import sha256, write_bytes, write_json
 
-Teacher = Callable[[], Model | None]
+LoadTeacher = Callable[[], Model | None]
 
 
 @dataclass(frozen=True)
-class _Entrant:
+class _ModelChoice:
     name: str
     origin: inputs.Inputs
     """What `choose` depends on."""
@@ -47,20 +47,20 @@ def retrain(context: Context, after_searched: Callable[[], None] = lambda: None)
         teacher, models = _teacher(context), []
         for name in (SEARCHED, *run.settings.baselines):
             try:
-                _retrain_one(context, _entrant(context, name), teacher)
+                _retrain_one(context, _choice_of(context, name), teacher)
                 models.append(name)
             except NothingFitsError:
                 warn(f"{name} is left out: even its smallest is over the budget.")
             if name == SEARCHED and run.settings.baselines:
                 after_searched()
-        discard_finals(context)
+        discard_finalists(context)
         context.require_same_data()
         if models != run.models:
             run.record["models"] = models
             run.reopen_after("retrain")
 
 
-def _teacher(context: Context) -> Teacher:
+def _teacher(context: Context) -> LoadTeacher:
     if not context.settings.teacher:
         return lambda: None
     from pipeline.runs.stages.teacher import taught  # timm takes seconds to import.
@@ -68,26 +68,26 @@ def _teacher(context: Context) -> Teacher:
     return taught(context)
 
 
-def _entrant(context: Context, name: str) -> _Entrant:
+def _choice_of(context: Context, name: str) -> _ModelChoice:
     settings, budget = context.settings, _budget_to_match(context)
 
     def scaled(family: Family[Candidate]) -> Candidate:
-        return fitted(family, context.room.limited_to(budget), context.target, context.dataset)[0]
+        return fitted(family, context.spec.limited_to(budget), context.target, context.dataset)[0]
 
     if family := BASELINES.get(name):
         trained = family.is_trained(settings.train)
         if family.scales:
             scaling = inputs.Scaling(budget, settings.plan, context.pricing)
-            return _Entrant(name, scaling, lambda: scaled(family), trained)
-        return _Entrant(
-            name, inputs.OneSize(trained), lambda: family.smallest(context.room), trained
+            return _ModelChoice(name, scaling, lambda: scaled(family), trained)
+        return _ModelChoice(
+            name, inputs.OneSize(trained), lambda: family.smallest(context.spec), trained
         )
-    own = OWN_BASELINES.get(name)
+    own = SPACE_BASELINES.get(name)
     if own and own.scales:
         origin = inputs.Starting(budget, context.decoding)
-        return _Entrant(name, origin, lambda: scaled(unsearched(context)))
+        return _ModelChoice(name, origin, lambda: scaled(unsearched(context)))
     network = context.run.setup.space.whole() if own else found_network(context.run)
-    return _Entrant(name, inputs.Found(network, settings.pretrained), lambda: network, not own)
+    return _ModelChoice(name, inputs.Found(network, settings.pretrained), lambda: network, not own)
 
 
 def _budget_to_match(context: Context) -> Budget:
@@ -97,19 +97,19 @@ def _budget_to_match(context: Context) -> Budget:
     return Budget(read_json(context.run.folder / "search" / "plan.json")["expected"]["params"])
 
 
-def _retrain_one(context: Context, entrant: _Entrant, teacher: Teacher) -> None:
-    folder = context.run.model_folder(entrant.name)
-    needs, outputs = entrant.origin, [folder / NETWORK_FILE, folder / METRICS_FILE]
-    if entrant.trained:
+def _retrain_one(context: Context, choice: _ModelChoice, teacher: LoadTeacher) -> None:
+    folder = context.run.model_folder(choice.name)
+    needs, outputs = choice.origin, [folder / NETWORK_FILE, folder / METRICS_FILE]
+    if choice.trained:
         needs = context.training(needs)
         outputs.append(folder / WEIGHTS_FILE)
-    name = f"retrain/{entrant.name}"
+    name = f"retrain/{choice.name}"
     task = Task(
         context.run, name, needs, outputs, folder, spared=outputs[:2], digest=_before_export
     )
 
     def make() -> None:
-        _make(context, entrant, teacher)
+        _make(context, choice, teacher)
         context.compute.release()
 
     task.ensure(make)
@@ -125,24 +125,24 @@ def _before_export(path: Path) -> str:
     return sha256(path)
 
 
-def _make(context: Context, entrant: _Entrant, teacher: Teacher) -> None:
-    run, folder = context.run, context.run.model_folder(entrant.name)
+def _make(context: Context, choice: _ModelChoice, teacher: LoadTeacher) -> None:
+    run, folder = context.run, context.run.model_folder(choice.name)
     # A rival's shape may rest on a timing, so a resumed run keeps the one that it began with.
     if not (folder / NETWORK_FILE).exists():
-        write_json(folder / NETWORK_FILE, entrant.choose().to_json())
-    network = run.network(entrant.name)
-    cost, training = context.room.cost(network), None
+        write_json(folder / NETWORK_FILE, choice.choose().to_json())
+    network = run.network(choice.name)
+    cost, training = context.spec.cost(network), None
     if (
-        entrant.trained
-        and entrant.name != SEARCHED
+        choice.trained
+        and choice.name != SEARCHED
         and network == run.network(SEARCHED)
         and not run.setup.carried
     ):
-        say(f"{entrant.name} is the searched network itself, so it needs no training of its own.")
+        say(f"{choice.name} is the searched network itself, so it needs no training of its own.")
         write_bytes(folder / WEIGHTS_FILE, (run.model_folder(SEARCHED) / WEIGHTS_FILE).read_bytes())
         training = read_json(run.model_folder(SEARCHED) / METRICS_FILE)["training"]
-    elif entrant.trained:
-        training = _train(context, entrant.name, network, teacher())
+    elif choice.trained:
+        training = _train(context, choice.name, network, teacher())
     metrics = {"params": cost.params, "macs": cost.macs, "training": training}
     write_json(folder / METRICS_FILE, metrics | {"predicted_ms": run.predicted_ms(network)})
 
@@ -162,5 +162,5 @@ def _train(
         carry_weights(run, model)
         recipe = shortened(run, len(context.dataset.train))
     elif not teacher:
-        hand_on(context, network, folder)
+        copy_finalist_checkpoint(context, network, folder)
     return train(retraining(context, model, network, recipe, teacher), name, folder, run.save)

@@ -13,19 +13,18 @@ import torch
 from pipeline.budget import Cost
 from pipeline.console import say, warn
 from pipeline.networks.candidate import Candidate
-from pipeline.networks.tensor_files import load_tensors, save_tensors
-from pipeline.runs import inputs
+from pipeline.networks.tensor_files import load_or_refuse, save_tensors
 from pipeline.runs.context import Context
-from pipeline.runs.folder import SOURCE_FOLDER, Run, read_json
 from pipeline.runs.measuring import fitted
-from pipeline.runs.stages.finals import discard_finals, has_finals, hold_finals
-from pipeline.runs.tasks import Task
-from pipeline.runs.trainers import search_trainer
+from pipeline.runs.stages.finalists import discard_finalists, has_finalists, train_finalists
+from pipeline.runs.stages.trainers import search_trainer
+from pipeline.runs.state import inputs
+from pipeline.runs.state.folder import SOURCE_FOLDER, Run, read_json
+from pipeline.runs.state.tasks import Task
 from pipeline.search.algorithm import UPDATES, Search
 from pipeline.search.space import Scores
 from pipeline.training import checkpoint
 from pipeline.training.loop import run_steps
-from profiling.errors import InputError
 from profiling.files import write_json, write_text
 
 HISTORY_COLUMNS = "step", "params", "update", "priority_changed", "train_loss", "val_loss"
@@ -37,7 +36,7 @@ LEAST_ALPHA_MOVEMENT = 0.01
 def search(context: Context) -> None:
     run, folder = context.run, context.run.folder / "search"
     learning = _learning_inputs(context)
-    finalists = run.settings.search.finalists if has_finals(run.setup) else 1
+    finalists = run.settings.search.finalists if has_finalists(run.setup) else 1
     fitting: inputs.Inputs = inputs.Fitting(
         learning, context.decoding, run.setup.genotype, finalists
     )
@@ -53,7 +52,7 @@ def search(context: Context) -> None:
         task = Task(run, "search/fit", fitting, chosen, spared=chosen)
         task.clear_if_stale()
         if not task.was_begun:
-            discard_finals(context)
+            discard_finalists(context)
         task.ensure(lambda: _fit(context, folder))
 
 
@@ -66,10 +65,10 @@ def found_network(run: Run) -> Candidate:
 def _keep_sources(context: Context) -> None:
     """So that from here on the run needs no network, nor any file of the user's but the data."""
     run, folder = context.run, context.run.folder / SOURCE_FOLDER
-    if outputs := [folder / name for name in run.setup.space.kept_files]:
+    if outputs := [folder / name for name in run.setup.space.source_files]:
         needs = inputs.Pretrained(run.settings.pretrained)
         task = Task(run, "search/source", needs, outputs, keep=folder)
-        task.ensure(partial(run.setup.space.keep, folder))
+        task.ensure(partial(run.setup.space.save_source, folder))
     if run.settings.teacher:
         from pipeline.runs.stages.teacher import keep_teacher  # timm takes seconds to import.
 
@@ -85,7 +84,9 @@ def _learning_inputs(context: Context) -> inputs.NoSearch | inputs.RandomScores 
             settings.method, settings.seed, settings.space, settings.pretrained
         )
     recipes = settings.search, settings.augment, settings.train.class_weights
-    return inputs.Searching(settings.method, settings.seed, context.decoding.layout, *recipes)
+    return inputs.Searching(
+        settings.method, settings.seed, context.decoding.searched_space, *recipes
+    )
 
 
 def _learn(context: Context, folder: Path) -> None:
@@ -98,7 +99,7 @@ def _learn(context: Context, folder: Path) -> None:
         # The control: scores by chance, which go through the same decoder and fitter.
         # A given genotype needs none.
         generator = np.random.default_rng(context.settings.seed)
-        scores, history = generator.normal(size=setup.space.scores_shape(context.room)), []
+        scores, history = generator.normal(size=setup.space.scores_shape(context.spec)), []
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([HISTORY_COLUMNS, *history])
     write_text(folder / "history.csv", text.getvalue())
@@ -127,35 +128,26 @@ def _history(trainer: Search) -> list[Sequence[object]]:
 
 
 def _fit(context: Context, folder: Path) -> None:
-    setup, room = context.run.setup, context.room
-    scores = folder / SCORES_FILE
-    if has_finals(setup):
+    setup, spec = context.run.setup, context.spec
+    scores = np.zeros(setup.space.scores_shape(spec))
+    if not setup.is_given:
+        load_or_refuse(folder / SCORES_FILE, {"scores": torch.from_numpy(scores)})
+    if has_finalists(setup):
         with context.compute.sparing_a_core():
-            stored, finalists = hold_finals(context, _stored_scores(context, scores))
+            stored, finalists = train_finalists(context, scores)
         network, cost = setup.space.read(stored), Cost(**stored["expected"])
         stored |= {"finalists": finalists}
     else:
-        family = setup.given() or setup.space.decoded(_stored_scores(context, scores), room)
-        network, cost = fitted(family, room, context.target, context.dataset)
+        family = setup.given() or setup.space.decoded(scores, spec)
+        network, cost = fitted(family, spec, context.target, context.dataset)
         stored = network.to_json() | {"expected": asdict(cost)}
     stored["target"] = context.target.calibrated_on
     write_json(folder / "genotype.json", stored.pop("genotype"))
     write_json(folder / "plan.json", stored)
     say(f"Chose {network}: {cost.params:,} parameters.")
-    if misgiving := setup.space.misgiving(network, room):
-        warn(misgiving)
-    if room.plan.fill and 0 < room.budget.usage(cost) < 0.75:
+    if warning_about := setup.space.warning_about(network, spec):
+        warn(warning_about)
+    if spec.plan.fill and 0 < spec.budget.usage(cost) < 0.75:
         say(
-            f"That is {room.budget.usage(cost):.0%} of the budget: nothing larger was found to fit."
+            f"That is {spec.budget.usage(cost):.0%} of the budget: nothing larger was found to fit."
         )
-
-
-def _stored_scores(context: Context, path: Path) -> Scores:
-    scores = np.zeros(context.run.setup.space.scores_shape(context.room))
-    try:
-        load_tensors(path, {"scores": torch.from_numpy(scores)})
-    except ValueError as error:
-        raise InputError(
-            f"{path} is damaged ({error}). Put back a copy, or delete it to search again."
-        ) from error
-    return scores

@@ -9,11 +9,11 @@ from pathlib import Path
 from pipeline.networks.model import Model
 from pipeline.networks.pretrained.hub import CONFIG_FILE, TimmModel
 from pipeline.networks.pretrained.hub import WEIGHTS_FILE as SOURCE_FILE
-from pipeline.runs import inputs
 from pipeline.runs.context import Context
-from pipeline.runs.folder import METRICS_FILE, TEACHER_FOLDER, WEIGHTS_FILE, read_json
-from pipeline.runs.tasks import Task
-from pipeline.runs.trainers import load_weights, train
+from pipeline.runs.stages.trainers import load_weights, train
+from pipeline.runs.state import inputs
+from pipeline.runs.state.folder import METRICS_FILE, TEACHER_FOLDER, WEIGHTS_FILE, read_json
+from pipeline.runs.state.tasks import Task
 from pipeline.training import checkpoint
 from pipeline.training.retrain import Retraining
 from pipeline.training.teacher import teacher_model, teacher_recipe
@@ -33,7 +33,7 @@ def keep_teacher(context: Context) -> None:
             shutil.copyfile(source.weights_file(), scratch)
         write_json(folder / CONFIG_FILE, source.config | {"name": source.name, "given": name})
 
-    Task(context.run, "search/teacher-source", inputs.Teacher(name), outputs).ensure(copy)
+    Task(context.run, "search/teacher-source", inputs.TeacherSource(name), outputs).ensure(copy)
 
 
 def taught(context: Context) -> Callable[[], Model]:
@@ -64,10 +64,8 @@ def _source(context: Context) -> TimmModel:
 def _fit(context: Context, folder: Path) -> None:
     settings, dataset, source = context.settings, context.dataset, _source(context)
     context.compute.seed(settings.seed)
-    model, recipe = (
-        teacher_model(source, dataset.shape),
-        teacher_recipe(settings.train, len(dataset.train)),
-    )
+    model = teacher_model(source, dataset.shape)
+    recipe = teacher_recipe(settings.train, len(dataset.train))
     trainer = Retraining(
         model, dataset, recipe, settings.augment, context.compute, settings.seed, pretrained=True
     )

@@ -26,7 +26,7 @@ class Architecture:
     def __init__(self, space: CellSpace, partial_channels: bool, device: torch.device) -> None:
         self.space = space
         alpha = INITIAL_SCALE * torch.randn(2, len(space.edges), len(space.columns))
-        nodes = [node for node, kept in enumerate(space.kept) for _ in range(kept)]
+        nodes = [node for node, kept in enumerate(space.edges_per_node) for _ in range(kept)]
         for lead, *cells in space.head_starts:
             for table, cell in zip(alpha, cells, strict=True):
                 for node, (name, source) in zip(nodes, cell, strict=True):

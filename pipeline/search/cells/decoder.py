@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from pipeline.budget import QUANTITIES, Cost
 from pipeline.networks.cells.genotype import Genotype
-from pipeline.networks.cells.layout import Plan, lay_out
+from pipeline.networks.cells.skeleton import Plan, skeleton_of
 from pipeline.networks.cells.space import CellSpace, Edge
 from pipeline.networks.cells.stack import Stack
-from pipeline.networks.family import Room
+from pipeline.networks.family import DesignSpec
 from pipeline.search.space import Scores
 
 _UNITS_OF_A_MILLISECOND = 1e6
@@ -30,7 +30,7 @@ def strongest(space: CellSpace, scores: Scores) -> Genotype:
 
     def cell(table: Scores) -> tuple[Edge, ...]:
         edges: list[Edge] = []
-        for rows, kept in zip(space.node_rows, space.kept, strict=True):
+        for rows, kept in zip(space.node_rows, space.edges_per_node, strict=True):
             sources = np.argsort(-table[rows].max(axis=1), kind="stable")[:kept]
             edges += [(names[table[rows][s].argmax()], int(s)) for s in sorted(sources)]
         return tuple(edges)
@@ -81,7 +81,7 @@ def likeliest(
     space: CellSpace,
     scores: Scores,
     plan: Plan,
-    room: Room,
+    spec: DesignSpec,
     min_usage: float = 0.0,
     min_convolutions: int = 0,
 ) -> Genotype | None:
@@ -90,12 +90,14 @@ def likeliest(
     `min_convolutions` is the fewest that each cell may have. An edge is priced alone, but others
     wait in memory beside it. So while the whole is over a limit on RAM, its dearest is ruled out.
     """
-    slots, edge_ram = lay_out(space, plan, room.shape).slots, math.inf
-    while genotype := _knapsack(space, scores, plan, room, min_usage, min_convolutions, edge_ram):
-        if not room.budget.ram_bytes or room.fits(Stack(genotype, plan)):
+    slots, edge_ram = skeleton_of(space, plan, spec.shape).slots, math.inf
+    while genotype := _knapsack(space, scores, plan, spec, min_usage, min_convolutions, edge_ram):
+        if not spec.budget.ram_bytes or spec.fits(Stack(genotype, plan)):
             break
         edge_ram = max(
-            room.prices.predict(s.edge(*edge) for s in slots if s.reduction == reduction).ram_bytes
+            spec.cost_model.predict(
+                s.edge(*edge) for s in slots if s.reduction == reduction
+            ).ram_bytes
             for reduction, cell in enumerate((genotype.normal, genotype.reduce))
             for edge in cell
         )
@@ -106,13 +108,13 @@ def _knapsack(
     space: CellSpace,
     scores: Scores,
     plan: Plan,
-    room: Room,
+    spec: DesignSpec,
     min_usage: float,
     min_convolutions: int,
     edge_ram: float,
 ) -> Genotype | None:
     """Of the edges that need less than `edge_ram`."""
-    budget, layout = room.budget, lay_out(space, plan, room.shape)
+    budget, skeleton = spec.budget, skeleton_of(space, plan, spec.shape)
     limited = {q: limit for q, limit in budget.limits.items() if QUANTITIES[q].adds_up}
     peaks = budget.changed(dict.fromkeys(limited))
     limited = limited or {"params": 2.0**40}
@@ -126,18 +128,20 @@ def _knapsack(
             return np.array(limits + 1, np.int64)
         return np.array(np.ceil(scale * [getattr(cost, name) for name in limited]), np.int64)
 
-    skeleton = vector(room.prices.predict(layout.skeleton))
-    spare = np.floor(limits).astype(np.int64) - skeleton
-    enough = min_usage * limits - skeleton
+    fixed = vector(spec.cost_model.predict(skeleton.blocks))
+    spare = np.floor(limits).astype(np.int64) - fixed
+    enough = min_usage * limits - fixed
 
     cells = []
     for reduction in (False, True):
-        slots = [s for s in layout.slots if s.reduction == reduction]
+        slots = [s for s in skeleton.slots if s.reduction == reduction]
         costs = np.array(
             [
                 [
                     [
-                        *vector(room.prices.predict(s.edge(name, source) for s in slots), edge_ram),
+                        *vector(
+                            spec.cost_model.predict(s.edge(name, source) for s in slots), edge_ram
+                        ),
                         int(name in space.convolutions),
                     ]
                     for name in space.operations
@@ -168,7 +172,7 @@ def _cell_choices(
     space: CellSpace, scores: Scores, costs: NDArray[np.int64], spare: NDArray[np.int64]
 ) -> _Choices:
     cell = _Choices(np.zeros((1, costs.shape[2]), np.int64), np.zeros(1), np.zeros((1, 0), np.int8))
-    for rows, kept in zip(space.node_rows, space.kept, strict=True):
+    for rows, kept in zip(space.node_rows, space.edges_per_node, strict=True):
         ways = np.array(
             [
                 list(zip(operations, sources, strict=True))

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from itertools import islice
 
 from pipeline.budget import FULL
-from pipeline.networks.candidate import Stored
 from pipeline.networks.cells.genotype import Genotype, typical
-from pipeline.networks.cells.layout import Plan
+from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
-from pipeline.networks.family import Family, Room
+from pipeline.networks.family import DesignSpec, Family
 from pipeline.search.cells.decoder import likeliest, score_of, strongest
-from pipeline.search.cells.planner import USEFUL_CHANNELS, WIDTH_STEP, Planner, misshape
+from pipeline.search.cells.planner import USEFUL_CHANNELS, WIDTH_STEP, Planner, shape_penalty
 from pipeline.search.space import Scores
 from pipeline.settings.schema import MAX_CELLS
 from pipeline.targets.fitting import fit
@@ -24,11 +23,8 @@ PLANS_TO_FORCE = 4
 class _Stacks(Family[Stack]):
     planner: Planner
 
-    def read(self, stored: Stored) -> Stack:
-        return Stack.read(stored)
-
-    def misshape(self, member: Stack, room: Room) -> float:
-        return misshape(member.plan, room)
+    def shape_penalty(self, member: Stack, spec: DesignSpec) -> float:
+        return shape_penalty(member.plan, spec)
 
 
 @dataclass(frozen=True)
@@ -37,26 +33,24 @@ class Given(_Stacks):
 
     genotype: Genotype
 
-    def smallest(self, room: Room) -> Stack:
-        return Stack(self.genotype, self.planner.smallest(room).plan)
+    def smallest(self, spec: DesignSpec) -> Stack:
+        return Stack(self.genotype, self.planner.smallest(spec).plan)
 
-    def offers(self, room: Room) -> Iterator[Iterable[Stack]]:
-        if room.budget.limits:
-            yield self.planner.stacks(self.genotype, room, room.plan.max_cells)
+    def candidates(self, spec: DesignSpec) -> Iterator[Iterable[Stack]]:
+        if spec.budget.limits:
+            yield self.planner.stacks(self.genotype, spec, spec.plan.max_cells)
         else:
-            yield [Stack(self.genotype, self.planner.without_a_budget(room))]
+            yield [Stack(self.genotype, self.planner.without_a_budget(spec))]
 
 
-def first_plan(planner: Planner, room: Room) -> Plan:
+def first_plan(planner: Planner, spec: DesignSpec) -> Plan:
     """The plan that the search prices its genotypes at: one that a typical genotype fills."""
-    plan, useful = (
-        fit(Given(planner, typical(planner.space)), room).plan,
-        planner.least_useful(room),
-    )
+    plan = fit(Given(planner, typical(planner.space)), spec).plan
+    useful = planner.least_useful(spec)
     too_narrow = plan.channels < useful.channels
     return (
         useful
-        if too_narrow and planner.within_reach(useful, planner.cheapest(room), room)
+        if too_narrow and planner.within_reach(useful, planner.cheapest(spec), spec)
         else plan
     )
 
@@ -68,50 +62,52 @@ class Decoded(_Stacks):
     scores: Scores
     convolution_share: float
 
-    def smallest(self, room: Room) -> Stack:
-        return self.planner.smallest(room)
+    def smallest(self, spec: DesignSpec) -> Stack:
+        return self.planner.smallest(spec)
 
-    def offers(self, room: Room) -> Iterator[Iterable[Stack]]:
+    def candidates(self, spec: DesignSpec) -> Iterator[Iterable[Stack]]:
         """Decode at the first plan. Then spend what is left on depth and width, and only if that
         leaves the budget unfilled, on operations that the search liked less.
         """
-        if not room.fits(self.smallest(room)):
+        if not spec.fits(self.smallest(spec)):
             return
-        plan = first_plan(self.planner, room)
-        wanted = math.ceil(self.convolution_share * sum(self.planner.space.kept))
+        plan = first_plan(self.planner, spec)
+        wanted = math.ceil(self.convolution_share * sum(self.planner.space.edges_per_node))
         for fewest in range(wanted, -1, -1):
-            if genotype := self._decode(room, plan, 0.0, fewest):
+            if genotype := self._decode(spec, plan, 0.0, fewest):
                 break
-        decoded = Stack(genotype or self.planner.cheapest(room), plan)
-        if not room.plan.fill or not room.budget.limits:
+        decoded = Stack(genotype or self.planner.cheapest(spec), plan)
+        if not spec.plan.fill or not spec.budget.limits:
             yield [decoded]
             return
         # A deep network of 8 channels fills any budget, but learns far less, so it comes last.
         for narrowest in dict.fromkeys((min(plan.channels, USEFUL_CHANNELS), WIDTH_STEP)):
-            stacks = self.planner.stacks(decoded.genotype, room, room.plan.max_cells, narrowest)
+            stacks = self.planner.stacks(decoded.genotype, spec, spec.plan.max_cells, narrowest)
             yield list(stacks) or [decoded]
-            yield self._forced(room, fewest, narrowest)
+            yield self._forced(spec, fewest, narrowest)
         if fewest > 1:
-            yield self._forced(room, 1, WIDTH_STEP)
+            yield self._forced(spec, 1, WIDTH_STEP)
 
-    def _decode(self, room: Room, plan: Plan, usage: float, fewest: int) -> Genotype | None:
+    def _decode(self, spec: DesignSpec, plan: Plan, usage: float, fewest: int) -> Genotype | None:
         space = self.planner.space
         plain = strongest(space, self.scores)
         cells = plain.normal, plain.reduce
         convolutions = min(sum(name in space.convolutions for name, _ in cell) for cell in cells)
-        if usage <= room.usage(Stack(plain, plan)) <= 1 and convolutions >= fewest:
+        if usage <= spec.usage(Stack(plain, plan)) <= 1 and convolutions >= fewest:
             return plain
-        return likeliest(space, self.scores, plan, room, usage, fewest)
+        return likeliest(space, self.scores, plan, spec, usage, fewest)
 
-    def _forced(self, room: Room, fewest: int, narrowest: int) -> list[Stack]:
+    def _forced(self, spec: DesignSpec, fewest: int, narrowest: int) -> list[Stack]:
         """The likeliest network that fills the budget, among a few well-shaped plans."""
-        dearest = self.planner.dearest(room)
-        stacks = self.planner.stacks(self.planner.cheapest(room), room, MAX_CELLS, narrowest)
+        dearest = self.planner.dearest(spec)
+        stacks = self.planner.stacks(self.planner.cheapest(spec), spec, MAX_CELLS, narrowest)
         filling = (
             Stack(genotype, plan)
-            for plan in sorted((stack.plan for stack in stacks), key=lambda p: misshape(p, room))
-            if room.usage(Stack(dearest, plan)) >= FULL
-            and (genotype := self._decode(room, plan, FULL, fewest))
+            for plan in sorted(
+                (stack.plan for stack in stacks), key=lambda p: shape_penalty(p, spec)
+            )
+            if spec.usage(Stack(dearest, plan)) >= FULL
+            and (genotype := self._decode(spec, plan, FULL, fewest))
         )
         few = islice(filling, PLANS_TO_FORCE)
         return sorted(few, key=lambda stack: -score_of(stack.genotype, self.scores))[:1]

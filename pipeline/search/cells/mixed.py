@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pipeline.data.dataset import Shape
-from pipeline.networks.cells.layout import Plan, Slot, lay_out
+from pipeline.networks.cells.skeleton import Plan, Slot, skeleton_of
 from pipeline.networks.cells.space import NONE, CellSpace
 from pipeline.networks.layers import Layers, Norm, Pool
 from pipeline.networks.modules import build, shuffle_channels
@@ -78,12 +78,12 @@ class SearchCell(nn.Module):
 class MixedNetwork(nn.Module):
     def __init__(self, space: CellSpace, plan: Plan, shape: Shape, partial_channels: bool) -> None:
         super().__init__()
-        layout = lay_out(space, plan, shape)
+        skeleton = skeleton_of(space, plan, shape)
         self.space = space
-        self.stem = build(layout.stem)
-        self.cells = [SearchCell(slot, partial_channels) for slot in layout.slots]
+        self.stem = build(skeleton.stem)
+        self.cells = [SearchCell(slot, partial_channels) for slot in skeleton.slots]
         self.registered = nn.ModuleList(self.cells)
-        self.head = build(layout.head)
+        self.head = build(skeleton.head)
 
     def forward(self, images: Tensor, mixes: tuple[Mix, Mix]) -> Tensor:
         outputs = [self.stem(images)] * 2

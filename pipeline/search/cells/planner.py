@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 from pipeline.budget import Budget
 from pipeline.networks.cells.genotype import Genotype, typical
-from pipeline.networks.cells.layout import Plan, lay_out
+from pipeline.networks.cells.skeleton import Plan, skeleton_of
 from pipeline.networks.cells.space import MIN_CELLS, CellSpace, Edge
 from pipeline.networks.cells.stack import Stack
-from pipeline.networks.family import Room
+from pipeline.networks.family import DesignSpec
 from pipeline.settings.schema import MAX_CHANNELS
 
 WIDTH_STEP = 8
@@ -34,67 +34,67 @@ class Planner:
     channels: int | None = None
 
     def stacks(
-        self, genotype: Genotype, room: Room, max_cells: int, narrowest: int = WIDTH_STEP
+        self, genotype: Genotype, spec: DesignSpec, max_cells: int, narrowest: int = WIDTH_STEP
     ) -> Iterator[Stack]:
         """Every stack of `genotype` that fits."""
-        least, widths = self.least_useful(room), range(narrowest, MAX_CHANNELS + 1, WIDTH_STEP)
+        least, widths = (self.least_useful(spec), range(narrowest, MAX_CHANNELS + 1, WIDTH_STEP))
         for cells in [self.cells] if self.cells else range(least.cells, max_cells + 1):
             for channels in [self.channels] if self.channels else widths:
-                stack = Stack(genotype, self._plan(room, cells, channels, least.stem_stride))
-                if not room.fits(stack):
+                stack = Stack(genotype, self._plan(spec, cells, channels, least.stem_stride))
+                if not spec.fits(stack):
                     break
                 yield stack
                 if not (self.cells and self.channels):
-                    yield from _with_head(stack, room)
+                    yield from _with_head(stack, spec)
 
-    def without_a_budget(self, room: Room) -> Plan:
+    def without_a_budget(self, spec: DesignSpec) -> Plan:
         channels = self.channels or CHANNELS_WITHOUT_A_BUDGET
-        cells = max(MIN_CELLS, round(channels / room.plan.channels_per_cell))
-        return self._plan(room, self.cells or cells, channels, room.stem_strides[0])
+        cells = max(MIN_CELLS, round(channels / spec.plan.channels_per_cell))
+        return self._plan(spec, self.cells or cells, channels, spec.stem_strides[0])
 
-    def smallest(self, room: Room) -> Stack:
+    def smallest(self, spec: DesignSpec) -> Stack:
         """A coarser stem saves time but has more weights, so the tightest limit decides."""
-        genotype = self.cheapest(room)
-        plans = (self._smallest_at(room, stride) for stride in room.stem_strides)
-        return min((Stack(genotype, plan) for plan in plans), key=room.usage)
+        genotype = self.cheapest(spec)
+        plans = (self._smallest_at(spec, stride) for stride in spec.stem_strides)
+        return min((Stack(genotype, plan) for plan in plans), key=spec.usage)
 
-    def least_useful(self, room: Room) -> Plan:
+    def least_useful(self, spec: DesignSpec) -> Plan:
         """The smallest plan of useful width, at the finest stride that time and MACs allow.
 
         Where they are short, `edge` gives up its normal cell before its pools or its resolution:
         that cell reads the largest map with the fewest weights.
         """
-        timed = room.limited_to(room.budget.on_pixels)
-        for stride in room.stem_strides:
+        timed = spec.limited_to(spec.budget.on_pixels)
+        for stride in spec.stem_strides:
             channels = self.channels or USEFUL_CHANNELS
-            plan = self._plan(room, self.cells or MIN_CELLS, channels, stride)
+            plan = self._plan(spec, self.cells or MIN_CELLS, channels, stride)
             if not timed.fits(Stack(typical(self.space), plan)):
-                plan = replace(plan, cells=self._smallest_at(room, stride).cells)
-            if self.within_reach(plan, self.cheapest(room), timed):
+                plan = replace(plan, cells=self._smallest_at(spec, stride).cells)
+            if self.within_reach(plan, self.cheapest(spec), timed):
                 break
         return plan
 
-    def within_reach(self, plan: Plan, cheapest: Genotype, room: Room) -> bool:
-        near = room.usage(Stack(typical(self.space), plan)) <= REACH
-        return near and room.fits(Stack(cheapest, plan))
+    def within_reach(self, plan: Plan, cheapest: Genotype, spec: DesignSpec) -> bool:
+        near = spec.usage(Stack(typical(self.space), plan)) <= REACH
+        return near and spec.fits(Stack(cheapest, plan))
 
-    def cheapest(self, room: Room) -> Genotype:
-        return self._extreme(room, 1)
+    def cheapest(self, spec: DesignSpec) -> Genotype:
+        return self._extreme(spec, 1)
 
-    def dearest(self, room: Room) -> Genotype:
-        return self._extreme(room, -1)
+    def dearest(self, spec: DesignSpec) -> Genotype:
+        return self._extreme(spec, -1)
 
-    def _extreme(self, room: Room, sign: int) -> Genotype:
+    def _extreme(self, spec: DesignSpec, sign: int) -> Genotype:
         """Each node's cheapest edges at the smallest plan or, with `sign` -1, its dearest."""
-        budget = room.budget if room.budget.limits else Budget(params=1)
-        plan = self._smallest_at(room, room.stem_strides[-1])
+        budget = spec.budget if spec.budget.limits else Budget(params=1)
+        plan = self._smallest_at(spec, spec.stem_strides[-1])
         plan = replace(plan, cells=max(plan.cells, MIN_CELLS))
-        slots = lay_out(self.space, plan, room.shape).slots
+        slots = skeleton_of(self.space, plan, spec.shape).slots
 
         def cell(reduction: bool) -> tuple[Edge, ...]:
             def rank(edge: Edge) -> float:
                 blocks = (slot.edge(*edge) for slot in slots if slot.reduction == reduction)
-                return sign * budget.usage(room.prices.predict(blocks))
+                return sign * budget.usage(spec.cost_model.predict(blocks))
 
             best = [
                 min(((name, source) for name in self.space.operations), key=rank)
@@ -102,22 +102,22 @@ class Planner:
             ]
             return tuple(
                 edge
-                for node, kept in enumerate(self.space.kept)
+                for node, kept in enumerate(self.space.edges_per_node)
                 for edge in sorted(best[: self.space.inputs + node], key=rank)[:kept]
             )
 
         return Genotype(self.space, cell(False), cell(True))
 
-    def _smallest_at(self, room: Room, stride: int) -> Plan:
-        cells = self.space.fewest_cells if room.budget.on_pixels.limits else MIN_CELLS
-        return self._plan(room, self.cells or cells, self.channels or WIDTH_STEP, stride)
+    def _smallest_at(self, spec: DesignSpec, stride: int) -> Plan:
+        cells = self.space.fewest_cells if spec.budget.on_pixels.limits else MIN_CELLS
+        return self._plan(spec, self.cells or cells, self.channels or WIDTH_STEP, stride)
 
-    def _plan(self, room: Room, cells: int, channels: int, stride: int) -> Plan:
-        pooled = room.plan.pooled_stem and self.space.pools_in_stem
+    def _plan(self, spec: DesignSpec, cells: int, channels: int, stride: int) -> Plan:
+        pooled = spec.plan.pooled_stem and self.space.pools_in_stem
         return Plan(cells, channels, stride, pooled_stem=pooled)
 
 
-def _with_head(stack: Stack, room: Room) -> Iterator[Stack]:
+def _with_head(stack: Stack, spec: DesignSpec) -> Iterator[Stack]:
     """A cell or 8 more channels is a coarse step; a last 1x1 convolution is a fine one.
 
     Without it, which depths fill a budget is a matter of luck.
@@ -128,13 +128,13 @@ def _with_head(stack: Stack, room: Room) -> Iterator[Stack]:
     widest = HEAD_WEIGHTS * features // len(stack.genotype.space.concat)
     widths = range(features, widest + 1, step)
     heads = [Stack(stack.genotype, replace(plan, head_channels=width)) for width in widths]
-    if fitting := bisect_right(heads, 1.0, key=room.usage):
+    if fitting := bisect_right(heads, 1.0, key=spec.usage):
         yield heads[fitting - 1]
 
 
-def misshape(plan: Plan, room: Room) -> float:
+def shape_penalty(plan: Plan, spec: DesignSpec) -> float:
     """How far a plan is from the preset's proportions, and from widths that run well."""
-    proportion = plan.channels / plan.cells / room.plan.channels_per_cell
+    proportion = plan.channels / plan.cells / spec.plan.channels_per_cell
     off_vector_size = 0.0 if plan.channels % 16 == 0 else 1.0
-    too_deep = 10.0 * (plan.cells > room.plan.max_cells)
+    too_deep = 10.0 * (plan.cells > spec.plan.max_cells)
     return PROPORTION_WEIGHT * math.log(proportion) ** 2 + off_vector_size + too_deep

@@ -11,7 +11,7 @@ from pipeline.networks.candidate import Candidate, Stored
 from pipeline.networks.cells.genotype import Genotype, from_json, typical
 from pipeline.networks.cells.space import MIN_CELLS, CellSpace
 from pipeline.networks.cells.stack import Stack
-from pipeline.networks.family import Room
+from pipeline.networks.family import DesignSpec
 from pipeline.search.cells.families import Decoded, Given, first_plan
 from pipeline.search.cells.planner import USEFUL_CHANNELS, Planner
 from pipeline.search.space import Scores, SearchSpace
@@ -36,39 +36,41 @@ class CellSearch(SearchSpace):
     def read(self, stored: Stored) -> Stack:
         return Stack.read(stored)
 
-    def smallest(self, room: Room) -> Stack:
-        return self.planner.smallest(room)
+    def smallest(self, spec: DesignSpec) -> Stack:
+        return self.planner.smallest(spec)
 
-    def expected(self, room: Room) -> Stack:
-        plan = first_plan(self.planner, room.able_to_hold(self.smallest(room)))
+    def expected(self, spec: DesignSpec) -> Stack:
+        plan = first_plan(self.planner, spec.able_to_hold(self.smallest(spec)))
         return Stack(typical(self.space), plan)
 
-    def scores_shape(self, room: Room) -> tuple[int, ...]:
+    def scores_shape(self, spec: DesignSpec) -> tuple[int, ...]:
         return 2, len(self.space.edges), len(self.space.operations)
 
-    def supernet(self, room: Room, dataset: Dataset, device: "torch.device") -> "Supernet":
+    def supernet(self, spec: DesignSpec, dataset: Dataset, device: "torch.device") -> "Supernet":
         from pipeline.search.cells.supernet import CellSupernet
         from pipeline.search.supernet import Size
 
-        plan, held = self.expected(room).plan, room.able_to_hold(self.smallest(room))
+        plan, held = (self.expected(spec).plan, spec.able_to_hold(self.smallest(spec)))
 
         def size_of(genotype: Genotype) -> Size:
             cost = held.cost(Stack(genotype, plan))
             return Size(cost.params, held.budget.usage(cost))
 
         supernet = CellSupernet(self.space, plan, size_of, self.settings, dataset, device)
-        supernet.architecture.alpha.detach()[..., self._slow(room)] = BARRED
+        supernet.architecture.alpha.detach()[..., self._slow(spec)] = BARRED
         return supernet
 
-    def decoded(self, scores: Scores, room: Room) -> Decoded:
-        planner, cells = self.planner, self.expected(room).plan.cells
+    def decoded(self, scores: Scores, spec: DesignSpec) -> Decoded:
+        planner, cells = self.planner, self.expected(spec).plan.cells
         if cells < MIN_CELLS:  # The search had only the reductions, so it learned no normal cell.
             planner = Planner(self.space, cells, self.settings.channels)
         scores = scores.copy()
-        scores[..., self._slow(room)] = BARRED
+        scores[..., self._slow(spec)] = BARRED
         return Decoded(planner, scores, self.settings.search.convolution_share)
 
-    def other_shapes(self, known: Sequence[Candidate], scores: Scores, room: Room) -> list[Stack]:
+    def other_shapes(
+        self, known: Sequence[Candidate], scores: Scores, spec: DesignSpec
+    ) -> list[Stack]:
         """The same cells, one or two more or fewer of them, behind a finer or a coarser stem.
 
         At one size, the shape that computes more tends to learn more.
@@ -81,21 +83,21 @@ class CellSearch(SearchSpace):
             depths = range(max(self.space.fewest_cells, cells - 2), min(cells + 2, MAX_CELLS) + 1)
             # Two cells have no normal one, so the search learned none to add.
             depths = range(cells, cells + 1) if settings.cells or cells < MIN_CELLS else depths
-            strides = [stride] if room.plan.stem_stride else [stride, stride // 2, 2 * stride]
+            strides = [stride] if spec.plan.stem_stride else [stride, stride // 2, 2 * stride]
             for depth, own in product(depths, filter(None, strides)):
                 family = Given(Planner(self.space, depth, settings.channels), stack.genotype)
-                plan = room.plan.model_copy(update={"stem_stride": own})
-                shapes.append(fit(family, replace(room, plan=plan)))
+                plan = spec.plan.model_copy(update={"stem_stride": own})
+                shapes.append(fit(family, replace(spec, plan=plan)))
         useful = min(
             USEFUL_CHANNELS, *(stack.plan.channels for stack in cast(Sequence[Stack], known))
         )
-        fitting = (s for s in shapes if room.fits(s) and s.plan.channels >= useful)
-        return sorted(fitting, key=lambda stack: -room.cost(stack).macs)
+        fitting = (s for s in shapes if spec.fits(s) and s.plan.channels >= useful)
+        return sorted(fitting, key=lambda stack: -spec.cost(stack).macs)
 
     def given(self, genotype: Stored) -> Given:
         return Given(self.planner, from_json(genotype))
 
-    def _slow(self, room: Room) -> list[int]:
+    def _slow(self, spec: DesignSpec) -> list[int]:
         """Columns of α."""
         operations = enumerate(self.space.operations.values())
-        return [i for i, layers in operations if any(map(room.prices.is_slow, layers(8, 8, 1)))]
+        return [i for i, layers in operations if any(map(spec.cost_model.is_slow, layers(8, 8, 1)))]

@@ -6,7 +6,7 @@ import torch
 
 from pipeline.data.dataset import Shape
 from pipeline.networks.cells.darts import DARTS
-from pipeline.networks.cells.layout import Plan
+from pipeline.networks.cells.skeleton import Plan
 from pipeline.search.cells import tuned
 from pipeline.search.cells.architecture import Architecture
 from pipeline.search.cells.mixed import MixedNetwork

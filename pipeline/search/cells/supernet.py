@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pipeline.data.dataset import Dataset
 from pipeline.networks.cells.genotype import Genotype
-from pipeline.networks.cells.layout import Plan
+from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.space import MIN_CELLS, CellSpace
 from pipeline.networks.model import Normalise
 from pipeline.search.cells import tuned

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.data import archives
-from pipeline.data.sources import load_dataset
+from pipeline.data.load import load_dataset
+from pipeline.data.sources import archives
 from profiling.errors import InputError
 from profiling.images import read_image
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from pipeline.data.augmentation import Augmentation
+from pipeline.data.augment.training import Augmentation
 from pipeline.data.batches import rows_at, to_unit_range
 from pipeline.settings.schema import AugmentSettings
 from profiling.images import ImageSize

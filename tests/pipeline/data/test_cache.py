@@ -8,18 +8,18 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pipeline.data import decoding, store
-from pipeline.data.sources import cache_folder, load_dataset
+from pipeline.data.cache import decoding, store
+from pipeline.data.load import cache_folder, load_dataset
 from profiling.errors import RunError
 
 LOAD = """
 import sys
-from pipeline.data.sources import load_dataset
+from pipeline.data.load import load_dataset
 print(load_dataset(sys.argv[1]).fingerprint, "torch" in sys.modules)
 """
 DIE_BEFORE_THE_INDEX = """
 import os
-from pipeline.data import store
+from pipeline.data.cache import store
 store.write_json = lambda *_: os._exit(9)
 """
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pipeline.data import likeness
-from pipeline.data.sources import load_dataset
+from pipeline.data import near_duplicates as likeness
+from pipeline.data.load import load_dataset
 from pipeline.data.summary import summarise
 from pipeline.settings.schema import DataSource
 from profiling.errors import InputError

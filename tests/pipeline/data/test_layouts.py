@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pipeline.data.listing import SPLITS, Entry, number_classes
-from pipeline.data.sources import list_source
+from pipeline.data.load import list_source
+from pipeline.data.sources.listing import SPLITS, Entry, number_classes
 from pipeline.settings.schema import DataSource
 from profiling.errors import InputError
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from torchvision import datasets
 
-from pipeline.data import named
 from pipeline.data.dataset import Shape
-from pipeline.data.sources import NAMED_SOURCES, load_dataset, peek_shape
+from pipeline.data.load import NAMED_SOURCES, load_dataset, peek_shape
+from pipeline.data.sources import named
 from profiling.errors import RunError
 from profiling.images import ImageSize
 

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.data.listing import TEST, TRAIN, VAL
+from pipeline.data.sources.listing import TEST, TRAIN, VAL
 from pipeline.data.splits import complete_splits
 
 

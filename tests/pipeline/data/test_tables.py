@@ -3,7 +3,7 @@ import json
 import openpyxl
 import pytest
 
-from pipeline.data.sources import list_source, load_dataset
+from pipeline.data.load import list_source, load_dataset
 from pipeline.settings.schema import DataSource
 from profiling.errors import InputError
 

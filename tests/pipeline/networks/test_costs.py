@@ -10,16 +10,16 @@ from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 from pipeline.data.dataset import Shape
+from pipeline.networks.baselines.resnet import ResNet
+from pipeline.networks.baselines.rival import Matched
+from pipeline.networks.baselines.shufflenet import ShuffleNet
+from pipeline.networks.baselines.stock import stock_resnet
 from pipeline.networks.cells.edge import EDGE
 from pipeline.networks.cells.genotype import CELL_SPACES, Genotype, from_json, published, typical
-from pipeline.networks.cells.layout import Plan
+from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.layers import Conv, Pool, live_values, macs
 from pipeline.networks.model import count_macs, count_params
-from pipeline.networks.resnet import ResNet
-from pipeline.networks.rival import Matched
-from pipeline.networks.shufflenet import ShuffleNet
-from pipeline.networks.stock import stock_resnet
 from pipeline.runs.catalogue import BASELINES
 from pipeline.search.cells.decoder import strongest
 from pipeline.targets.fitting import fit
@@ -40,14 +40,11 @@ def counted_by_pytorch(model, shape):
 
 
 @pytest.mark.parametrize("name", published())
-def test_published_counts_are_met_exactly(room_for, name):
+def test_published_counts_are_met_exactly(spec_for, name):
     genotype = from_json(published()[name])
     for counts in published()[name]["counts"]:
         plan = Plan(counts["cells"], counts["channels"])
-        cost, built = (
-            room_for().cost(Stack(genotype, plan)),
-            Stack(genotype, plan).build(CIFAR),
-        )
+        cost, built = (spec_for().cost(Stack(genotype, plan)), Stack(genotype, plan).build(CIFAR))
         assert cost.params == count_params(built) == counts["params"]
         assert cost.macs == count_macs(built, CIFAR) == counts["macs"]
 
@@ -66,10 +63,10 @@ def test_published_counts_are_met_exactly(room_for, name):
     ),
     shapes,
 )
-def test_closed_form_equals_the_built_network(room_for, space, seed, plan, shape):
+def test_closed_form_equals_the_built_network(spec_for, space, seed, plan, shape):
     scores = np.random.default_rng(seed).normal(size=(2, len(space.edges), len(space.operations)))
     genotype = strongest(space, scores)
-    cost = room_for(shape).cost(Stack(genotype, plan))
+    cost = spec_for(shape).cost(Stack(genotype, plan))
     assert (cost.params, cost.macs) == counted_by_pytorch(Stack(genotype, plan).build(shape), shape)
 
 
@@ -83,17 +80,17 @@ def test_closed_form_equals_the_built_network(room_for, space, seed, plan, shape
         ("shufflenet_v2_x2_0", 5_365_486),
     ],
 )
-def test_stock_baselines_have_the_papers_sizes_and_are_priced_exactly(room_for, name, params):
+def test_stock_baselines_have_the_papers_sizes_and_are_priced_exactly(spec_for, name, params):
     stock, odd = BASELINES[name], Shape(3, 45, 70, 1)
     built = stock.build(odd)
-    assert room_for().cost(stock).params == params
-    cost = room_for(odd).cost(stock)
+    assert spec_for().cost(stock).params == params
+    cost = spec_for(odd).cost(stock)
     assert (cost.params, cost.macs) == counted_by_pytorch(built, odd)
 
 
-def test_a_stock_resnet34_is_priced_exactly(room_for):
+def test_a_stock_resnet34_is_priced_exactly(spec_for):
     stock = stock_resnet("resnet34", 3, 4, 6, 3)
-    cost = room_for().cost(stock)
+    cost = spec_for().cost(stock)
     assert (cost.params, cost.macs) == counted_by_pytorch(stock.build(CIFAR), CIFAR)
 
 
@@ -123,21 +120,21 @@ def test_a_layer_of_an_unknown_kind_is_not_priced_as_something_else(price):
 
 @pytest.mark.parametrize("kind", [ResNet, ShuffleNet])
 @pytest.mark.parametrize("limit", [30_000, 100_000, 500_000, 2_000_000])
-def test_a_matched_rival_fills_the_budget_and_is_priced_exactly(room_for, kind, limit):
-    room = room_for(Shape(7, 15, 21, 1), max_params=limit, **{"plan.stem_stride": 2})
-    rival = fit(Matched(kind), room)
-    cost = room.cost(rival)
-    assert (cost.params, cost.macs) == counted_by_pytorch(rival.build(room.shape), room.shape)
+def test_a_matched_rival_fills_the_budget_and_is_priced_exactly(spec_for, kind, limit):
+    spec = spec_for(Shape(7, 15, 21, 1), max_params=limit, **{"plan.stem_stride": 2})
+    rival = fit(Matched(kind), spec)
+    cost = spec.cost(rival)
+    assert (cost.params, cost.macs) == counted_by_pytorch(rival.build(spec.shape), spec.shape)
     assert 0.9 * limit <= cost.params <= limit
     assert Matched(kind).read(json.loads(json.dumps(rival.to_json()))) == rival
 
 
 @pytest.mark.parametrize(("kind", "width"), [(ResNet, 16), (ShuffleNet, 32)])
-def test_a_rival_is_not_made_narrow_to_fill_the_budget(room_for, kind, width):
-    macs = room_for().cost(kind((1, 1, 1), (width, 2 * width, 3 * width), 2)).macs
+def test_a_rival_is_not_made_narrow_to_fill_the_budget(spec_for, kind, width):
+    macs = spec_for().cost(kind((1, 1, 1), (width, 2 * width, 3 * width), 2)).macs
     for share in (1.0, 1.15, 1.3, 1.6):
-        room = room_for(preset="quick", max_macs=round(share * macs))
-        assert fit(Matched(kind), room).widths[0] >= width
+        spec = spec_for(preset="quick", max_macs=round(share * macs))
+        assert fit(Matched(kind), spec).widths[0] >= width
 
 
 def test_a_plain_resnet_is_in_the_edge_space():
@@ -153,9 +150,9 @@ def test_a_plain_resnet_is_in_the_edge_space():
     torch.testing.assert_close(ours(images), resnet(images))
 
 
-def test_the_resnet_rival_pools_wherever_the_search_starts_with_a_pool(room_for):
-    room = room_for(preset="quick", max_params="100k")
-    rival = replace(fit(Matched(ResNet), room), depths=(1, 1, 1), widths=(16, 32, 64))
+def test_the_resnet_rival_pools_wherever_the_search_starts_with_a_pool(spec_for):
+    spec = spec_for(preset="quick", max_params="100k")
+    rival = replace(fit(Matched(ResNet), spec), depths=(1, 1, 1), widths=(16, 32, 64))
     start = Stack(typical(EDGE), Plan(3, 16, 2, pooled_stem=True))
 
     def layers(network):
@@ -163,4 +160,4 @@ def test_the_resnet_rival_pools_wherever_the_search_starts_with_a_pool(room_for)
         return Counter(layer for layer, _ in every if isinstance(layer, Conv | Pool))
 
     assert layers(rival) == layers(start)
-    assert room.cost(rival).macs == room.cost(start).macs
+    assert spec.cost(rival).macs == spec.cost(start).macs

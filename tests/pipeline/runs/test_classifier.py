@@ -13,7 +13,7 @@ from PIL import Image
 
 import pipeline
 from pipeline import Classifier
-from pipeline.data.sources import load_dataset
+from pipeline.data.load import load_dataset
 from profiling import classifier as classifier_module
 from profiling import device
 

@@ -13,9 +13,9 @@ import pytest
 import torch
 
 import pipeline
-from pipeline.data.sources import load_dataset
-from pipeline.runs.failures import explained
-from pipeline.runs.folder import locked
+from pipeline.commands.failures import explained
+from pipeline.data.load import load_dataset
+from pipeline.runs.state.folder import locked
 
 RESULTS = [
     "search/genotype.json",

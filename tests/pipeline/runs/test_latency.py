@@ -22,9 +22,9 @@ from pipeline.settings.given import checked
 from pipeline.targets.fitting import fit_measured
 from pipeline.targets.latency import LatencyModel
 from pipeline.targets.target import Target
-from profiling.calibration import read_calibration
 from profiling.card import MODEL_FILES
 from profiling.images import ImageSize
+from profiling.timing.calibration import read_calibration
 
 
 def imagined_device():
@@ -144,13 +144,13 @@ def test_for_another_device_every_budget_is_held_on_the_file_that_was_calibrated
 
 
 @pytest.mark.parametrize("error", [0.4, 1.0, 2.5])
-def test_a_plan_is_tightened_or_loosened_until_its_measurement_fits(room_for, error):
-    room, family = room_for(max_size="300KB"), BASELINES["resnet-matched"]
+def test_a_plan_is_tightened_or_loosened_until_its_measurement_fits(spec_for, error):
+    spec, family = spec_for(max_size="300KB"), BASELINES["resnet-matched"]
 
     def measure(rival):
-        return Cost(file_bytes=round(error * room.cost(rival).file_bytes))
+        return Cost(file_bytes=round(error * spec.cost(rival).file_bytes))
 
-    rival, cost = fit_measured(family, room, ["file_bytes"], measure)
+    rival, cost = fit_measured(family, spec, ["file_bytes"], measure)
     assert 270_000 <= cost.file_bytes == measure(rival).file_bytes <= 300_000
 
 
@@ -160,8 +160,5 @@ def test_the_bundle_calibrates_its_device(finished, tmp_path):
     words = ["calibrate", "--out", tmp_path / "here.json", "--target", "Here"]
     subprocess.run([sys.executable, program, *words], check=True)
     calibration = read_calibration(tmp_path / "here.json")
-    assert (calibration["target"], calibration["block_ms"].keys()) == (
-        "Here",
-        BLOCKS.keys(),
-    )
+    assert (calibration["target"], calibration["block_ms"].keys()) == ("Here", BLOCKS.keys())
     assert LatencyModel(calibration)((Conv(16, 32, 3),), ImageSize(16, 16)) > 0

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline.data.sources import load_dataset
+from pipeline.data.load import load_dataset
 from pipeline.targets import litert_micro
 from profiling.images import ImageSize
-from profiling.litert_runner import arena_bytes
+from profiling.runtimes.litert_runner import arena_bytes
 
 MICRO = {
     "runtime": "litert-micro",
@@ -87,7 +87,8 @@ def test_a_device_calibrates_litert_for_a_limit_on_latency(tiny, command, tmp_pa
     assert not (bundle / "micro").exists()
     short = """import sys
 sys.path.insert(0, "device.pyz")
-from profiling import calibration, device
+from profiling.timing import calibration
+from profiling import device
 calibration.PASSES, calibration.SECONDS_A_BLOCK = 1, 1e-5
 device.main(device.Path())"""
     subprocess.run(

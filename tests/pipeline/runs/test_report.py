@@ -12,9 +12,9 @@ import torch
 from markdown_it import MarkdownIt
 
 import pipeline
-from pipeline.data.sources import load_dataset
+from pipeline.data.load import load_dataset
 from profiling.files import sha256
-from profiling.runtimes import predict
+from profiling.runtimes.registry import predict
 
 
 class Page(HTMLParser):

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline.data.sources import load_dataset
-from profiling.runtimes import predict
+from pipeline.data.load import load_dataset
+from profiling.runtimes.registry import predict
 
 
 def stored(path):

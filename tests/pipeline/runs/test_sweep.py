@@ -14,11 +14,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from pipeline.runs.naming import default_folder, run_name
+from pipeline.commands.ray_cluster import Cluster
+from pipeline.commands.sweep import plan_runs
 from pipeline.runs.opening import _folder_for
-from pipeline.runs.ray_cluster import Cluster
 from pipeline.runs.resolving import resolve
-from pipeline.runs.sweep import plan_runs
+from pipeline.runs.state.naming import default_folder, run_name
 from pipeline.settings.given import checked, values_of
 from profiling.files import write_json
 

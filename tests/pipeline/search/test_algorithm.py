@@ -9,14 +9,14 @@ from torch.nn import functional
 
 from pipeline.data.batches import rows_at, to_unit_range
 from pipeline.networks.cells.darts import DARTS
-from pipeline.networks.cells.layout import Plan
+from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.runs.resolving import resolve
 from pipeline.search.algorithm import UPDATES
 from pipeline.search.cells.supernet import change_priority
 from pipeline.search.supernet import Size
 from pipeline.settings.given import checked
-from pipeline.training.optimisers import pace_at
+from pipeline.training.optimisers import rate_factor_at
 
 SMALL = {
     "preset": "paper",
@@ -35,12 +35,12 @@ OTHERS = [column for column in range(8) if column not in BETA]
 
 
 @pytest.fixture
-def make_search(noise, cpu, room_for, cell_search):
+def make_search(noise, cpu, spec_for, cell_search):
     def make(limit, plan=PAPER_PLAN, **changes):
-        room = room_for()
+        spec = spec_for()
 
         def size_of(genotype):
-            params = room.cost(Stack(genotype, plan)).params
+            params = spec.cost(Stack(genotype, plan)).params
             return Size(params, params / limit)
 
         return cell_search(resolve(checked(SMALL | changes)), noise, plan, size_of, cpu)
@@ -77,7 +77,7 @@ class Textbook:
         (training := self.loss(index, self.search.weight_rows)).backward()
         torch.nn.utils.clip_grad_norm_(self.supernet.parameters(), 5)
         recipe = self.search.recipe
-        self.sgd.param_groups[0]["lr"] = recipe.learning_rate * pace_at(index, 20, recipe)
+        self.sgd.param_groups[0]["lr"] = recipe.learning_rate * rate_factor_at(index, 20, recipe)
         self.sgd.step()
         return torch.stack([training, held_out]).detach()
 

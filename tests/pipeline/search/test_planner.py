@@ -9,7 +9,7 @@ import torch
 
 from pipeline.data.dataset import Shape
 from pipeline.networks.cells.genotype import CELL_SPACES, typical
-from pipeline.networks.cells.layout import Plan
+from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import count_params
 from pipeline.runs.resolving import resolve
@@ -23,22 +23,22 @@ CIFAR = Shape(10, 32, 32, 3)
 
 
 class Planner:
-    """A space and its room, as a run with these settings has them."""
+    """A space and its spec, as a run with these settings has them."""
 
     def __init__(self, shape=CIFAR, **given):
         self.setup = Setup.of(resolve(checked({"preset": "standard"} | given)))
-        self.space, self.room = CELL_SPACES[self.setup.settings.space], self.setup.room(shape)
+        self.space, self.spec = (CELL_SPACES[self.setup.settings.space], self.setup.spec(shape))
 
     def floor(self):
-        return self.room.cost(self.setup.smallest(self.room))
+        return self.spec.cost(self.setup.smallest(self.spec))
 
     def first_plan(self):
-        self.setup.require_to_fit(self.room)
-        return self.setup.expected(self.room).plan
+        self.setup.require_to_fit(self.spec)
+        return self.setup.expected(self.spec).plan
 
-    def fit(self, scores, room=None):
-        self.setup.require_to_fit(self.room)
-        return fit(self.setup.space.decoded(scores, self.room), room or self.room)
+    def fit(self, scores, spec=None):
+        self.setup.require_to_fit(self.spec)
+        return fit(self.setup.space.decoded(scores, self.spec), spec or self.spec)
 
 
 def random_scores(space, generator):
@@ -67,7 +67,7 @@ def test_the_built_network_uses_nine_tenths_to_all_of_any_budget(seed):
 @pytest.mark.parametrize("macs", [2e6, 2e7, 2e8])
 def test_budgets_combine(space, macs):
     fitter = Planner(max_params="300k", max_macs=macs, max_size="280KB", space=space)
-    cost = fitter.room.cost(fitter.fit(random_scores(fitter.space, np.random.default_rng(0))))
+    cost = fitter.spec.cost(fitter.fit(random_scores(fitter.space, np.random.default_rng(0))))
     assert 0.9 <= max(cost.params / 300e3, cost.macs / macs, cost.file_bytes / 280e3) <= 1
 
 
@@ -78,7 +78,7 @@ def test_the_smallest_budget_that_a_refusal_names_can_be_met(space):
     smallest = int(re.search(r"needs ([\d,]+)", str(refusal.value))[1].replace(",", ""))
     fitter = Planner(max_params=smallest, space=space)
     scores = random_scores(fitter.space, np.random.default_rng(0))
-    assert fitter.room.cost(fitter.fit(scores)).params == smallest
+    assert fitter.spec.cost(fitter.fit(scores)).params == smallest
     with pytest.raises(InputError):
         Planner(max_params=smallest - 1, space=space).first_plan()
 
@@ -88,7 +88,7 @@ def test_the_paper_preset_keeps_its_skeleton_and_its_floor():
     stack = fitter.fit(random_scores(fitter.space, np.random.default_rng(0)))
     assert stack.plan == Plan(20, 36)
     assert fitter.floor().params == 1_370_134
-    assert fitter.room.cost(stack).params <= 1_500_000
+    assert fitter.spec.cost(stack).params <= 1_500_000
 
 
 @pytest.mark.parametrize("limit", ["30k", "100k", "2M"])
@@ -109,10 +109,10 @@ def test_what_is_left_goes_to_depth_and_width_before_other_operations():
     scores[..., list(fitter.space.operations).index("dil_conv_3x3")] += np.arange(14) % 2 * 20 - 10
     scores[..., list(fitter.space.operations).index("skip_connect")] += 9.9
     wanted = strongest(fitter.space, scores)
-    assert fitter.room.usage(Stack(wanted, fitter.first_plan())) < 0.9
+    assert fitter.spec.usage(Stack(wanted, fitter.first_plan())) < 0.9
     stack = fitter.fit(scores)
     assert stack.genotype == wanted
-    assert fitter.room.usage(stack) >= 0.9
+    assert fitter.spec.usage(stack) >= 0.9
 
 
 @pytest.mark.parametrize(("size", "stride"), [(28, 1), (32, 1), (64, 2), (96, 4), (224, 8)])
@@ -130,7 +130,7 @@ def test_a_budget_is_not_filled_by_going_under_sixteen_channels(seed):
 def short_of_time(share, **given):
     """A planner with this share of the MACs of a typical `edge` network of 3 x 16."""
     roomy = Planner(preset="quick", max_params="100k")
-    macs = roomy.room.cost(Stack(typical(roomy.space), Plan(3, 16, 2, pooled_stem=True))).macs
+    macs = roomy.spec.cost(Stack(typical(roomy.space), Plan(3, 16, 2, pooled_stem=True))).macs
     return Planner(preset="quick", max_macs=round(share * macs), **given)
 
 
@@ -146,7 +146,7 @@ def test_cells_that_were_asked_for_are_not_given_up():
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_normal_cell_that_was_not_searched_is_not_used(seed):
-    fitter, looser = short_of_time(0.95), short_of_time(1.3).room
+    fitter, looser = short_of_time(0.95), short_of_time(1.3).spec
     stack = fitter.fit(random_scores(fitter.space, np.random.default_rng(seed)), looser)
     assert stack.plan.cells == 2
     assert 0.9 <= looser.usage(stack) <= 1
@@ -157,7 +157,7 @@ def test_a_loose_limit_on_macs_does_not_raise_the_least_parameters(space):
     least = Planner(preset="quick", space=space, max_params="1M").floor().params
     fitter = Planner(preset="quick", space=space, max_params=least, max_macs="100M")
     network = fitter.fit(random_scores(fitter.space, np.random.default_rng(0)))
-    assert fitter.room.cost(network).params <= least
+    assert fitter.spec.cost(network).params <= least
 
 
 @pytest.mark.parametrize("classes", [10, 100])
@@ -166,7 +166,7 @@ def test_depth_grows_steadily_with_the_budget(space, classes):
     depths = []
     for limit in ("300k", "500k", "750k", "1M", "1.5M", "2M", "2.4M", "2.9M"):
         fitter = Planner(replace(CIFAR, classes=classes), max_params=limit, space=space)
-        expected = fitter.setup.expected(fitter.room)
-        assert 0.9 <= fitter.room.usage(expected) <= 1
+        expected = fitter.setup.expected(fitter.spec)
+        assert 0.9 <= fitter.spec.usage(expected) <= 1
         depths.append(expected.plan.cells)
     assert all(2 / 3 <= after / before <= 2 for before, after in pairwise(depths))

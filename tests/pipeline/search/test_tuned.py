@@ -5,7 +5,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from pipeline.data.dataset import Shape
 from pipeline.networks.cells.darts import DARTS
 from pipeline.networks.cells.edge import EDGE
-from pipeline.networks.cells.layout import Plan
+from pipeline.networks.cells.skeleton import Plan
 from pipeline.search.cells import tuned
 from pipeline.search.cells.architecture import Architecture
 from pipeline.search.cells.mixed import MixedNetwork

@@ -5,15 +5,15 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from pipeline.data.field import CHANGES
+from pipeline.data.augment.camera import CHANGES
 from pipeline.networks.cells.genotype import CELL_SPACES, typical
-from pipeline.networks.cells.layout import Plan
+from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import Model
 from pipeline.networks.pretrained.hub import TimmModel
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
-from pipeline.runs.trainers import search_trainer
+from pipeline.runs.stages.trainers import search_trainer
 from pipeline.search.cells import selftest
 from pipeline.search.supernet import Size
 from pipeline.settings.given import checked
@@ -60,9 +60,9 @@ def trainers(noise, timm_folder):
         if not teacher:
             network = Stack(typical(CELL_SPACES[settings.space]), Plan(3, 8))
         else:
-            network = setup.expected(setup.room(noise.shape))
+            network = setup.expected(setup.spec(noise.shape))
         model = Model.of(network, noise)
-        setup.space.pass_on(network, model.body, noise)
+        setup.space.inherit_weights(network, model.body, noise)
         recipes = settings.train, settings.augment, compute, 0
         return search, Retraining(model, noise, *recipes, bool(teacher), teacher)
 

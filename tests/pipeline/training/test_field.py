@@ -5,22 +5,22 @@ import pytest
 import torch
 from PIL import Image, ImageDraw
 
+from pipeline.data.augment.camera import CHANGES, vary
+from pipeline.data.augment.corruptions import empty_frames
 from pipeline.data.batches import to_unit_range
 from pipeline.data.dataset import Dataset, Split
-from pipeline.data.field import CHANGES, vary
-from pipeline.data.trials import empty_frames
 from pipeline.networks.cells.edge import EDGE
 from pipeline.networks.cells.genotype import typical
-from pipeline.networks.cells.layout import Plan
+from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import Model
 from pipeline.runs.augmenting import fit_augmentation
 from pipeline.runs.resolving import resolve
 from pipeline.settings.given import checked
 from pipeline.settings.schema import AugmentSettings, TrainSettings
-from pipeline.training.calibration import best_factor
-from pipeline.training.harm import harmful
+from pipeline.training.augmentation_ablation import label_destroying
 from pipeline.training.retrain import Retraining
+from pipeline.training.temperature import best_factor
 
 
 def drawn(draw, classes=2):
@@ -53,10 +53,10 @@ def shaped(canvas, label, x, y):
 
 
 @pytest.mark.parametrize(
-    ("draw", "harms"), [(pointing, ["flip"]), (shining, ["exposure"]), (shaped, [])]
+    ("draw", "expected"), [(pointing, ["flip"]), (shining, ["exposure"]), (shaped, [])]
 )
-def test_only_what_destroys_a_label_is_found_harmful(draw, harms):
-    assert harmful(drawn(draw), ["flip", "exposure"]) == harms
+def test_only_what_destroys_a_label_is_left_out(draw, expected):
+    assert label_destroying(drawn(draw), ["flip", "exposure"]) == expected
 
 
 def test_a_setting_that_was_given_wins_and_the_others_are_said(capsys):

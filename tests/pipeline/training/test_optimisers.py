@@ -4,7 +4,14 @@ import pytest
 import torch
 
 from pipeline.settings.schema import TrainSettings
-from pipeline.training.optimisers import Adam, Muon, Sgd, descend, orthogonalise, pace_at
+from pipeline.training.optimisers import (
+    Adam,
+    Muon,
+    Sgd,
+    gradient_step,
+    orthogonalise,
+    rate_factor_at,
+)
 
 
 @pytest.mark.parametrize(
@@ -23,7 +30,7 @@ def test_an_optimiser_follows_pytorchs(ours, theirs):
     twin, inputs = copy.deepcopy(model), torch.randn(8, 4)
     mine, reference = ours(list(model.parameters())), theirs(twin.parameters())
     for _ in range(5):
-        descend(model(inputs).square().sum(), mine, torch.tensor(0.5), clip=2)
+        gradient_step(model(inputs).square().sum(), mine, torch.tensor(0.5), clip=2)
         reference.zero_grad()
         twin(inputs).square().sum().backward()
         torch.nn.utils.clip_grad_norm_(twin.parameters(), 2)
@@ -55,6 +62,6 @@ def test_orthogonalising_brings_singular_values_near_one():
 
 def test_the_schedules():
     linear = TrainSettings(steps=10, warmup=0.2)
-    assert [pace_at(step, 10, linear) for step in (0, 1, 2, 6, 9)] == [0.5, 1, 1, 0.5, 0.125]
+    assert [rate_factor_at(step, 10, linear) for step in (0, 1, 2, 6, 9)] == [0.5, 1, 1, 0.5, 0.125]
     cosine = TrainSettings(steps=6, warmup=0, schedule="cosine")
-    assert [pace_at(step, 6, cosine) for step in (0, 2, 3)] == pytest.approx([1, 0.75, 0.5])
+    assert [rate_factor_at(step, 6, cosine) for step in (0, 2, 3)] == pytest.approx([1, 0.75, 0.5])

@@ -8,8 +8,8 @@ from pipeline.data.batches import to_unit_range
 from pipeline.data.dataset import NO_LABEL, Split
 from pipeline.networks.cells.edge import EDGE
 from pipeline.networks.cells.genotype import typical
-from pipeline.networks.cells.layout import Plan
 from pipeline.networks.cells.module import _drop
+from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import Model
 from pipeline.networks.modules import PooledNorm

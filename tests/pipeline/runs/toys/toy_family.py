@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import count, takewhile
 
 from pipeline.networks.candidate import Candidate
-from pipeline.networks.family import Family
+from pipeline.networks.family import Baseline
 from pipeline.networks.layers import Classify, Relu, conv_norm
 from pipeline.networks.modules import build
 
@@ -27,12 +27,12 @@ class Wide(Candidate):
         return {"width": self.width}
 
 
-class WideFamily(Family):
+class WideFamily(Baseline):
     def read(self, stored):
         return Wide(**stored)
 
-    def smallest(self, room):
+    def smallest(self, spec):
         return Wide(1)
 
-    def offers(self, room):
-        yield takewhile(room.fits, map(Wide, count(1)))
+    def candidates(self, spec):
+        yield takewhile(spec.fits, map(Wide, count(1)))

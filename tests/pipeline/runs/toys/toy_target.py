@@ -2,7 +2,6 @@
 
 import onnx
 
-from exporters.activations import peak_activation_bytes
 from pipeline.budget import Cost
 from pipeline.networks.layers import Classify
 from pipeline.targets.target import ModelFile, Target
@@ -28,6 +27,3 @@ class Annotated(Target):
     def estimate(self, layers, size):
         notes = len(NOTES) * isinstance(layers[-1], Classify)
         return Cost(file_bytes=4 * sum(layer.params for layer in layers) + notes)
-
-    def ram_bytes(self, path):
-        return peak_activation_bytes(path)

@@ -1,0 +1,114 @@
+"""What training will take in memory and time, found by running a little of it on noise."""
+
+import math
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+
+from pipeline.data.dataset import Dataset, noise_dataset
+from pipeline.data.load import load_dataset, peek_shape
+from pipeline.data.sources.named import NAMED_SOURCES
+from pipeline.networks.model import Model
+from pipeline.runs.batch_sizes import bytes_an_image, fit_batch_sizes, memory_of, models_to_train
+from pipeline.runs.setup import Setup
+from pipeline.runs.stages.finalists import has_finalists
+from pipeline.runs.stages.trainers import search_trainer
+from pipeline.search.halving import round_ends
+from pipeline.settings.given import changed
+from pipeline.settings.schema import SEARCHED, Values
+from pipeline.training import checkpoint
+from pipeline.training.compute import Compute, choose_device
+from pipeline.training.loop import Trainer
+from pipeline.training.retrain import Retraining
+from profiling.machine import peak_memory_bytes
+
+TIMED_STEPS = 3
+_LIBRARIES_BYTES = 500_000_000
+
+
+def estimate_stages(setup: Setup, given: Values) -> dict[str, dict[str, Any]]:
+    """For the search and each model to train. A typical genotype stands in for the one found."""
+    settings = setup.settings
+    compute = Compute(choose_device(settings.device), settings.compute)
+    compute.prepare()
+    shape = peek_shape(settings.source, settings.image_size)
+    named = NAMED_SOURCES.get(settings.data)
+    count = (
+        named.training_images
+        if named
+        else len(load_dataset(settings.source, settings.image_size).train)
+    )
+    settings = changed(
+        fit_batch_sizes(setup, given, shape, memory_of(compute.device)), {"train.validations": 1}
+    )
+    setup = replace(setup, settings=settings)
+    dataset = noise_dataset(shape, count)
+    estimates: dict[str, dict[str, Any]] = {}
+    images_bytes = count * shape.size.pixels * shape.channels
+    for task, need in bytes_an_image(setup, dataset).items():
+        _forget_peak(compute)
+        trainer = _trainer(setup, task, dataset, compute)
+        recipe = settings.search if task == "search" else settings.train
+        estimates[task] = {
+            "steps": trainer.total_steps,
+            "batch_size": recipe.batch_size,
+            "seconds": round(trainer.total_steps * _seconds_a_step(trainer), 1),
+            "memory_bytes": _peak_bytes(trainer, compute, need * recipe.batch_size) + images_bytes,
+        }
+        del trainer
+    if has_finalists(setup):
+        ends = [0, *round_ends(left := settings.search.finalists, estimates[SEARCHED]["steps"])]
+        lost = sum(
+            (math.ceil(left / 2**n) - 1) * (b - a) for n, (a, b) in enumerate(pairwise(ends))
+        )
+        share = lost / estimates[SEARCHED]["steps"]
+        estimates["search"]["seconds"] += round(share * estimates[SEARCHED]["seconds"], 1)
+    return estimates
+
+
+def _trainer(setup: Setup, task: str, dataset: Dataset, compute: Compute) -> Trainer:
+    if task == "search":
+        search = search_trainer(setup, dataset, compute)
+        search.first_alpha_step = 0
+        return search
+    settings = setup.settings
+    model = Model.of(network := dict(models_to_train(setup, dataset.shape))[task], dataset)
+    if network.origin:
+        setup.space.inherit_weights(network, model.body, dataset)
+    how = settings.train, settings.augment, compute, settings.seed
+    return Retraining(model, dataset, *how, bool(network.origin))
+
+
+def _forget_peak(compute: Compute) -> None:
+    compute.release()
+    if compute.device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(compute.device)
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+
+
+def _peak_bytes(trainer: Trainer, compute: Compute, activations: float) -> int:
+    """As the steps just left it. Only Linux tells a process's peak; elsewhere it is a sum."""
+    if compute.device.type == "cuda":
+        return torch.cuda.max_memory_reserved(compute.device) + _LIBRARIES_BYTES
+    with tempfile.TemporaryDirectory() as folder:
+        checkpoint.save(Path(folder), trainer.state, 0)
+    state = sum(tensor.nbytes for tensor in trainer.state.values())
+    return peak_memory_bytes() or round(_LIBRARIES_BYTES + activations + 3 * state)
+
+
+def _seconds_a_step(trainer: Trainer) -> float:
+    durations = []
+    for _ in range(1 + TIMED_STEPS):
+        began = time.perf_counter()
+        trainer.step(0)
+        trainer.losses[0].cpu()  # Waits for a GPU.
+        durations.append(time.perf_counter() - began)
+    return median(durations[1:])

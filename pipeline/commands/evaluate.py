@@ -1,0 +1,97 @@
+"""Scoring a finished run's exported model on labelled images."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.console import progress
+from pipeline.data.identity import digest
+from pipeline.data.load import list_source, load_dataset
+from pipeline.data.sources.listing import TEST, TRAIN, class_matcher
+from pipeline.data.sources.named import NAMED_SOURCES
+from pipeline.report.evaluation import Evaluation, Prediction
+from pipeline.report.photos import Photo
+from pipeline.runs.state.folder import Run
+from pipeline.runs.state.naming import short_name
+from pipeline.settings.schema import SEARCHED, DataSource
+from profiling.card import CARD_FILE, ModelCard, read_card
+from profiling.classifier import answers, pixels_for, readable
+from profiling.errors import InputError
+from profiling.runtimes.runner import Images
+
+BATCH = 256
+MISTAKES = 60
+
+Batch = tuple[list[str], list[str], Images]
+"""Names, labels and pixels."""
+
+
+def default_folder(run: Path, source: str) -> Path:
+    return run / "evaluations" / re.sub(r"[^\w-]", "_", short_name(source))
+
+
+def evaluate(run: Run, source: DataSource, precision: str | None) -> Evaluation:
+    run.require("export")
+    model, card = _model_file(run, precision), read_card(run.folder / "bundle" / CARD_FILE)
+    seen = run.seen()
+    class_of = class_matcher(card.classes)
+    predictions: list[Prediction] = []
+    mistakes: list[tuple[Prediction, Images]] = []
+    warnings: list[str] = []
+    batches = _named if source.place in NAMED_SOURCES else _listed
+    for names, labels, images in batches(source, card, warnings.append):
+        found = answers(card, model, run.setup.target.logits(model, images))
+        for name, label, pixels, answer in zip(names, labels, images, found, strict=True):
+            trained_on = None if seen is None else seen.get(digest(pixels)) == TRAIN
+            row = Prediction(
+                name, class_of(label), answer.label, answer.probability, answer.unsure, trained_on
+            )
+            predictions.append(row)
+            if row.label != row.answer:
+                mistakes.append((row, pixels.copy()))
+        mistakes = sorted(mistakes, key=lambda mistake: -mistake[0].probability)[:MISTAKES]
+    if not predictions:
+        raise InputError(f"No image of {source.place} can be read. {warnings[-1]}")
+    photos = [
+        Photo.of_mistake(pixels, f"{row.path}: {row.label}", row.answer, row.probability)
+        for row, pixels in mistakes
+    ]
+    title = f"{model.name} of {run.folder.resolve().name}, on {Path(source.place).name}"
+    return Evaluation(title, card.classes, predictions, photos, warnings)
+
+
+def _model_file(run: Run, precision: str | None) -> Path:
+    files = run.setup.target.files
+    key = precision.strip().lower() if precision else run.shipped()
+    if key not in files:
+        raise InputError(f"--precision must be one that the run has: {', '.join(files)}.")
+    return run.model_file(SEARCHED, key)
+
+
+def _listed(source: DataSource, card: ModelCard, warn: Callable[[str], None]) -> Iterator[Batch]:
+    try:
+        listing = list_source(source)
+    except InputError as error:
+        raise InputError(
+            f"{error} For images without labels, use bundle/device.pyz predict."
+        ) from error
+    for warning in listing.warnings:
+        warn(warning)
+    entries = [entry for entry in listing.entries if entry.split == TEST] or listing.entries
+    with progress("Scoring images", len(entries)) as report:
+        for start in range(0, len(entries), BATCH):
+            at = {listing.root / entry.path: entry for entry in entries[start : start + BATCH]}
+            paths, images = readable(card, list(at), lambda why: warn(f"Not scored. {why}"))
+            yield [at[path].path for path in paths], [at[path].label for path in paths], images
+            report(min(start + BATCH, len(entries)))
+
+
+def _named(source: DataSource, card: ModelCard, warn: Callable[[str], None]) -> Iterator[Batch]:
+    dataset = load_dataset(source, card.image_size)
+    for start in range(0, len(dataset.test), BATCH):
+        rows = range(start, min(start + BATCH, len(dataset.test)))
+        images = np.stack([pixels_for(card, dataset.test.images[row]) for row in rows])
+        labels = [dataset.classes[dataset.test.labels[row]] for row in rows]
+        yield [f"test image {row}" for row in rows], labels, images

@@ -1,0 +1,1 @@
+"""Changing images: for training, as outliers, and to test a finished model."""

@@ -1,0 +1,63 @@
+"""Varying a batch of training images, all at once and on the device."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from pipeline.data.augment.camera import CHANGES, vary
+from pipeline.data.batches import to_unit_range
+from pipeline.settings.schema import AugmentSettings, SearchAugment
+from profiling.images import ImageSize
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """In pixels of the images themselves."""
+
+    flip: bool
+    crop: int
+    cutout: int
+    field: tuple[str, ...] = ()
+
+    @staticmethod
+    def for_search(settings: SearchAugment, epochs: float, size: ImageSize) -> "Augmentation":
+        """Augmentation slows learning, and pays only once images come round many times."""
+        by_schedule = 0 if epochs < 5 else 2 if epochs < 30 else 4
+        crop = by_schedule if settings.crop is None else settings.crop
+        field = tuple(name for name in CHANGES if getattr(settings, name))
+        return Augmentation(settings.flip, round(crop * size.side / 32), 0, field)
+
+    @staticmethod
+    def for_training(settings: AugmentSettings, epochs: float, size: ImageSize) -> "Augmentation":
+        cutout = settings.cutout if settings.cutout is not None else 0 if epochs < 30 else 12
+        shared = Augmentation.for_search(settings, epochs, size)
+        return replace(shared, cutout=round(cutout * size.side / 32))
+
+    def __call__(self, images: Tensor, fill: Tensor) -> Tensor:
+        """Shift (padding with black), mirror, vary, and cut out a square, which becomes `fill`."""
+        count, height, width = images.shape[:3]
+        lines = [torch.arange(side, device=images.device) for side in (height, width)]
+
+        def draw(low: int, high: int) -> Tensor:
+            return torch.randint(low, high, (count, 1), device=images.device)
+
+        def square(rows: Tensor, columns: Tensor) -> Tensor:
+            return (rows[:, :, None] & columns[:, None, :])[..., None]
+
+        if self.flip:
+            images = torch.where(draw(0, 2)[..., None, None] == 1, images.flip(2), images)
+        if self.crop:
+            rows, columns = (line + draw(-self.crop, self.crop + 1) for line in lines)
+            near_rows, near_columns = rows.clamp(0, height - 1), columns.clamp(0, width - 1)
+            each = torch.arange(count, device=images.device)[:, None, None]
+            images = images[each, near_rows[:, :, None], near_columns[:, None, :]]
+            images = images * square(rows == near_rows, columns == near_columns)
+        pixels = to_unit_range(images)
+        if self.field:
+            pixels = vary(pixels, self.field)
+        if self.cutout:
+            offsets = (line - draw(0, len(line)) + self.cutout // 2 for line in lines)
+            hole = square(*((offset >= 0) & (offset < self.cutout) for offset in offsets))
+            pixels = torch.where(hole.permute(0, 3, 1, 2), fill, pixels)
+        return pixels.contiguous(memory_format=torch.channels_last)

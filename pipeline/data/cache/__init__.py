@@ -1,0 +1,1 @@
+"""Decoding images once, into memory-mapped arrays."""

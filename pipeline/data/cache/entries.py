@@ -1,0 +1,86 @@
+"""Decoding once: one entry for each source and image size, replaced when its files change."""
+
+import errno
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from pipeline.console import say
+from pipeline.data.cache.store import FORMAT, open_store
+from pipeline.data.dataset import Dataset
+from pipeline.data.sources.listing import Listing
+from profiling.errors import RunError
+from profiling.images import ImageSize
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("PIPELINE_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mc-darts-pipeline"
+
+
+def cached(
+    source: str, image_size: ImageSize | None, state: str, fill: Callable[[Path], None]
+) -> Dataset:
+    """Open the entry for a source in this `state`, first calling `fill` on a folder if need be."""
+    key = hashlib.sha256(
+        json.dumps([source, image_size and image_size.to_json()]).encode()
+    ).hexdigest()[:24]
+    home = cache_folder() / f"decoded-{FORMAT}" / key
+    entry, partial = home / state, home / "partial"
+    try:
+        with locked(home.with_suffix(".lock")):
+            # An entry that is absent or damaged is simply made again.
+            with suppress(FileNotFoundError, EOFError, ValueError, KeyError):
+                return open_store(entry)
+            # This clears an older state and what a kill left. Runs that map them keep their copy.
+            shutil.rmtree(home, ignore_errors=True)
+            partial.mkdir(parents=True)
+            try:
+                fill(partial)
+                partial.rename(entry)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+            return open_store(entry)
+    except OSError as error:
+        if error.errno == errno.ENOMEM:
+            raise
+        raise RunError(
+            f"Cannot use the image cache in {cache_folder()}: {error.strerror or error}. "
+            "Set PIPELINE_CACHE to a writable folder on a disk with room."
+        ) from error
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path)
+    try:
+        lock.acquire(timeout=2)
+    except Timeout:
+        say("Waiting for another process that is reading the same data")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def state_of(listing: Listing) -> str:
+    """A hash that changes when any file is added, removed, relabelled or edited. Opens no file."""
+    digest = hashlib.sha256(ascii(listing.warnings).encode())
+    for entry in listing.entries:
+        try:
+            status = (listing.root / entry.path).stat()
+            # The change time also catches a copy that keeps its date, and mended permissions.
+            stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        except (OSError, ValueError):
+            stamp = None
+        digest.update(ascii((entry.path, entry.label, entry.split, stamp)).encode())
+    return digest.hexdigest()[:24]

@@ -1,0 +1,98 @@
+"""From what `--data` names to a Dataset."""
+
+import hashlib
+import os
+import warnings
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from pipeline.data.cache.decoding import decode_listing, median_size
+from pipeline.data.cache.entries import cached, state_of
+from pipeline.data.dataset import Dataset, Shape
+from pipeline.data.identity import KnownImages
+from pipeline.data.sources import format1
+from pipeline.data.sources.archives import is_archive, unpacked
+from pipeline.data.sources.layouts import list_folder
+from pipeline.data.sources.listing import Listing
+from pipeline.data.sources.named import DEMO_FILE, NAMED_SOURCES, store_named
+from pipeline.data.sources.tables.formats import TABLE_READERS
+from pipeline.data.sources.tables.labels import list_table
+from pipeline.settings.schema import DataSource
+from profiling.errors import InputError
+from profiling.files import sha256
+from profiling.images import ImageSize
+
+
+def load_dataset(
+    source: str | DataSource, image_size: ImageSize | None = None, seen: KnownImages | None = None
+) -> Dataset:
+    """Through the cache. `seen` is from an earlier run."""
+    name = (source := _whole(source)).place
+    if name in NAMED_SOURCES:
+        size = peek_shape(source, image_size).size
+        # The demo file may change with a release. The published sets are fixed by checksum.
+        state = sha256(DEMO_FILE)[:24] if name == "demo" else "published"
+        return cached(name, size, state, partial(store_named, NAMED_SOURCES[name], size))
+    with warnings.catch_warnings():
+        # Pillow remarks on odd metadata and large images, without naming the file.
+        warnings.filterwarnings("ignore", module="PIL")
+        listing = list_source(source)
+        fill = partial(decode_listing, listing, image_size, seen)
+        pinned = hashlib.sha256(ascii(sorted(seen.items())).encode()).hexdigest() if seen else ""
+        key = f"{os.path.realpath(_path_of(name))} {source[1:]} {pinned}"
+        return cached(key, image_size, state_of(listing), fill)
+
+
+def peek_shape(source: str | DataSource, image_size: ImageSize | None = None) -> Shape:
+    """The shape that `load_dataset` gives, with no download.
+
+    Whether a user's images are grey is known only from their pixels, so those are decoded, into
+    the cache that the run will use.
+    """
+    if (name := _whole(source).place) not in NAMED_SOURCES:
+        return load_dataset(source, image_size).shape
+    shape = NAMED_SOURCES[name].shape
+    return replace(shape, **(image_size or shape.size)._asdict())
+
+
+def photo_size(source: str | DataSource) -> ImageSize:
+    """The median size of a source's images, as they are shown. Decodes and downloads nothing."""
+    if (name := _whole(source).place) in NAMED_SOURCES:
+        return NAMED_SOURCES[name].shape.size
+    return median_size(list_source(_whole(source)))
+
+
+def _whole(source: str | DataSource) -> DataSource:
+    return DataSource(source) if isinstance(source, str) else source
+
+
+def _path_of(source: str) -> Path:
+    return Path(os.path.expanduser(source)).absolute()  # noqa: PTH111 (Path's raises on `~typo`)
+
+
+def list_source(source: DataSource) -> Listing:
+    if source.rules == 1:
+        return format1.list_source(_path_of(source.place), source, _listed)
+    return _listed(source)
+
+
+def _listed(source: DataSource) -> Listing:
+    name, path = source.place, _path_of(source.place)
+    choices = f"Give a folder, a table, a zip or tar file, or one of {', '.join(NAMED_SOURCES)}."
+    if not name:
+        raise InputError(f"The data source is empty. {choices}")
+    try:
+        path.stat()
+    except OSError as error:
+        raise InputError(f"Cannot open the data '{name}': {error.strerror}. {choices}") from error
+    if path.is_dir():
+        return list_folder(path, source)
+    if is_archive(path):
+        return list_folder(unpacked(path), source)
+    if path.suffix.lower() in TABLE_READERS:
+        return list_table(path, source)
+    raise InputError(
+        f"{name} is neither a folder, a table ({', '.join(TABLE_READERS)}) nor a zip or tar file. "
+        "Unpack another archive first, and save another spreadsheet as 'CSV UTF-8'."
+    )

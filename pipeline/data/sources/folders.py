@@ -1,0 +1,215 @@
+"""Class folders, with or without splits."""
+
+import filecmp
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+
+from pipeline.data.sources.listing import (
+    SPLIT_WORDS,
+    SPLITS,
+    TEST,
+    TRAIN,
+    Entry,
+    is_container,
+    is_split,
+    is_untagged,
+    some,
+    split_in,
+    split_named,
+    words_of,
+)
+from profiling.errors import InputError
+
+BY_FOLDER = "--label-column folder"
+_VERSIONS = {
+    *("raw", "original", "copy", "backup", "augmented"),
+    *("resized", "processed", "segmented", "grayscale"),
+}
+"""Words for another version of a whole set."""
+
+
+@dataclass(frozen=True)
+class Folder:
+    """The images under a folder, as paths from the source's root in which it is `prefix`."""
+
+    prefix: str
+    loose: list[str]
+    children: dict[str, list[str]]
+
+    @classmethod
+    def of(cls, prefix: str, paths: list[str]) -> "Folder":
+        loose: list[str] = []
+        children: dict[str, list[str]] = defaultdict(list)
+        for path in paths:
+            name, slash, _ = path[len(prefix) :].partition("/")
+            (children[name] if slash else loose).append(path)
+        return cls(prefix, loose, dict(children))
+
+    def child(self, name: str) -> "Folder":
+        return Folder.of(f"{self.prefix}{name}/", self.children[name])
+
+    @property
+    def paths(self) -> list[str]:
+        return [*self.loose, *(path for paths in self.children.values() for path in paths)]
+
+    def without(self, names: Collection[str]) -> "Folder":
+        return replace(self, children={k: v for k, v in self.children.items() if k not in names})
+
+    def holds_folders(self) -> bool:
+        return sum(map(len, self.children.values())) > len(self.loose)
+
+    def unwrapped(self) -> "Folder":
+        """Go down through the lone folder that unpacking an archive adds."""
+        if len(self.children) == 1 and (inner := self.child(*self.children)).holds_folders():
+            return inner.unwrapped()
+        return self
+
+
+def split_folders(top: Folder) -> dict[str, int]:
+    """The folders of `top` that are splits. `train` beside `bus` and `car` is a class."""
+    found = ((name, (split_in if is_split(name) else split_named)(name)) for name in top.children)
+    named = {name: split for name, split in found if split is not None}
+    if len(named) == len(top.children) and {TRAIN} < set(named.values()):
+        return named
+    plain = {named[name] for name in named if is_split(name)}
+    if any(top.child(name).holds_folders() for name in named) and TRAIN in named.values():
+        return named
+    if len(plain) > 1 or all(map(is_split, top.children)):
+        return {name: split for name, split in named.items() if is_split(name)}
+    return named if any(top.child(name).holds_folders() for name in named) else {}
+
+
+def by_folders(root: Path, top: Folder) -> tuple[list[Entry], list[str]]:
+    """The images whose folders are classes, and warnings. A split that has none gives no images."""
+    warnings: list[str] = []
+    if TRAIN not in split_folders(top).values():
+        top = top.without([name for name in top.children if _is_held_out(top, name)]).unwrapped()
+    if not split_folders(top):
+        top = _classes_in(root, top, warnings)
+        warnings += _wrappers(top)
+    if not (splits := split_folders(top)):
+        return list(as_they_are(top)), warnings
+    labelled = {name: _classes_in(root, top.child(name).unwrapped(), warnings) for name in splits}
+    trained = {c.casefold() for n, f in labelled.items() if splits[n] == TRAIN for c in f.children}
+    for name, folder in list(labelled.items()):
+        known = trained.intersection(map(str.casefold, folder.children)) and splits[name] != TRAIN
+        is_wrapper = all(is_container(c) or is_split(c) for c in folder.children)
+        if not known and (
+            is_wrapper or (splits[name] == TEST and len(folder.children) == 1 and trained)
+        ):
+            del labelled[name]
+    return list(_by_split({name: splits[name] for name in labelled}, labelled)), warnings
+
+
+def _classes_in(root: Path, folder: Folder, warnings: list[str]) -> Folder:
+    """Without the folders that are no class: untagged images, a test folder, the set once more."""
+    names = set(folder.children)
+    inner = {name: set(folder.child(name).unwrapped().children) for name in names}
+    others = {
+        name
+        for name in names
+        if is_untagged(name, names)
+        or (
+            len(inner[name] & (names - {name})) >= max(2, len(inner[name]) / 2) > 0
+            and not folder.child(name).loose
+        )
+    }
+    if len(others) < len(names) and others:
+        return _classes_in(root, folder.without(others).unwrapped(), warnings)
+    for first, second in pairwise(sorted(names, key=lambda name: (sorted(inner[name]), name))):
+        shared = inner[first] if inner[first] == inner[second] else set()
+        if len(shared) > 1 and not folder.child(first).loose and not all(map(is_split, shared)):
+            if split_folders(folder):
+                break
+            both = (
+                f"{folder.prefix}{first} and {folder.prefix}{second} both hold the folders "
+                f"{some(sorted(shared))}"
+            )
+            if _are_one_set(root, folder, first, second):
+                raise InputError(
+                    f"{both}, so they look like two copies of one set. Give one of them as the "
+                    f"data or, if they are themselves classes, add {BY_FOLDER}."
+                )
+            warnings.append(f"{both}. The outer folders are read as the classes.")
+            break
+    return folder
+
+
+def _wrappers(top: Folder) -> Iterator[str]:
+    """A whole set beside a few other images looks like one class of two."""
+    nested = [name for name in top.children if top.child(name).holds_folders()]
+    if len(nested) != 1 or len(inner := top.child(nested[0]).unwrapped().children) < 2:
+        return
+    said = f"{top.prefix}{nested[0]} holds the folders {some(sorted(inner))}"
+    if re.search("data|images", nested[0], re.IGNORECASE):
+        raise InputError(
+            f"{said}, and has other images beside it. Give it as the data or, if it is itself a "
+            f"class, add {BY_FOLDER}."
+        )
+    if len(top.children) <= 3:
+        yield f"{said}, and is read as one class. If those are the classes, give it as the data."
+
+
+def _is_held_out(folder: Folder, name: str) -> bool:
+    """An unlabelled split beside class folders. There, `valid` or `dev` is likelier a class."""
+    if not is_split(name) or split_in(name) == TRAIN or name.lower() in ("valid", "dev"):
+        return False
+    rest = folder.without([name]).unwrapped()
+    return (
+        len(rest.children) > 1
+        and not folder.child(name).unwrapped().children.keys() & rest.children.keys()
+    )
+
+
+def _are_one_set(root: Path, folder: Folder, *names: str) -> bool:
+    if any(map(is_container, names)):
+        return True
+    first, second = (
+        {path[len(inner.prefix) :]: path for path in inner.paths}
+        for inner in (folder.child(name).unwrapped() for name in names)
+    )
+    shared = sorted(first.keys() & second.keys())
+    if shared and any(_VERSIONS.intersection(words_of(name)) for name in names):
+        return True
+    sample = shared[:: max(1, len(shared) // 5)]
+    with suppress(OSError):
+        return bool(sample) and all(
+            filecmp.cmp(root / first[p], root / second[p], False) for p in sample
+        )
+    return False
+
+
+def _by_split(splits: dict[str, int], folders: dict[str, Folder]) -> Iterator[Entry]:
+    name_of = {split: name for name, split in splits.items()}
+    for name, split in splits.items():
+        if name != name_of[split]:
+            raise InputError(
+                f"The folders {name} and {name_of[split]} both name the {SPLITS[split]} "
+                "split. Merge them, or move one away."
+            )
+        for label, paths in folders[name].children.items():
+            yield from (Entry(path, label, split) for path in paths)
+
+
+def as_they_are(top: Folder) -> Iterator[Entry]:
+    """Every folder is a split or a class, whatever its name."""
+    splits = {name: split for name in top.children if (split := split_named(name)) is not None}
+    # `train` beside `bus` and `car` is a class: what makes it a split is the folders inside it.
+    if any(top.child(name).holds_folders() for name in splits) or all(
+        name.lower() in SPLIT_WORDS for name in top.children
+    ):
+        yield from _by_split(splits, {name: top.child(name).unwrapped() for name in splits})
+        return
+
+    for label, paths in top.children.items():
+        inner = top.child(label)
+        if not inner.loose and all(name.lower() in SPLIT_WORDS for name in inner.children):
+            for name, members in inner.children.items():
+                yield from (Entry(path, label, SPLIT_WORDS[name.lower()]) for path in members)
+        else:
+            yield from (Entry(path, label, TRAIN) for path in paths)

@@ -1,0 +1,124 @@
+"""The data sets that are asked for by name."""
+
+import socket
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from http.client import HTTPException
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from pipeline.console import progress
+from pipeline.data.cache.entries import cache_folder, locked
+from pipeline.data.cache.store import Writer
+from pipeline.data.dataset import Shape
+from pipeline.data.sources.listing import SPLITS, TEST, TRAIN
+from profiling.errors import RunError
+from profiling.images import ImageSize, fit_image
+
+DEMO_FILE = Path(__file__).with_name("demo.npz")
+DOWNLOAD_TIMEOUT_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """A set as its makers give it: images and labels for the training and the test split."""
+
+    classes: Sequence[str]
+    splits: dict[int, tuple[NDArray[np.uint8], NDArray[np.integer[Any]]]]
+
+
+@dataclass(frozen=True)
+class NamedSource:
+    """`read` is given a folder for its temporary files."""
+
+    shape: Shape
+    training_images: int
+    read: Callable[[Path], Arrays]
+
+
+def store_named(source: NamedSource, image_size: ImageSize, folder: Path) -> None:
+    arrays = source.read(folder)
+    total, done = sum(len(labels) for _, labels in arrays.splits.values()), 0
+    with (
+        Writer(folder, arrays.classes, image_size, total) as writer,
+        progress("Preparing images", total) as report,
+    ):
+        for split, (images, labels) in arrays.splits.items():
+            for index, (image, label) in enumerate(zip(images, labels.tolist(), strict=True)):
+                pixels = fit_image(Image.fromarray(image), image_size, 3)
+                writer.add(pixels, label, split, f"{SPLITS[split]} image {index}")
+                done += 1
+                report(done)
+        writer.finish()
+
+
+def _read_demo(_: Path) -> Arrays:
+    with np.load(DEMO_FILE) as file:
+        splits = {
+            split: (file[f"{SPLITS[split]}_images"], file[f"{SPLITS[split]}_labels"])
+            for split in (TRAIN, TEST)
+        }
+        return Arrays(file["classes"].tolist(), splits)
+
+
+def _read_torchvision(class_name: str, folder: Path) -> Arrays:
+    from torchvision import datasets
+
+    kind = getattr(datasets, class_name)
+    if issubclass(kind, datasets.MNIST):
+        archives = {kind.mirrors[0] + name: md5 for name, md5 in kind.resources}
+        inside = Path(class_name, "raw")
+    else:
+        archives, inside = {kind.url: kind.tgz_md5}, Path()
+    # Only the archives are kept. They have checksums, and half-unpacked files do not.
+    with TemporaryDirectory(dir=folder) as root:
+        (root / inside).mkdir(parents=True, exist_ok=True)
+        for archive in _download(archives, cache_folder() / "downloads" / class_name):
+            datasets.utils.extract_archive(archive, root / inside)
+        parts = {split: kind(root, train=split == TRAIN) for split in (TRAIN, TEST)}
+    splits = {s: (np.asarray(part.data), np.asarray(part.targets)) for s, part in parts.items()}
+    return Arrays(parts[TRAIN].classes, splits)
+
+
+def _download(md5_by_url: dict[str, str], folder: Path) -> list[Path]:
+    """Fetch the files that `folder` does not already hold intact."""
+    from torchvision.datasets.utils import download_url
+
+    folder.mkdir(parents=True, exist_ok=True)
+    files = [folder / url.rpartition("/")[2] for url in md5_by_url]
+    # torchvision sets no timeout, so a firewall that drops packets would hang it.
+    usual_timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(DOWNLOAD_TIMEOUT_SECONDS)
+    try:
+        with locked(folder.with_suffix(".lock")):
+            for (url, md5), file in zip(md5_by_url.items(), files, strict=True):
+                try:
+                    download_url(url, folder, file.name, md5)
+                except (OSError, RuntimeError, HTTPException) as error:
+                    state = "is damaged" if file.exists() else "is missing"
+                    wanted = "".join(f"\n  {address}" for address in md5_by_url)
+                    raise RunError(
+                        f"{file.name} {state}, and its download failed: {error}\n"
+                        f"Fetch these another way:{wanted}\n"
+                        f"Put them, still packed, in {folder} and run this again. "
+                        "Or use --data demo, which needs no download."
+                    ) from error
+    finally:
+        socket.setdefaulttimeout(usual_timeout)
+    return files
+
+
+NAMED_SOURCES = {
+    "demo": NamedSource(Shape(10, 28, 28, 1), 5_400, _read_demo),
+    "cifar10": NamedSource(Shape(10, 32, 32, 3), 45_000, partial(_read_torchvision, "CIFAR10")),
+    "cifar100": NamedSource(Shape(100, 32, 32, 3), 45_000, partial(_read_torchvision, "CIFAR100")),
+    "fashion-mnist": NamedSource(
+        Shape(10, 28, 28, 1), 55_000, partial(_read_torchvision, "FashionMNIST")
+    ),
+}

@@ -1,0 +1,238 @@
+"""Finding a table's header and columns, by their headings and by what they hold."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+from pipeline.data.sources.listing import SPLIT_WORDS, TEST, TRAIN, VAL, some, words_of
+from pipeline.data.sources.tables.files import has_suffix
+from pipeline.data.sources.tables.formats import NoLabelsError, Row
+from pipeline.settings.schema import DataSource
+from profiling.errors import InputError
+
+# In order of preference, for a table that has several.
+PATH_HEADINGS = ("path", "filepath", "imagepath", "filename", "file", "imagename", "image")
+ID_HEADINGS = ("imageid", "img", "imgname", "imgid", "fname", "photo", "url", "name", "id")
+LABEL_HEADINGS = ("label", "class", "classname", "category")
+OTHER_LABEL_HEADINGS = ("labelname", "choice", "target", "tag", "classid", "labelid", "categoryid")
+SPLIT_HEADINGS = ("split", "subset", "set", "partition")
+MARKS = {
+    **dict.fromkeys(("isvalid", "isval", "isvalidation", "valid", "validation"), (VAL, TRAIN)),
+    **dict.fromkeys(("istest", "test"), (TEST, TRAIN)),
+    **dict.fromkeys(("istrain", "istraining", "istrainingimage"), (TRAIN, TEST)),
+}
+"""Headings of true-or-false columns, and the split of a true row and of a false one."""
+TRUTH = {
+    **dict.fromkeys(("1", "1.0", "true", "yes"), True),
+    **dict.fromkeys(("0", "0.0", "false", "no"), False),
+}
+_CREDITS = frozenset(("license", "licence", "annotator", "author"))
+_MEASURES = frozenset(
+    (
+        *("width", "height", "size", "xmin", "xmax", "ymin", "ymax", "date", "time", "timestamp"),
+        *("created", "updated", "fold", "kfold", "index", "unnamed", "annotation"),
+    )
+)
+"""Words that head no column of labels, if each of its values has a digit."""
+_KNOWN = *PATH_HEADINGS, *ID_HEADINGS, *LABEL_HEADINGS, *OTHER_LABEL_HEADINGS
+
+Lookup = Callable[[str], str | None]
+"""From a cell to an image's file."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    path: int
+    labels: tuple[int, ...]
+    """One that holds the label, or one for each class with a 1 in its rows."""
+    has_heading: bool
+    """Whether the labels are known to be that, and are not just all that is left."""
+    split: int | None
+    marks: dict[int, tuple[int, int]]
+
+
+def plain(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.lower()).removesuffix("s")
+
+
+def headed(header: Sequence[str], headings: Iterable[str]) -> list[int]:
+    """Columns with these headings, in their order. JSON's `data.image` counts as `image`."""
+    wholes, ends = list(map(plain, header)), [plain(cell.rpartition(".")[2]) for cell in header]
+    found = (
+        column
+        for names in (wholes, ends)
+        for heading in map(plain, headings)
+        for column, name in enumerate(names)
+        if name == heading
+    )
+    return list(dict.fromkeys(found))
+
+
+def find_header(
+    rows: Sequence[Row], is_image: Callable[[str], object]
+) -> tuple[int, list[str]] | None:
+    """How many rows come before the images, and the header among them, which may be empty."""
+    lists_one = (
+        i
+        for i, (_, cells) in enumerate(rows)
+        if len(cells) > 1
+        and any(map(is_image, cells))
+        and not headed(cells, PATH_HEADINGS)[: 1 if i == 0 else 0]
+    )
+    first = next(lists_one, None)
+    above = [(i, cells) for i, (_, cells) in enumerate(rows[:first]) if len(cells) > 1]
+    for index, cells in above:
+        if headed(cells, PATH_HEADINGS) and headed(cells, LABEL_HEADINGS):
+            return index + 1, cells
+    if first is None:
+        return None
+    for index, cells in reversed(above):
+        if headed(cells, _KNOWN):
+            return index + 1, cells
+    fits = (
+        above
+        and above[-1][0] == first - 1
+        and sum(map(bool, above[-1][1])) >= max(2, len(rows[first][1]) - 1)
+    )
+    return first, above[-1][1] if fits else []
+
+
+@dataclass
+class Finder:
+    """`rows` are a sample of those under `header`, all of one length."""
+
+    file: str
+    header: list[str]
+    rows: Sequence[list[str]]
+    source: DataSource
+
+    def columns(self, lookups: Sequence[Lookup]) -> Columns:
+        path = self._given(self.source.path_column, "path")
+        path = self._path(lookups) if path is None else path
+        given = self._given(self.source.label_column, "label")
+        left = [column for column in range(len(self.rows[0])) if column not in (path, given)]
+        named = [c for c in headed(self.header, LABEL_HEADINGS + OTHER_LABEL_HEADINGS) if c in left]
+        named.sort(key=lambda column: all(v.lower() in SPLIT_WORDS for v in self._values(column)))
+        if given is None and len(left) > 1:
+            if self._is_one_hot(left):  # Even if a class is called `label` or `valid`.
+                return Columns(path, tuple(left), True, None, {})
+            named = [column for column in named if not self._holds_splits(column)]
+        label = given if given is not None else next(iter(named), None)
+        left = [column for column in left if column != label]
+        is_spare = label is not None or len(left) > 1 or all(map(self._holds_splits, left))
+        split = self._split(left if is_spare else [])
+        marks = self._marks(left) if split is None else {}
+        if label is not None:
+            return Columns(path, (label,), True, split, marks)
+        left = [c for c in left if c != split and c not in marks and any(self._values(c))]
+        one_hot = [c for c in left if all(value.lower() in TRUTH for value in self._values(c))]
+        if len(one_hot) > 1 and any(self._is_true(row, one_hot) == 1 for row in self.rows):
+            return Columns(path, tuple(one_hot), True, split, marks)
+        return Columns(path, (self._label_among(left),), False, split, marks)
+
+    def name(self, column: int) -> str:
+        return (column < len(self.header) and self.header[column]) or str(column + 1)
+
+    def _values(self, column: int) -> list[str]:
+        return [row[column] for row in self.rows if row[column]]
+
+    def _holds_splits(self, column: int) -> bool:
+        return all(row[column].lower() in SPLIT_WORDS for row in self.rows)
+
+    def _is_one_hot(self, columns: list[int]) -> bool:
+        binary = all(value.lower() in TRUTH for c in columns for value in self._values(c))
+        return binary and all(self._is_true(row, columns) == 1 for row in self.rows)
+
+    def _is_true(self, row: list[str], columns: list[int]) -> int:
+        return sum(TRUTH.get(row[column].lower(), False) for column in columns)
+
+    def _given(self, typed: str | None, kind: str) -> int | None:
+        if not typed:
+            return None
+        exact = [
+            c for c, heading in enumerate(self.header) if heading.casefold() == typed.casefold()
+        ]
+        if found := exact or headed(self.header, [typed]):
+            return found[0]
+        if typed.isdecimal() and 1 <= int(typed) <= len(self.rows[0]):
+            return int(typed) - 1
+        names = some(map(self.name, range(len(self.rows[0]))), 30)
+        raise InputError(
+            f"--{kind}-column {typed} is not a column of {self.file}. It has: {names}."
+        )
+
+    def _path(self, lookups: Sequence[Lookup]) -> int:
+        preferred = headed(self.header, PATH_HEADINGS + ID_HEADINGS)
+        every = range(len(self.rows[0]))
+        with_suffix = [
+            c for c in every if 2 * sum(map(has_suffix, self._values(c))) > len(self.rows)
+        ]
+        for lookup in lookups:
+            files = {c: [lookup(row[c]) for row in self.rows] for c in with_suffix or every}
+            counts = {column: len(set(own) - {None}) for column, own in files.items()}
+            best = [
+                c for c, count in counts.items() if count and count >= 0.9 * max(counts.values())
+            ]
+            if named := [column for column in preferred if column in best]:
+                return named[0]
+            if best and any(files[column] != files[best[0]] for column in best):
+                raise InputError(
+                    f"The columns {some(map(self.name, best))} of {self.file} each name images. "
+                    "Choose one with --path-column."
+                )
+            if best:
+                return best[0]
+        # Its images are missing, and decoding will say so.
+        return ([c for c in preferred if c in with_suffix] or with_suffix or preferred or [0])[0]
+
+    def _split(self, columns: list[int]) -> int | None:
+        """Splits under some other heading would otherwise be drawn again without a word."""
+        named = [column for column in headed(self.header, SPLIT_HEADINGS) if column in columns]
+        found = (
+            column
+            for column in columns
+            if 2 * sum(value.lower() in SPLIT_WORDS for value in self._values(column))
+            > len(self.rows)
+        )
+        return next(chain(named, found), None)
+
+    def _marks(self, columns: list[int]) -> dict[int, tuple[int, int]]:
+        """A `valid` that is mostly true says that images are sound, and marks no split."""
+        marks = {}
+        for column in (column for column in headed(self.header, MARKS) if column in columns):
+            truths = [TRUTH.get(value.lower()) for value in self._values(column)]
+            splits = MARKS.get(plain(self.header[column].rpartition(".")[2]), (VAL, TRAIN))
+            if None not in truths and (
+                splits[0] == TRAIN or 2 * sum(map(bool, truths)) <= len(self.rows)
+            ):
+                marks[column] = splits
+        return marks
+
+    def _label_among(self, columns: list[int]) -> int:
+        def repeats(column: int) -> bool:
+            values = set(self._values(column))
+            is_measure = any(re.fullmatch(r"-?\d*\.\d*[1-9]\d*", value) for value in values)
+            return 2 <= len(values) <= 0.9 * len(self.rows) and not is_measure
+
+        def says_something_else(column: int) -> bool:
+            words = set(words_of(self.name(column)))
+            numeric = all(re.search(r"\d", value) for value in self._values(column))
+            return bool(words & _CREDITS or (numeric and (words & _MEASURES or words == {"id"})))
+
+        columns = [column for column in columns if not says_something_else(column)]
+        if len(columns) > 1:
+            columns = list(filter(repeats, columns)) or columns
+        words = [
+            c for c in columns if not all(re.fullmatch(r"[-\d.]+", v) for v in self._values(c))
+        ]
+        # In a list with no header, numbers after the class are its box.
+        columns = words if len(words) == 1 and not self.header else columns
+        if not columns:
+            raise NoLabelsError(f"{self.file} has no column of labels. Add one, headed `label`.")
+        if len(columns) > 1:
+            raise InputError(
+                f"The columns {some(map(self.name, columns), 12)} of {self.file} could each "
+                "hold the labels. Choose one with --label-column."
+            )
+        return columns[0]

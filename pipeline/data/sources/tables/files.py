@@ -1,0 +1,99 @@
+"""Which file a table's cell means."""
+
+import os
+import posixpath
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
+
+from pipeline.data.sources.listing import IMAGE_SUFFIXES, is_mask, split_named
+from pipeline.data.sources.walking import contents_of
+
+_UPLOAD_PREFIX = re.compile("^[0-9a-f]{8}-")
+"""What Label Studio puts before the name of each file that it is given."""
+
+
+def has_suffix(cell: str) -> bool:
+    return cell.partition("?")[0].lower().endswith(IMAGE_SUFFIXES) or cell.lower().endswith(
+        IMAGE_SUFFIXES
+    )
+
+
+def split_of_place(path: str) -> int | None:
+    """That of a file's nearest folder to name one, or else that of its own name."""
+    *folders, name = PurePosixPath(path).with_suffix("").parts
+    splits = (split_named(part) for part in (*reversed(folders), name))
+    return next((split for split in splits if split is not None), None)
+
+
+class Files:
+    """The images under `root`. They are looked for only if a table's paths do not lead to them."""
+
+    def __init__(self, root: Path, images: Sequence[str] | None = None) -> None:
+        self.root, self._images = root, images
+
+    def as_written(self, cell: str, folder: str) -> str | None:
+        """From the table's `folder`, from the root, or from the folder above."""
+        cell = cell.replace("\\", "/")
+        for start in dict.fromkeys((folder, "", posixpath.join(folder, ".."))):
+            # Path.is_file raises where access is denied.
+            if "\0" not in cell and os.path.isfile(self.root / start / cell):  # noqa: PTH113
+                return (
+                    posixpath.normpath(posixpath.join(start, cell))
+                    if start or self._images
+                    else cell
+                )
+        return None
+
+    def meant(self, cell: str, folder: str, split: int | None = None, label: str = "") -> list[str]:
+        """Each that it could mean. Where there are several, the row's own split and label
+        decide.
+        """
+        is_foreign = bool(re.match(r"/|\\|\w+:", cell))
+        if re.match(r"\w+://|/.*\?d=", cell):
+            cell = unquote(cell.rpartition("?d=")[2].partition("?")[0])
+        parts = _parts(cell)
+        found = self._by_name.get(parts[-1], []) if parts else []
+        if not found and "upload" in parts[:-1]:
+            found = self._by_name.get(_UPLOAD_PREFIX.sub("", parts[-1]), [])
+
+        def shared(path: str) -> int:
+            own = _parts(path)[:-1]
+            pairs = zip(reversed(own), reversed(parts[:-1]), strict=False)
+            count = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+            return count if is_foreign or count == min(len(own), len(parts) - 1) else -1
+
+        if len(found) > 1 or not (is_foreign or len(parts) == 1):
+            counts = {path: shared(path) for path in found}
+            found = [path for path in found if counts[path] == max(0, *counts.values())]
+        hints: list[Callable[[str], object]] = [
+            lambda path: label.casefold() in _parts(path)[:-1],
+            lambda path: not is_mask(path),
+            lambda path: folder and path.startswith(f"{folder}/"),
+            lambda path: (
+                split is not None and split_of_place(f"{posixpath.dirname(path)}/_") == split
+            ),
+        ]
+        for hint in hints:
+            found = (len(found) > 1 and list(filter(hint, found))) or found
+        return found
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        """With its suffix and without."""
+        paths = defaultdict(list)
+        for path in contents_of(self.root).images if self._images is None else self._images:
+            name = _parts(path)[-1]
+            for key in {name, name.rpartition(".")[0] or name}:
+                paths[key].append(path)
+        return dict(paths)
+
+
+def _parts(path: str) -> list[str]:
+    folded = unicodedata.normalize("NFC", path).casefold().replace("\\", "/")
+    return [part for part in folded.split("/") if part not in ("", ".", "..")]

@@ -1,0 +1,229 @@
+"""A table's rows as images with their labels and splits."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from statistics import median_low
+from typing import NamedTuple
+
+from pipeline.data.sources.listing import (
+    TRAIN,
+    Entry,
+    Listing,
+    check_image_count,
+    is_split,
+    is_untagged,
+    some,
+    split_in,
+    split_named,
+)
+from pipeline.data.sources.tables.columns import TRUTH, Columns, Finder, find_header
+from pipeline.data.sources.tables.files import Files, has_suffix, split_of_place
+from pipeline.data.sources.tables.formats import (
+    SEVERAL,
+    TOP_ROWS,
+    NoLabelsError,
+    Row,
+    Sheet,
+    sheets_of,
+)
+from pipeline.settings.schema import DataSource
+from profiling.errors import InputError
+
+SAMPLE_ROWS = 1000
+_ONE_EACH = "This classifies images with one label each"
+
+
+class Labels(NamedTuple):
+    entries: list[Entry]
+    has_heading: bool
+    warnings: list[str]
+
+
+def list_table(file: Path, source: DataSource) -> Listing:
+    labels = read_table(file, Files(file.parent), source, None)
+    return Listing(file.parent, split_by_folders(labels.entries), tuple(labels.warnings))
+
+
+def split_by_folders(entries: list[Entry]) -> list[Entry]:
+    """Where a table gives no splits, and all of its images lie in splits' folders."""
+
+    def split_of(entry: Entry) -> int | None:
+        folders = (name for name in entry.path.split("/")[-2::-1] if name != entry.label)
+        return next((split for split in map(named, folders) if split is not None), None)
+
+    named = cache(lambda name: split_in(name) if is_split(name) else None)
+    splits = [split_of(entry) if entry.split == TRAIN else None for entry in entries]
+    if None in splits or TRAIN not in splits:
+        return entries
+    return [replace(e, split=split or TRAIN) for e, split in zip(entries, splits, strict=True)]
+
+
+def read_table(file: Path, files: Files, source: DataSource, split: int | None) -> Labels:
+    """`split` is that of the rows which name none."""
+    table = _Table(file, files, source)
+    try:
+        sheets = [(sheet, list(sheet.rows)) for sheet in sheets_of(file, table.worth)]
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}.") from error
+    sheets = [(sheet, rows) for sheet, rows in sheets if table.worth(rows[:TOP_ROWS])]
+    if not sheets:
+        raise NoLabelsError(
+            f"{file} has no header that names a path column and a label column, and no column that "
+            "names images here. Start it with `path,label` or `path,label,split`."
+        )
+    splits = [split_named(sheet.name) for sheet, _ in sheets] if len(sheets) > 1 else [split]
+    if len(sheets) > 1 and None in splits:
+        raise InputError(
+            f"In {file}, {some(sheet.name for sheet, _ in sheets)} each list images. Keep one, or "
+            "name them train, val and test."
+        )
+    parts = [table.read(*sheet, own) for sheet, own in zip(sheets, splits, strict=True)]
+    entries = sorted({e for part in parts for e in part.entries}, key=lambda e: (e.path, e.split))
+    return Labels(entries, parts[0].has_heading, [w for part in parts for w in part.warnings])
+
+
+@dataclass
+class _Table:
+    file: Path
+    files: Files
+    source: DataSource
+
+    def __post_init__(self) -> None:
+        self.folder = posixpath.dirname(self.file.relative_to(self.files.root).as_posix())
+        self.likely_split = split_of_place(self.file.relative_to(self.files.root).as_posix())
+
+    def worth(self, rows: Sequence[Row]) -> float:
+        for worth, is_image in enumerate(self._tests(), 1):
+            if found := find_header(rows, is_image):
+                listed = sum(len(c) > 1 and any(map(is_image, c)) for _, c in rows[found[0] :])
+                return (1 + listed) / worth
+        return 0
+
+    def read(self, sheet: Sheet, rows: list[Row], split: int | None) -> Labels:
+        start, header = next(filter(None, (find_header(rows[:TOP_ROWS], t) for t in self._tests())))
+        if not (rows := [row for row in rows[start:] if row[1] != header]):
+            raise NoLabelsError(
+                f"{self.file} lists no images. Add a row for each under the header."
+            )
+        sample = [cells for _, cells in rows[:: 1 + len(rows) // SAMPLE_ROWS]]
+        width = len(header) or median_low(map(len, sample))
+        finder = Finder(
+            str(self.file), header, [(row + [""] * width)[:width] for row in sample], self.source
+        )
+        columns = finder.columns([self._as_written, self._any_meant])
+        written = sum(bool(self._as_written(row[columns.path])) for row in finder.rows)
+        searches = written < 0.95 * len(finder.rows)
+
+        entries: dict[Entry, None] = {}
+        label_of: dict[str, str] = {}
+        unlabelled = []
+        has_splits = columns.split is not None and any(row[columns.split] for row in finder.rows)
+        for line, cells in rows:
+            try:
+                if any(cells[width:]):
+                    raise _RowError(
+                        "there are more cells than columns. Put quotes round a value that "
+                        "contains the separator."
+                    )
+                cells = cells + [""] * (width - len(cells))
+                cell, label = _path_and_label(cells, columns, finder)
+                own = _split(cells, columns, has_splits)
+                path = self._path(cell, searches, self.likely_split if own is None else own, label)
+                if label_of.setdefault(path, label) != label:
+                    raise _RowError(
+                        f"{path} is labelled both '{label_of[path]}' and '{label}'. "
+                        f"{_ONE_EACH}: keep one."
+                    )
+            except _RowError as error:
+                raise InputError(f"{self.file}, {sheet.unit} {line}: {error}") from None
+            if label:
+                entries[Entry(path, label, (split or TRAIN) if own is None else own)] = None
+            else:
+                unlabelled.append(path)
+            check_image_count(len(entries), self.file)
+        if not self.source.label_column:
+            self._refuse_lists(set(label_of.values()), finder.name(columns.labels[0]))
+        warning = f"{self.file.name} gives {len(unlabelled):,} images no class, so they are not "
+        warning += f"used: {some(unlabelled, 3)}."
+        return Labels(list(entries), columns.has_heading, [warning] if unlabelled else [])
+
+    def _tests(self) -> list[Callable[[str], object]]:
+        """Of whether a cell is an image, the cheapest first."""
+        return [has_suffix, self._as_written, self._any_meant]
+
+    def _as_written(self, cell: str) -> str | None:
+        return self.files.as_written(cell, self.folder)
+
+    def _any_meant(self, cell: str) -> str | None:
+        return next(iter(self.files.meant(cell, self.folder, self.likely_split)), None)
+
+    def _path(self, cell: str, searches: bool, split: int | None, label: str) -> str:
+        as_it_is = posixpath.join(self.folder, cell.replace("\\", "/"))
+        if (written := self._as_written(cell)) or not searches:
+            return written or as_it_is
+        if len(found := self.files.meant(cell, self.folder, split, label)) > 1:
+            raise _RowError(
+                f"{cell} could be {' or '.join(found[:2])}. Give its whole path, or move one away."
+            )
+        return found[0] if found else as_it_is
+
+    def _refuse_lists(self, labels: set[str], heading: str) -> None:
+        """`cat;dog` beside `cat` and `dog` is two labels. One `apple pie` may well be a class."""
+        for separators, least in ((r"\s*[,;|]\s*", 1), (" ", 2)):
+            parts = {label: re.split(separators, label) for label in sorted(labels)}
+            lists = [
+                label
+                for label, own in parts.items()
+                if len(own) > 1 and (labels.issuperset(own) or heading.lower() == "tags")
+            ]
+            if len(lists) >= least:
+                raise InputError(
+                    f"{self.file} gives some images several labels, such as '{lists[0]}'. "
+                    f"{_ONE_EACH}. If that is one class, add --label-column {shlex.quote(heading)}."
+                )
+
+
+class _RowError(Exception):
+    pass
+
+
+def _path_and_label(cells: list[str], columns: Columns, finder: Finder) -> tuple[str, str]:
+    """The label is empty only where one-hot columns give none."""
+    path, label = cells[columns.path], cells[columns.labels[0]]
+    if is_one_hot := len(columns.labels) > 1:
+        if strange := [c for c in columns.labels if cells[c] and cells[c].lower() not in TRUTH]:
+            raise _RowError(f"{finder.name(strange[0])} is '{cells[strange[0]]}', and not 0 or 1.")
+        names = list(map(finder.name, columns.labels))
+        true = (finder.name(c) for c in columns.labels if TRUTH.get(cells[c].lower()))
+        label = SEVERAL.join(name for name in true if not is_untagged(name, names))
+    elif label.startswith(("[", "{")):
+        # A list, as Label Studio and pandas write one in a cell.
+        label = SEVERAL.join(re.findall(r"""['"]([^'"]+)['"]\s*[,\]]""", label)) or label
+    if SEVERAL in label:
+        raise _RowError(
+            f"{path} has several labels: {label.replace(SEVERAL, ', ')}. {_ONE_EACH}: keep one, or "
+            "choose a column with --label-column."
+        )
+    if re.search("[\0\r\n]", path + label):
+        raise _RowError("a cell holds a line break or a NUL. Is a quote left unclosed?")
+    if not path or not (label or is_one_hot):
+        raise _RowError(
+            f"the {'label' if path else 'path'} is empty. Fill it in, or remove the row."
+        )
+    return path, label
+
+
+def _split(cells: list[str], columns: Columns, has_splits: bool) -> int | None:
+    if columns.marks:
+        return max(splits[not TRUTH.get(cells[c].lower())] for c, splits in columns.marks.items())
+    name = "" if columns.split is None else cells[columns.split]
+    if not name and has_splits:
+        raise _RowError("the split is empty. Give it on every row or on none.")
+    if name and split_named(name) is None:
+        raise _RowError(f"'{name}' is not a split. Use train, val or test.")
+    return split_named(name)

@@ -1,0 +1,65 @@
+"""The images and the other files under a folder."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image
+
+from pipeline.data.sources.listing import IMAGE_SUFFIXES, check_image_count
+from profiling.errors import InputError
+
+LEFTOVER_FOLDERS = frozenset(
+    ("__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found", "paxheader")
+)
+
+
+class Contents(NamedTuple):
+    """As paths from the folder, in order of name."""
+
+    images: list[str]
+    others: list[str]
+
+
+def contents_of(root: Path) -> Contents:
+    found = Contents([], [])
+    for path, is_image in _walk(root, "", frozenset()):
+        (found.images if is_image else found.others).append(path)
+        check_image_count(len(found.images), root)
+    return found
+
+
+def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[tuple[str, bool]]:
+    """Each file, and whether it is an image. It follows links, but never in a circle."""
+    real = folder.resolve()
+    if real in ancestors:
+        return
+    try:
+        with os.scandir(folder) as scan:
+            names = sorted(
+                (item.name, item.is_dir())
+                for item in scan
+                if not item.name.startswith(".") and item.name.lower() not in LEFTOVER_FOLDERS
+            )
+    except OSError as error:
+        raise InputError(f"Cannot list {folder}: {error.strerror}. Mend or move it.") from error
+    for name, is_folder in names:
+        if is_folder:
+            yield from _walk(folder / name, f"{prefix}{name}/", ancestors | {real})
+        else:
+            has_suffix = name.lower().endswith(IMAGE_SUFFIXES)
+            yield prefix + name, has_suffix or _is_misnamed_image(folder / name)
+
+
+def _is_misnamed_image(path: Path) -> bool:
+    """Pictures saved from the web often have no suffix, or a wrong one."""
+    if not path.is_file():
+        return False
+    try:
+        Image.open(path, formats=("JPEG", "PNG", "GIF", "WEBP")).close()
+    except (OSError, ValueError):
+        return False
+    except Image.DecompressionBombError:
+        pass  # An image all the same, which is refused by name when it is measured.
+    return True

@@ -1,0 +1,1 @@
+"""ResNets and ShuffleNets, matched to a budget or as torchvision ships them."""

@@ -1,0 +1,82 @@
+"""The paper's baselines: torchvision's models as they ship, but for channels and classes."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from pipeline.data.dataset import Shape
+from pipeline.networks.baselines.resnet import basic_unit, bottleneck_unit
+from pipeline.networks.baselines.shufflenet import shuffle_unit
+from pipeline.networks.candidate import Candidate, Stored
+from pipeline.networks.family import Baseline, DesignSpec
+from pipeline.networks.layers import Block, Pool, Relu, conv_norm, head
+from pipeline.networks.units import Unit, chained
+from pipeline.settings.schema import TrainSettings
+
+if TYPE_CHECKING:
+    from torch import nn
+
+_PAPER_SHAPE = Shape(classes=10, height=32, width=32, channels=3)
+
+
+@dataclass(frozen=True)
+class Stock(Candidate, Baseline["Stock"]):
+    """A family of one. torchvision builds it by `name`, and the other fields price it."""
+
+    name: str
+    stem_kernel: int
+    stem_width: int
+    unit: Callable[[int, int, int], Unit]
+    stages: tuple[tuple[int, int, int], ...]
+    """Each one's depth, width and stride."""
+    head_channels: int = 0
+
+    scales = False
+
+    def blocks(self, shape: Shape) -> Iterator[Block]:
+        width, units = self.stem_width, []
+        first = conv_norm(shape.channels, width, self.stem_kernel, 2)
+        stem = *first, Relu(width), Pool("max", width, 2)
+        for depth, outputs, stride in self.stages:
+            units += [self.unit(width, outputs, stride)]
+            units += [self.unit(outputs, outputs, 1)] * (depth - 1)
+            width = outputs
+        return chained(stem, units, head(width, self.head_channels, shape.classes), shape.size)
+
+    def build(self, shape: Shape) -> "nn.Module":
+        import torchvision
+        from torch import nn
+
+        model: nn.Module = torchvision.models.get_model(self.name, num_classes=shape.classes)
+        first = next(module for module in model.modules() if isinstance(module, nn.Conv2d))
+        if first.in_channels != shape.channels:
+            first.in_channels = shape.channels
+            first.weight = nn.Parameter(first.weight[:, : shape.channels].detach().clone())
+        return model
+
+    def to_json(self) -> Stored:
+        return {"stock": self.name}
+
+    def read(self, stored: Stored) -> "Stock":
+        return self
+
+    def smallest(self, spec: DesignSpec) -> "Stock":
+        return self
+
+    def candidates(self, spec: DesignSpec) -> Iterator[list["Stock"]]:
+        yield [self]
+
+    def is_trained(self, settings: TrainSettings) -> bool:
+        params = sum(layer.params for layers, _ in self.blocks(_PAPER_SHAPE) for layer in layers)
+        return settings.stock_baselines_up_to is None or params <= settings.stock_baselines_up_to
+
+
+def stock_resnet(name: str, *depths: int, bottleneck: bool = False) -> Stock:
+    unit, width = (bottleneck_unit, 256) if bottleneck else (basic_unit, 64)
+    stages = tuple((depth, width << i, 2 if i else 1) for i, depth in enumerate(depths))
+    return Stock(name, 7, 64, unit, stages)
+
+
+def stock_shufflenet(name: str, width: int, head_channels: int) -> Stock:
+    stages = (4, width, 2), (8, 2 * width, 2), (4, 4 * width, 2)
+    return Stock(name, 3, 24, shuffle_unit, stages, head_channels)

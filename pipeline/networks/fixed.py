@@ -1,0 +1,22 @@
+"""One network as a family: an earlier run's, or a finalist."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pipeline.networks.candidate import Candidate
+from pipeline.networks.family import DesignSpec, Family
+
+
+@dataclass(frozen=True)
+class FixedNetwork(Family[Candidate]):
+    """More classes need more weights, for which the network's last layer makes room."""
+
+    network: Candidate
+
+    def smallest(self, spec: DesignSpec) -> Candidate:
+        return [self.network, *self.network.trimmed()][-1]
+
+    def candidates(self, spec: DesignSpec) -> Iterator[Sequence[Candidate]]:
+        yield [self.network]
+        if not spec.fits(self.network):
+            yield self.network.trimmed()

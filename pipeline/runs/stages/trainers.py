@@ -1,0 +1,75 @@
+"""A run's trainers, made from its settings."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pipeline.console import say
+from pipeline.data.dataset import Dataset
+from pipeline.networks.candidate import Candidate
+from pipeline.networks.family import Family
+from pipeline.networks.model import Model
+from pipeline.networks.tensor_files import load_or_refuse, save_tensors
+from pipeline.runs.context import Context
+from pipeline.runs.setup import Setup
+from pipeline.runs.state.folder import WEIGHTS_FILE
+from pipeline.search.algorithm import Search
+from pipeline.search.supernet import Supernet
+from pipeline.settings.schema import TrainRecipe
+from pipeline.training.compute import Compute
+from pipeline.training.loop import run_steps
+from pipeline.training.retrain import Retraining
+
+
+def seeded_supernet(setup: Setup, dataset: Dataset, compute: Compute) -> Supernet:
+    compute.seed(setup.settings.seed)
+    return setup.space.supernet(setup.spec(dataset.shape), dataset, compute.device)
+
+
+def search_trainer(setup: Setup, dataset: Dataset, compute: Compute) -> Search:
+    settings, supernet = setup.settings, seeded_supernet(setup, dataset, compute)
+    recipes = settings.search, settings.augment, settings.train.class_weights
+    return Search(supernet, dataset, *recipes, compute, settings.seed)
+
+
+def unsearched(context: Context) -> Family[Candidate]:
+    """What α decodes to before its first step."""
+    setup = context.run.setup
+    scores = seeded_supernet(setup, context.dataset, context.compute).read().scores()
+    return setup.space.decoded(scores, context.spec)
+
+
+def starting_model(context: Context, network: Candidate) -> Model:
+    context.compute.seed(context.settings.seed)
+    model = Model.of(network, context.dataset)
+    if network.origin:
+        context.run.setup.space.inherit_weights(network, model.body, context.dataset)
+    return model
+
+
+def retraining(
+    context: Context,
+    model: Model,
+    network: Candidate,
+    recipe: TrainRecipe | None = None,
+    teacher: Model | None = None,
+) -> Retraining:
+    settings = context.settings
+    how = recipe or settings.train, settings.augment, context.compute, settings.seed
+    return Retraining(model, context.dataset, *how, bool(network.origin), teacher)
+
+
+def train(
+    trainer: Retraining, name: str, folder: Path, on_save: Callable[[], None]
+) -> dict[str, Any]:
+    """Train to the end, and store the best weights. Gives the curves."""
+    run_steps(trainer, f"Training {name}", folder, trainer.compute, on_save)
+    save_tensors(folder / WEIGHTS_FILE, trainer.final_weights())
+    training = trainer.metrics()
+    say(f"{name}: {training['val_accuracy']:.1%} on the validation split.")
+    return training
+
+
+def load_weights(model: Model, path: Path) -> Model:
+    load_or_refuse(path, model.state_dict())
+    return model.eval()

@@ -1,0 +1,57 @@
+"""A baseline that is only timed is the same in every run of one shape, and can be 170 MB.
+
+So its files are made once, in the cache, and a run holds links to them.
+"""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pipeline.data.cache.entries import cache_folder, locked
+from pipeline.data.dataset import Dataset, noise_dataset
+from pipeline.networks.candidate import Candidate
+from pipeline.runs.state.environment import library_versions
+from pipeline.runs.state.folder import Run
+from profiling.files import sha256, write_json
+
+FORMAT = 2
+"""Raise this whenever the same network would be exported differently."""
+
+Entries = dict[str, Any]
+"""What metrics.json has under `files`."""
+
+
+def link_untrained(
+    run: Run,
+    network: Candidate,
+    paths: Mapping[str, Path],
+    write: Callable[[Path, Dataset], Entries],
+) -> Entries:
+    """`write` is given the folder to write in, and images to find ranges on."""
+    shape, target = run.shape, run.setup.target
+    pricing = run.settings.runtime, target.sized_file, target.can_measure_ram
+    about = FORMAT, network.to_json(), list(network.blocks(shape)), shape, list(paths), pricing
+    key = hashlib.sha256(ascii((about, library_versions())).encode()).hexdigest()[:24]
+    folder = (cache_folder() / "untrained" / key).absolute()
+    with locked(folder.with_suffix(".lock")):
+        if not (entries := _stored(folder, paths)):
+            write_json(folder / "files.json", entries := write(folder, noise_dataset(shape, 16)))
+    for path in paths.values():
+        path.unlink(missing_ok=True)
+        try:
+            path.symlink_to(folder / path.name)
+        except OSError:  # Windows and FAT have no links for all.
+            shutil.copyfile(folder / path.name, path)
+    return entries
+
+
+def _stored(folder: Path, paths: Mapping[str, Path]) -> Entries | None:
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        entries: Entries = json.loads((folder / "files.json").read_bytes())
+        if all(sha256(folder / path.name) == entries[key]["sha256"] for key, path in paths.items()):
+            return entries
+    return None

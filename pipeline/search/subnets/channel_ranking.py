@@ -1,0 +1,238 @@
+"""Ranking a pretrained network's channels on the user's images, so that any width is a prefix.
+
+A channel's rank is by how much it adds to what the next convolution computes, given the channels
+before it. That convolution is refitted, by least squares, to make up for those that are cut. With
+the covariance's Cholesky factor L, the refit of W under a mask m is W L diag(m) L⁻¹, which is
+exact for every prefix and linear in m. So a mixture of widths is one mask.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pipeline.data.batches import to_unit_range
+from pipeline.data.dataset import Dataset
+from pipeline.networks.model import Normalise
+from pipeline.networks.modules import Convolution
+from pipeline.networks.pretrained.backbone import Backbone
+from pipeline.networks.pretrained.module import BlockModule, SubnetModule, folded
+from pipeline.networks.pretrained.subnet import Subnet
+
+IMAGES = 256
+BATCH = 16
+PIXELS_A_BATCH = 2048
+RIDGE = 1e-3
+"""As a share of the mean variance. It keeps a refit from leaning on a nearly dead channel."""
+
+Group = tuple[int, int]
+"""Channels that are cut together: the block whose width they have, and which convolution of it."""
+
+
+class _Moments:
+    def __init__(self) -> None:
+        self.count, self.sum, self.products = 0, torch.tensor(0.0), torch.tensor(0.0)
+
+    def add(self, maps: Tensor) -> None:
+        rows = maps.permute(0, 2, 3, 1).flatten(0, 2)
+        rows = rows[torch.randperm(len(rows))[:PIXELS_A_BATCH]].double()
+        self.count += len(rows)
+        self.sum, self.products = self.sum + rows.sum(0), self.products + rows.T @ rows
+
+    @property
+    def mean(self) -> Tensor:
+        return self.sum / self.count
+
+    @property
+    def covariance(self) -> Tensor:
+        covariance = self.products / self.count - self.mean.outer(self.mean)
+        ridge = RIDGE * covariance.diag().mean() + 1e-12
+        return covariance + ridge * torch.eye(len(covariance))
+
+
+class Reconstruction(nn.Module):
+    """A convolution that reads channels which may be cut."""
+
+    mean: Tensor
+    factor: Tensor
+    inverse: Tensor
+
+    def __init__(self, block: int, mean: Tensor, covariance: Tensor) -> None:
+        super().__init__()
+        self.block, factor = block, torch.linalg.cholesky(covariance)
+        inverse = torch.linalg.solve_triangular(
+            factor, torch.eye(len(factor)).double(), upper=False
+        )
+        for name, tensor in {"mean": mean, "factor": factor, "inverse": inverse}.items():
+            self.register_buffer(name, tensor.float())
+
+    def refit(self, weight: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The new weight, and the constant that the cut channels gave on average."""
+        new = (((weight.movedim(1, -1) @ self.factor) * mask) @ self.inverse).movedim(-1, 1)
+        return new, (weight - new).sum(dim=(2, 3)) @ self.mean
+
+
+@dataclass(frozen=True)
+class ChannelRanking:
+    blocks: list[BlockModule]
+    """The source's first blocks, with their channels in order of rank."""
+    reconstructions: dict[nn.Module, Reconstruction]
+    lost: dict[int, Tensor]
+    """For each block and each width from 0, the share of its output's variance that is lost."""
+
+    @torch.no_grad()
+    def inherit_weights(self, subnet: Subnet, network: SubnetModule) -> None:
+        """Give a subnet's network its weights. Its classifier starts at zero."""
+        for index, block in network.links.items():
+            source = self.blocks[int(index)]
+            tensors = source.state_dict()
+            for name, module in source.named_modules():
+                if reader := self.reconstructions.get(module):
+                    mask = torch.arange(len(reader.mean)) < subnet.widths[reader.block]
+                    branch, place = name.split(".")
+                    mean = f"{branch}.{int(place) + 1}.running_mean"
+                    tensors[f"{name}.weight"], constant = reader.refit(module.weight, mask)
+                    tensors[mean] = tensors[mean] - constant
+            for name, tensor in block.state_dict().items():
+                tensor.copy_(tensors[name][tuple(map(slice, tensor.shape))])
+        for parameter in network.classifier.parameters():
+            parameter.zero_()
+
+
+@torch.no_grad()
+def rank_channels(
+    backbone: Backbone, modules: nn.ModuleList, depth: int, dataset: Dataset
+) -> ChannelRanking:
+    """Of at least the first `depth` blocks, which it reorders in place."""
+    past_the_stem = next(
+        i for i, block in enumerate(backbone.blocks) if i and not block.can_be_skipped
+    )
+    blocks = cast(
+        list[BlockModule], list(modules.requires_grad_(False)[: max(depth, past_the_stem + 1)])
+    )
+    normalise = Normalise(*Subnet(backbone, ()).statistics(dataset.shape.channels))
+    if dataset.shape.channels == 1:
+        _read_grey(blocks[0], backbone, normalise)
+    wiring = list(_wiring(backbone, blocks))
+    reads = {module: read for module, read, _ in wiring if read and _mixes(module)}
+    moments = _observed(blocks, list(reads), normalise, dataset)
+
+    # A group is ranked for the last convolution on a main branch to read it.
+    norms = {a: b for block in blocks for a, b in zip(block.main, block.main[1:], strict=False)}
+    rankers = {group: module for module, group in reads.items() if module in norms}
+    orders = {}
+    lost = {index: torch.zeros(backbone.whole[index] + 1) for index in range(len(blocks))}
+    for group in dict.fromkeys(written for *_, written in wiring if written):
+        if ranker := cast(Any, rankers.get(group)):
+            weight = folded(ranker, cast(Any, norms[ranker]))[0].movedim(1, -1).flatten(0, 2)
+            orders[group], gains = _ranked(moments[ranker].covariance, weight.double())
+        else:
+            covariance = moments[blocks[group[0]]].covariance
+            orders[group], gains = _ranked(covariance, torch.eye(len(covariance)).double())
+        lost[group[0]][:-1] += gains.flip(0).cumsum(0).flip(0) / gains.sum().clamp(min=1e-30)
+    for index, block in enumerate(blocks):
+        lost[index][0] = 1
+        if block.config.side is not None:
+            branch, result = (moments[module].covariance.trace() for module in (block.main, block))
+            lost[index] *= (branch / result).clamp(max=1)
+
+    for module, read, written in wiring:
+        _reorder(
+            module,
+            orders[read] if read and _mixes(module) else None,
+            orders.get(written or (-1, 0)),
+        )
+    readers = {}
+    for module, group in reads.items():
+        order, seen = orders[group], moments[module]
+        readers[module] = Reconstruction(
+            group[0], seen.mean[order], seen.covariance[order][:, order]
+        )
+    return ChannelRanking(blocks, readers, lost)
+
+
+def _mixes(module: nn.Module) -> bool:
+    return isinstance(module, Convolution) and not module.layer.depthwise
+
+
+def _wiring(
+    backbone: Backbone, blocks: list[BlockModule]
+) -> Iterator[tuple[nn.Module, Group | None, Group | None]]:
+    """Each layer, and the groups that it reads and writes. None is for channels that all stay."""
+    stream: Group | None = None
+    for index, module in enumerate(blocks):
+        count = len(module.config.dense)
+        at_an_end = index in (0, len(backbone.blocks) - 1)
+        result = (
+            (index, count - 1) if at_an_end else stream if module.config.can_be_skipped else None
+        )
+        inner = [(index, number) if index else None for number in range(count - 1)]
+        for branch, groups in (
+            (module.main, iter([*inner, result])),
+            (module.side, iter([result])),
+        ):
+            read = stream
+            for layer in branch:
+                written = next(groups) if _mixes(layer) else read
+                yield layer, read, written
+                read = written
+        stream = result
+
+
+def _observed(
+    blocks: list[BlockModule], readers: list[nn.Module], normalise: Normalise, dataset: Dataset
+) -> dict[nn.Module, _Moments]:
+    """What each reader takes in, and what each block and its main branch give out."""
+    givers: list[nn.Module] = [*blocks, *(block.main for block in blocks)]
+    moments = {module: _Moments() for module in (*readers, *givers)}
+
+    def note(module: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
+        moments[module].add(output if module in givers else inputs[0])
+
+    hooks = [module.register_forward_hook(note) for module in moments]
+    rows = np.unique(np.linspace(0, len(dataset.train) - 1, IMAGES).astype(int))
+    with torch.random.fork_rng([]):
+        for start in range(0, len(rows), BATCH):
+            torch.default_generator.manual_seed(start)
+            images = torch.from_numpy(dataset.train.images[rows[start : start + BATCH]])
+            nn.Sequential(*blocks)(normalise(to_unit_range(images)))
+    for hook in hooks:
+        hook.remove()
+    return moments
+
+
+def _ranked(covariance: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Channels by greedy selection, and how much of the variance of `weight`'s output each adds."""
+    count = len(covariance)
+    factor, gains = covariance.new_zeros(count, count), covariance.new_zeros(count)
+    unexplained, shared = covariance.diag().clone(), weight @ covariance
+    order = torch.zeros(count, dtype=torch.int64)
+    for rank in range(count):
+        gain = shared.square().sum(0) / unexplained.clamp(min=1e-30)
+        gain[order[:rank]] = -1
+        gains[rank], order[rank] = gain.max(0)
+        best = int(order[rank])
+        spread = unexplained[best].sqrt()
+        factor[rank] = (covariance[best] - factor[:rank, best] @ factor[:rank]) / spread
+        shared.addr_(shared[:, best] / spread, factor[rank], alpha=-1)
+        unexplained -= factor[rank].square()
+    return order, gains
+
+
+def _reorder(module: nn.Module, inputs: Tensor | None, outputs: Tensor | None) -> None:
+    for tensor in module.state_dict().values():
+        if outputs is not None and tensor.dim():
+            tensor.copy_(tensor[outputs])
+        if inputs is not None:
+            tensor.copy_(tensor[:, inputs])
+
+
+def _read_grey(stem: BlockModule, backbone: Backbone, grey: Normalise) -> None:
+    """Make the stem give for one channel what it gave for three equal ones."""
+    colour, (convolution, norm) = Normalise(backbone.mean, backbone.std), cast(Any, stem.main[:2])
+    weight = convolution.weight
+    norm.running_mean -= (weight * colour(grey.mean)).sum(dim=(1, 2, 3))
+    weight.data = (weight * grey.std / colour.std).sum(dim=1, keepdim=True)

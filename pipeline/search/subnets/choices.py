@@ -1,0 +1,119 @@
+"""What α chooses among: each block is an edge with a skip and some widths, and one more edge
+chooses the block on which the network ends.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.networks.family import DesignSpec
+from pipeline.networks.pretrained.backbone import Backbone
+from pipeline.networks.pretrained.subnet import Subnet
+from pipeline.search.space import Scores
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+SHARES = 1 / 16, 1 / 10, 1 / 7, 1 / 5, 1 / 4, 1 / 3, 5 / 12, 1 / 2, 5 / 8, 3 / 4, 7 / 8, 1
+SKIP = 0
+"""The first column of α. The others are `SHARES` of the block's width."""
+_THINNEST_USEFUL = 1 + SHARES.index(1 / 7)
+
+Flat = TypeVar("Flat", Scores, "Tensor")
+
+
+@dataclass(frozen=True)
+class Choices:
+    """α is flat: a row of columns for each block, and then an entry for ending on each."""
+
+    backbone: Backbone
+
+    @cached_property
+    def widths(self) -> NDArray[np.int64]:
+        """Blocks x columns. They are multiples of the vector size, off which runtimes are slow."""
+
+        def cut(index: int, whole: int, share: float) -> int:
+            if share == 1 or not self.backbone.can_be_narrowed(index):
+                return whole
+            step = 16 if share * whole > 32 else 8
+            return min(whole, step * max(1, round(share * whole / step)))
+
+        rows = enumerate(self.backbone.whole)
+        return np.array([[0, *(cut(*row, share) for share in SHARES)] for row in rows])
+
+    @cached_property
+    def allowed(self) -> NDArray[np.bool_]:
+        """Blocks x columns. Of columns with equal widths, only the last counts."""
+        allowed: NDArray[np.bool_] = np.diff(self.widths, append=-1) != 0
+        allowed[:, SKIP] = [block.can_be_skipped for block in self.backbone.blocks]
+        return allowed
+
+    @cached_property
+    def endings(self) -> list[int]:
+        return [index for index in range(len(self.widths)) if self.backbone.can_end_at(index)]
+
+    @property
+    def size(self) -> int:
+        return self.widths.size + len(self.widths)
+
+    def split(self, flat: Flat) -> tuple[Flat, Flat]:
+        """Views: blocks x columns, and the endings."""
+        return flat[: self.widths.size].reshape(self.widths.shape), flat[self.widths.size :]
+
+    def subnet(self, columns: list[int]) -> Subnet:
+        return Subnet(self.backbone, tuple(int(self.widths[at]) for at in enumerate(columns)))
+
+    def strongest(self, scores: Scores) -> Subnet:
+        """Each edge's best operation, whatever it costs."""
+        table, ends = self.split(scores)
+        table = np.where(self.allowed, table, -np.inf)
+        end = max(self.endings, key=lambda index: ends[index])
+        return self.subnet([*table[:end].argmax(axis=1), 1 + int(table[end, 1:].argmax())])
+
+    def smallest(self, spec: DesignSpec) -> Subnet:
+        def thinnest(end: int) -> Subnet:
+            return self.subnet([*self.allowed[:end].argmax(axis=1), 1])
+
+        return min(map(thinnest, self.endings), key=spec.usage)
+
+    def plain_cut(self, spec: DesignSpec) -> Subnet:
+        """As many whole blocks as fit, ending on as much of the next as does.
+
+        A limit on RAM binds in the first blocks, whose maps are largest. Ending there would leave
+        nothing, so those are narrowed to it.
+        """
+        cuts = (
+            self.subnet([*columns, last])
+            for end in reversed(self.endings)
+            if (columns := self._within_ram(spec, end))
+            for last in range(len(SHARES), 0, -1)
+        )
+        return next(filter(spec.fits, cuts), None) or self.smallest(spec)
+
+    def _within_ram(self, spec: DesignSpec, end: int) -> list[int] | None:
+        """The widest columns before `end`, or None if a block would be too thin to be useful."""
+        if not (limit := spec.budget.ram_bytes):
+            return [-1] * end
+        resident = spec.cost(self.subnet([-1] * end + [_THINNEST_USEFUL])).resident_bytes
+
+        def fits(columns: list[int]) -> bool:
+            cost = spec.cost(self.subnet(columns + [1] * (end + 1 - len(columns))))
+            return cost.ram_bytes - cost.resident_bytes + resident <= limit
+
+        columns: list[int] = []
+        for _ in range(end):
+            widths = range(len(SHARES), _THINNEST_USEFUL - 1, -1)
+            if not (column := next((c for c in widths if fits([*columns, c])), None)):
+                return None
+            columns.append(column)
+        return columns
+
+    def reach(self, spec: DesignSpec) -> int:
+        """The last block worth trying: the furthest that thin blocks can end on."""
+        thin = (
+            end for end in self.endings if spec.fits(self.subnet([_THINNEST_USEFUL] * (end + 1)))
+        )
+        return max([*thin, len(self.plain_cut(spec).widths) - 1])

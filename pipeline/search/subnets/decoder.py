@@ -1,0 +1,115 @@
+"""From α to the likeliest subnet within a budget.
+
+A subnet's score is its ending's, less what each block gives up against its own best width. Its cost
+is a sum over its blocks, so this is a knapsack, solved block by block for each width of the stem.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.budget import FULL
+from pipeline.networks.family import DesignSpec, Family
+from pipeline.networks.layers import Classify, size_after
+from pipeline.networks.pretrained.subnet import Subnet
+from pipeline.search.space import Scores
+from pipeline.search.subnets.choices import SKIP, Choices
+from profiling.images import ImageSize
+
+LEVELS = 200, 60, 25
+"""With one, two or more limits: how finely their shares are told apart."""
+
+
+@dataclass(frozen=True)
+class _Paths:
+    """Ways through some blocks, a row each. `shares` are of each limit."""
+
+    shares: NDArray[np.float64]
+    scores: Scores
+    columns: NDArray[np.int64]
+    resident: NDArray[np.float64]
+    """The part of each share that stays in use: all of it, unless the limit is on a maximum."""
+
+    def where(self, rows: NDArray[np.bool_] | NDArray[np.intp]) -> "_Paths":
+        return _Paths(self.shares[rows], self.scores[rows], self.columns[rows], self.resident[rows])
+
+    def then(self, block: "_Paths") -> "_Paths":
+        shares = np.maximum(
+            self.shares[:, None] + block.resident, self.resident[:, None] + block.shares
+        )
+        rows, options = np.nonzero((shares <= 1).all(axis=2))
+        columns = np.hstack([self.columns[rows], block.columns[options]])
+        return _Paths(
+            shares[rows, options],
+            self.scores[rows] + block.scores[options],
+            columns,
+            self.resident[rows] + block.resident[options],
+        )
+
+    def likeliest_of_each_cost(self) -> "_Paths":
+        order = np.argsort(-self.scores, kind="stable")
+        levels = LEVELS[min(self.shares.shape[1], len(LEVELS)) - 1]
+        _, firsts = np.unique(np.ceil(levels * self.shares[order]), axis=0, return_index=True)
+        return self.where(order[firsts])
+
+
+@dataclass(frozen=True)
+class DecodedSubnets(Family[Subnet]):
+    choices: Choices
+    scores: Scores
+
+    def smallest(self, spec: DesignSpec) -> Subnet:
+        return self.choices.smallest(spec)
+
+    def candidates(self, spec: DesignSpec) -> Iterator[list[Subnet]]:
+        """The likeliest that fills the budget. If none does, the fullest."""
+        if not spec.budget.limits:
+            yield [self.choices.strongest(self.scores)]
+            return
+        found = [paths for paths in self._whole_paths(spec) if len(paths.scores)]
+        least = FULL if spec.plan.fill else 0
+        filling = [paths.where(paths.shares.max(axis=1) >= least) for paths in found]
+        if filling := [paths for paths in filling if len(paths.scores)]:
+            best = max(filling, key=lambda paths: paths.scores.max())
+            yield [self.choices.subnet(best.columns[best.scores.argmax()].tolist())]
+        if spec.plan.fill:
+            yield [self.choices.subnet(p.columns[p.shares.max(1).argmax()].tolist()) for p in found]
+
+    def _whole_paths(self, spec: DesignSpec) -> Iterator[_Paths]:
+        choices = self.choices
+        stem = self._options(spec, 0, spec.shape.channels, spec.shape.size, ends=False)
+        for row in range(len(stem.scores)):
+            paths = stem.where(np.array([row]))
+            channels = int(choices.widths[0, paths.columns[0, 0]])
+            size = size_after(choices.backbone.blocks[0].main, spec.shape.size)
+            for index, block in enumerate(choices.backbone.blocks[1:], 1):
+                if index in choices.endings:
+                    yield paths.then(self._options(spec, index, channels, size, True))
+                if index == choices.endings[-1]:
+                    break
+                paths = paths.then(self._options(spec, index, channels, size, False))
+                paths, size = paths.likeliest_of_each_cost(), size_after(block.main, size)
+                channels = channels if block.can_be_skipped else block.widths[-1]
+
+    def _options(
+        self, spec: DesignSpec, index: int, inputs: int, size: ImageSize, ends: bool
+    ) -> _Paths:
+        choices, limits = self.choices, spec.budget.limits
+        columns = [c for c in np.flatnonzero(choices.allowed[index]) if c != SKIP or not ends]
+        shares, resident = [], []
+        for width in choices.widths[index, columns].tolist():
+            block, _ = choices.backbone.block_at(index, inputs, width, ends)
+            blocks = list(block.with_sizes(size)) if width else []
+            if ends:
+                blocks.append(
+                    ((Classify(width, spec.shape.classes),), size_after(block.main, size))
+                )
+            cost = spec.cost_model.predict(blocks)
+            shares.append([getattr(cost, name) / limit for name, limit in limits.items()])
+            staying = replace(cost, ram_bytes=cost.resident_bytes)
+            resident.append([getattr(staying, name) / limit for name, limit in limits.items()])
+        table, endings = choices.split(self.scores)
+        scores = table[index, columns] - table[index, columns].max() + ends * endings[index]
+        return _Paths(np.array(shares), scores, np.array(columns)[:, None], np.array(resident))

@@ -1,0 +1,157 @@
+"""A pretrained network as a supernet: its widths mixed as masks, and a classifier at each ending.
+
+The pretrained weights stay as they are, so w is the classifiers alone.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pipeline.networks.family import DesignSpec
+from pipeline.networks.model import Normalise
+from pipeline.networks.pretrained.module import Filters, folded, run_folded
+from pipeline.search.space import Scores
+from pipeline.search.subnets.channel_ranking import ChannelRanking
+from pipeline.search.subnets.choices import SKIP, Choices
+from pipeline.search.supernet import Learning, Size, Snapshot, Supernet
+
+LOSS_OF_VARIANCE = 1.0
+"""How far behind the whole width α starts one that would lose all of its block's variance."""
+HEAD_START = 0.1
+"""How far ahead α starts the plain cut's ending."""
+OUT_OF_REACH = -50.0
+
+
+@dataclass(frozen=True)
+class SubnetSnapshot(Snapshot):
+    alpha: Tensor
+
+    def scores(self) -> Scores:
+        """α itself: only differences within an edge count."""
+        return self.alpha.double().numpy()
+
+
+class SubnetSupernet(Supernet):
+    network: nn.ModuleDict
+
+    def __init__(
+        self, choices: Choices, ranking: ChannelRanking, spec: DesignSpec, device: torch.device
+    ) -> None:
+        self.choices, self.ranking, self.spec = choices, ranking, spec
+        self.cost = lru_cache(1024)(spec.cost)
+        self.endings = [end for end in choices.endings if end <= choices.reach(spec)]
+        self.blocks = ranking.blocks[: self.endings[-1] + 1]
+        nn.ModuleList([*self.blocks, *ranking.reconstructions.values()]).to(device)
+        self.normalise = Normalise(*choices.subnet([]).statistics(spec.shape.channels)).to(device)
+
+        whole = choices.backbone.whole
+        heads = {str(end): nn.Linear(whole[end], spec.shape.classes) for end in self.endings}
+        self.network = nn.ModuleDict(heads).to(device)
+        for parameter in self.network.parameters():
+            nn.init.zeros_(parameter)
+        self.architecture_weights = [self._starting_alpha().to(device).requires_grad_()]
+        self._barred = torch.from_numpy(np.where(choices.allowed, 0, -1e4)).float().to(device)
+        self._ending_rows = torch.tensor(self.endings, device=device)
+        self._prefixes = [
+            (torch.arange(whole[index]) < torch.from_numpy(widths[1:, None])).float().to(device)
+            for index, widths in enumerate(choices.widths[: len(self.blocks)])
+        ]
+
+    def loss(
+        self, images: Tensor, criterion: Callable[[Tensor], Tensor], learning: Learning
+    ) -> Tensor:
+        """Each ending has a loss of its own. All learn alike, and α weighs them."""
+        with torch.set_grad_enabled(learning != "weights"):
+            features = self.features(images, only_beta=learning == "beta")
+        heads = self.network.values()
+        losses = torch.stack([criterion(head(x)) for head, x in zip(heads, features, strict=True)])
+        if learning == "weights":
+            return losses.mean()
+        endings = self.choices.split(self.architecture_weights[0])[1]
+        return (losses * endings.index_select(0, self._ending_rows).softmax(0)).sum()
+
+    def features(self, images: Tensor, only_beta: bool = False) -> list[Tensor]:
+        """What each ending's classifier reads: pooled, standardised over the batch, and masked."""
+        return [
+            functional.batch_norm(pooled.float(), None, None, training=True) * mask
+            for pooled, mask in self.pooled(images, only_beta)
+        ]
+
+    def pooled(self, images: Tensor, only_beta: bool = False) -> list[tuple[Tensor, Tensor]]:
+        """One pass. For each ending, the mean of its maps, and its mask."""
+        table = self.choices.split(self.architecture_weights[0])[0] + self._barred
+        with torch.autocast(images.device.type, enabled=False):
+            kept = 1 - table.softmax(dim=1)[:, SKIP]
+            shares = table[:, 1:].softmax(dim=1)
+            masks = [row @ prefixes for row, prefixes in zip(shares, self._prefixes, strict=False)]
+            filters = self._refitted(masks)
+        found = []
+        for index, block in enumerate(self.blocks):
+            layers, expansion = list(block.main), len(block.config.expansion.main)
+            result = run_folded(layers[:expansion], images, filters)
+            if index in self.endings:
+                found.append((result.permute(0, 2, 3, 1).mean(dim=(1, 2)), masks[index]))
+            if index == self.endings[-1]:
+                break
+            result = run_folded(layers[expansion:], result, filters)
+            if block.config.can_be_skipped and not only_beta:
+                result = result * kept[index]
+            if block.config.side is not None:
+                result = block.after(result + run_folded(block.side, images, filters))
+            images = result
+        return found
+
+    def read(self) -> SubnetSnapshot:
+        return SubnetSnapshot(self.architecture_weights[0].detach().to("cpu", copy=True))
+
+    def size(self, scores: Scores) -> Size:
+        cost = self.cost(self.choices.strongest(scores))
+        return Size(cost.params, self.spec.budget.usage(cost))
+
+    def change_priority(self, alpha: Tensor, generator: np.random.Generator) -> bool:
+        """Lower a random edge's leading operation to just under the best of its cheaper ones."""
+        table, endings = self.choices.split(alpha)
+        in_use = len(self.choices.strongest(SubnetSnapshot(alpha).scores()).widths)
+        edges = [
+            (table[i], np.flatnonzero(self.choices.allowed[i]).tolist()) for i in range(in_use)
+        ]
+        edges.append((endings, self.endings))
+        for drawn in generator.permutation(len(edges)):
+            edge, options = edges[drawn]
+            if place := int(edge[options].argmax()):
+                rival = edge[options[:place]].max()
+                edge[options[place]] = torch.nextafter(rival, rival - 1)
+                return True
+        return False
+
+    def _refitted(self, masks: list[Tensor]) -> dict[nn.Module, Filters]:
+        filters: dict[nn.Module, Filters] = {}
+        for branch in (branch for block in self.blocks for branch in (block.main, block.side)):
+            for place, module in enumerate(branch):
+                if reader := self.ranking.reconstructions.get(module):
+                    weight, bias = folded(cast(Any, module), cast(Any, branch[place + 1]))
+                    weight, constant = reader.refit(weight, masks[reader.block])
+                    filters[module] = weight, bias + constant
+        return filters
+
+    def _starting_alpha(self) -> Tensor:
+        """On the plain cut, with each narrower width as far behind as its lost variance says."""
+        alpha = torch.zeros(self.choices.size)
+        table, endings = self.choices.split(alpha)
+        for index, widths in enumerate(self.choices.widths[: len(self.blocks)]):
+            table[index] = -LOSS_OF_VARIANCE * self.ranking.lost[index][widths]
+        cut = self.choices.plain_cut(self.spec).widths
+        for row, widths, kept in zip(
+            table, torch.from_numpy(self.choices.widths), cut, strict=False
+        ):
+            row[widths > kept] = row[widths == kept].max() - 1e-3
+        endings.fill_(OUT_OF_REACH)
+        endings[self.endings] = 0
+        endings[len(cut) - 1] = HEAD_START
+        return alpha

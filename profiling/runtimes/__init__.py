@@ -1,0 +1,1 @@
+"""A runner for each runtime, and the table of them."""

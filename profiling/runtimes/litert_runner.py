@@ -1,0 +1,103 @@
+"""LiteRT, and the interpreter of LiteRT for Microcontrollers (TFLM) built for this host."""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from profiling.child import in_child
+from profiling.errors import RunError
+from profiling.runtimes.runner import Floats
+
+_ROOMY_ARENA_BYTES = 2**30
+
+
+def library() -> Any:
+    try:
+        import ai_edge_litert
+        import ai_edge_litert.interpreter
+    except ImportError as error:
+        raise RunError(
+            f"LiteRT cannot be imported ({error}). Install it: pip install ai-edge-litert"
+        ) from error
+    return ai_edge_litert
+
+
+def as_int8(batch: Floats) -> NDArray[np.int8]:
+    """What a LiteRT file takes: channels last, and each pixel less 128."""
+    pixels: NDArray[np.int8] = (np.rint(batch.transpose(0, 2, 3, 1) * 255) - 128).astype(
+        np.int8, order="C"
+    )
+    return pixels
+
+
+class LiteRtRunner:
+    """With `reference`, it uses the slow kernels that give TFLM's very answers."""
+
+    def __init__(
+        self, model: Path | bytes, threads: int | None = None, reference: bool = False
+    ) -> None:
+        module = library().interpreter
+        kernels = module.OpResolverType.BUILTIN_REF if reference else module.OpResolverType.AUTO
+        content, name = (
+            (model.read_bytes(), model.name) if isinstance(model, Path) else (model, "the model")
+        )
+        try:
+            self._interpreter = module.Interpreter(
+                model_content=content,
+                num_threads=threads or 1,
+                experimental_op_resolver_type=kernels,
+            )
+            self._interpreter.allocate_tensors()
+        except (ValueError, RuntimeError) as error:
+            raise RunError(f"LiteRT cannot load {name}: {error}") from error
+        self._input = self._interpreter.get_input_details()[0]
+        self._output = self._interpreter.get_output_details()[0]
+        if len(self._input["shape"]) != 4 or self._input["dtype"] != np.int8:
+            raise RunError(f"{name} does not take int8 images, 1 x H x W x C.")
+        _, height, width, channels = self._input["shape"].tolist()
+        self.image_shape: tuple[int, ...] = channels, height, width
+
+    def run(self, batch: Floats) -> Floats:
+        levels = []
+        for image in batch:
+            self.bind(image[None])()
+            levels.append(self._interpreter.get_tensor(self._output["index"])[0])
+        scale, zero = self._output["quantization"]
+        logits: Floats = (np.array(levels, np.float32) - zero) * np.float32(scale)
+        return logits
+
+    def bind(self, batch: Floats) -> Callable[[], object]:
+        self._interpreter.set_tensor(self._input["index"], as_int8(batch))
+        call: Callable[[], object] = self._interpreter.invoke
+        return call
+
+
+def has_micro() -> bool:
+    return find_spec("tflite_micro") is not None
+
+
+def arena_bytes(path: Path) -> int:
+    """What real TFLM uses of its arena for this file."""
+    return in_child(_arena_bytes, str(path))
+
+
+def _arena_bytes(file: str) -> int:
+    from tflite_micro.python.tflite_micro import runtime
+
+    interpreter = runtime.Interpreter.from_file(file, arena_size=_ROOMY_ARENA_BYTES)
+    with tempfile.TemporaryFile() as log:
+        os.dup2(log.fileno(), 2)  # It gives the figure nowhere else.
+        interpreter.print_allocations()
+        log.seek(0)
+        if not (total := re.search(rb"Arena allocation total (\d+) bytes", log.read())):
+            raise RunError(
+                "TFLM did not say what it uses of its arena. Install the locked version."
+            )
+    return int(total[1])

@@ -1,0 +1,1 @@
+"""Timing models and blocks, and the files that hold the times."""

@@ -1,0 +1,59 @@
+import copy as copying
+from dataclasses import dataclass
+
+from pipeline.runs.state.folder import Run
+from pipeline.runs.state.inputs import Inputs
+from pipeline.runs.state.tasks import Task
+from pipeline.settings.schema import AugmentSettings, SearchAugment
+
+
+@dataclass(frozen=True)
+class Seeded(Inputs):
+    seed: int
+
+
+@dataclass(frozen=True)
+class Augmented(Seeded):
+    augment: SearchAugment
+
+
+def everything_in(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_asking_whether_a_stale_task_is_done_moves_nothing(copy, capsys):
+    run, folder = Run.open(copy), copy / "models/searched"
+    before = everything_in(copy), copying.deepcopy(run.record)
+    task = Task(run, "retrain/searched", Seeded(99), keep=folder)
+    assert not task.is_done()
+    assert (everything_in(copy), run.record, capsys.readouterr().err) == (*before, "")
+    task.clear_if_stale()
+    assert not folder.exists()
+
+
+def test_a_task_depends_on_a_section_only_as_far_as_it_declares(copy):
+    def task(**augment):
+        return Task(run, "report/part", Augmented(0, AugmentSettings(**augment)))
+
+    run = Run.open(copy)
+    task().ensure(lambda: None)
+    assert (task(cutout=3).is_done(), task(crop=3).is_done()) == (True, False)
+
+
+def test_a_setting_newer_than_the_record_counts_once_it_leaves_its_default(copy):
+    run = Run.open(copy)
+    Task(run, "report/part", Seeded(0)).ensure(lambda: None)
+    assert Task(run, "report/part", Augmented(0, SearchAugment())).is_done()
+    assert not Task(run, "report/part", Augmented(0, SearchAugment(flip=False))).is_done()
+
+
+@dataclass(frozen=True)
+class Fed(Seeded):
+    photos: str | None
+
+
+def test_any_other_input_newer_than_the_record_counts_once_it_has_a_value(copy):
+    run = Run.open(copy)
+    Task(run, "report/part", Seeded(0)).ensure(lambda: None)
+    assert Task(run, "report/part", Fed(0, None)).is_done()
+    assert not Task(run, "report/part", Fed(0, "a hash")).is_done()
