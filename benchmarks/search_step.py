@@ -1,4 +1,11 @@
-"""Time one whole search step (α, then weights) of the paper's supernet, 8 cells x 16 channels."""
+"""Time one whole search step (α, then weights) of the paper's supernet, 8 cells x 16 channels.
+
+For --nni, put NNI in a folder of its own, since its pins clash with this project's:
+
+    pip install --target DIR nni==3.0 lightning-utilities
+    pip install --target DIR --no-deps pytorch-lightning torchmetrics
+    export PYTHONPATH=DIR
+"""
 
 import torch
 from steps import compare, parse_arguments, random_dataset

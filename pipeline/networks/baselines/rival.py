@@ -31,7 +31,7 @@ class Rival(Candidate):
     """The first stage's width at which each convolution has 8 channels."""
 
     gains_by_pooling: ClassVar[bool]
-    """Between stages: docs/results.md has the figures."""
+    """Between stages: docs/method.md has the figures."""
 
     @abstractmethod
     def unit(self, inputs: int, width: int, stride: int) -> Unit: ...

@@ -1,9 +1,12 @@
 import json
+import shutil
+from pathlib import Path
 
 import openpyxl
 import pytest
 
 from pipeline.data.load import list_source, load_dataset
+from pipeline.data.sources.listing import Entry
 from pipeline.settings.schema import DataSource
 from profiling.errors import InputError
 
@@ -228,3 +231,18 @@ def test_a_stored_run_reads_a_table_with_no_header_by_position(write_set):
     root = write_set("set", classes=("train", "truck"))
     (root / "t.csv").write_text(rows_of(root))
     assert load_dataset(DataSource(str(root / "t.csv"), rules=1)).classes == ("train", "truck")
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+def test_a_stored_run_reads_a_table_by_its_headings_alone(write_set, separator):
+    root = write_set("set")
+    shutil.copy(Path(__file__).with_name("turned.heic"), root / "phone.jpg")
+    rows = ["My photos", "", "Class,is_test,File name,use", "cat,1,train\\cat\\000.png,Training"]
+    rows += ["dog,0,train/cat/001.png,val", "dog,0,phone.jpg,train"]
+    (root / "t.csv").write_text("\n".join(rows).replace(",", separator))
+    listing = list_source(DataSource(str(root / "t.csv"), rules=1))
+    assert listing.entries == [
+        Entry("train/cat/000.png", "cat", 0),
+        Entry("train/cat/001.png", "dog", 1),
+    ]
+    assert "skips phone.jpg" in listing.warnings[0]

@@ -1,4 +1,4 @@
-"""Runs of format 1, as that version wrote them but for the data's path.
+"""Runs of each released format, as that version wrote them but for format 1's path to the data.
 
 Never write them anew: they stand for users'.
 """
@@ -14,7 +14,7 @@ from PIL import Image
 
 from profiling.runtimes.registry import predict
 
-RUNS = Path(__file__).with_name("format-1")
+RUNS, RUNS_2 = (Path(__file__).with_name(f"format-{number}") for number in (1, 2))
 
 
 def stored(path):
@@ -153,3 +153,43 @@ def test_a_number_from_before_there_were_upper_bounds_still_opens(run, command):
 @pytest.mark.parametrize("run", ["finished"], indirect=True)
 def test_exporting_again_leaves_a_run_ready_to_report(run, command):
     assert [command(stage, run)[0] for stage in ("export", "report")] == [0, 0]
+
+
+@pytest.mark.parametrize("name", ["cells-finished", "taught-finished"])
+def test_a_finished_run_of_format_2_opens_whole(name, own_images, command, tmp_path):
+    run = shutil.copytree(RUNS_2 / name, tmp_path / name)
+    before = contents(run, "models/*/*") | contents(run, "teacher/*/*")
+    status, _, messages = command("run", "--out", run, "--data", own_images)
+    assert (status, "Redoing" in messages, "Training" in messages) == (0, False, False)
+    assert contents(run, "models/*/*") | contents(run, "teacher/*/*") == before
+    assert (
+        stored(run / "report/results.json")["rows"]
+        == stored(RUNS_2 / name / "report/results.json")["rows"]
+    )
+    assert (run / "bundle/device.pyz").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("cells-stopped-in-finalists", "Finalist 1 of 2: going on from step 5."),
+        ("taught-stopped-in-retraining", "Training searched: going on from step 12."),
+    ],
+)
+def test_a_stopped_run_of_format_2_ends_as_it_would_have(
+    name, message, own_images, command, tmp_path
+):
+    run = shutil.copytree(RUNS_2 / name, tmp_path / name)
+    status, _, messages = command("run", "--out", run, "--data", own_images)
+    assert (status, message in messages, "Redoing" in messages) == (0, True, False)
+    ours, theirs = (
+        stored(folder / "models/searched/metrics.json")["training"]["loss_curve"]
+        for folder in (run, RUNS_2 / f"{name.partition('-')[0]}-finished")
+    )
+    np.testing.assert_allclose(ours[:15], theirs[:15], atol=0.01)
+
+
+@pytest.mark.parametrize("run", ["finished"], indirect=True)
+def test_a_changed_export_of_format_1_is_noticed(run, command):
+    (run / "models/searched/model.onnx").write_text("broken")
+    assert "model.onnx has changed since it was written" in command("run", "--out", run)[2]
