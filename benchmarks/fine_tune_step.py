@@ -9,7 +9,7 @@ from steps import compare, parse_arguments, random_dataset
 from torch import nn
 from torchvision.transforms import v2
 
-from pipeline.data.augment import camera as field
+from pipeline.data.augment import camera
 from pipeline.networks.model import Model, count_params
 from pipeline.networks.pretrained.source import Source
 from pipeline.networks.pretrained.subnet import Subnet
@@ -58,22 +58,22 @@ def plain(arguments):
         model[:4].requires_grad_(False).eval()
 
     def balanced(image):
-        return image * field.WHITE_BALANCE ** (2 * torch.rand(3, 1, 1) - 1)
+        return image * camera.WHITE_BALANCE ** (2 * torch.rand(3, 1, 1) - 1)
 
     changes = [
-        v2.RandomResizedCrop(arguments.size, (field.ZOOM[0] ** 2, 1)),
-        v2.RandomRotation(field.TURN_DEGREES, v2.InterpolationMode.BILINEAR),
+        v2.RandomResizedCrop(arguments.size, (camera.ZOOM[0] ** 2, 1)),
+        v2.RandomRotation(camera.TURN_DEGREES, v2.InterpolationMode.BILINEAR),
         v2.RandomAdjustSharpness(2, p=1),
-        v2.ColorJitter(contrast=field.CONTRAST),
+        v2.ColorJitter(contrast=camera.CONTRAST),
         v2.Lambda(balanced),
-        v2.ColorJitter(brightness=field.EXPOSURE),
-        v2.GaussianNoise(sigma=field.NOISE),
+        v2.ColorJitter(brightness=camera.EXPOSURE),
+        v2.GaussianNoise(sigma=camera.NOISE),
     ]
     transform = v2.Compose(
         [
             *(v2.RandomHorizontalFlip(), v2.ToDtype(torch.float32, scale=True)),
-            *(v2.RandomApply([change], field.SHARE_CHANGED) for change in changes),
-            v2.RandomAdjustSharpness(2, field.SHARE_ALIASED),
+            *(v2.RandomApply([change], camera.SHARE_CHANGED) for change in changes),
+            v2.RandomAdjustSharpness(2, camera.SHARE_ALIASED),
             v2.Normalize(dataset.mean, dataset.std),
         ]
     )

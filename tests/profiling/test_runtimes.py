@@ -5,10 +5,9 @@ import numpy as np
 import onnx
 import pytest
 
-from profiling import registry as runtimes
 from profiling.child import in_child
 from profiling.errors import InputError, RunError
-from profiling.runtimes import probe_model
+from profiling.runtimes import probe_model, registry
 from profiling.runtimes.cuda_driver import gpu_problem
 from profiling.runtimes.onnxruntime_runner import open_session
 from profiling.runtimes.registry import predict, probe
@@ -62,7 +61,7 @@ def test_a_cuda_session_that_fell_back_to_the_cpu_is_refused():
 
 def test_the_probe_checks_the_answer(monkeypatch):
     monkeypatch.setattr(probe_model, "WEIGHTS", (1.0, 2.0))
-    assert "wrong answer" in runtimes.runtime_problem.__wrapped__("onnxruntime-cpu")
+    assert "wrong answer" in registry.runtime_problem.__wrapped__("onnxruntime-cpu")
 
 
 @pytest.mark.cuda

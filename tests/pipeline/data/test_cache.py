@@ -9,7 +9,8 @@ import pytest
 from PIL import Image
 
 from pipeline.data.cache import decoding, store
-from pipeline.data.load import cache_folder, load_dataset
+from pipeline.data.cache.entries import cache_folder
+from pipeline.data.load import load_dataset
 from profiling.errors import RunError
 
 LOAD = """

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pipeline.data import near_duplicates as likeness
+from pipeline.data import near_duplicates
 from pipeline.data.load import load_dataset
 from pipeline.data.summary import summarise
 from pipeline.settings.schema import DataSource
@@ -55,7 +55,7 @@ def test_close_hashes_are_found_without_comparing_all_pairs():
     hashes = generator.integers(0, 2**64, 20_000, np.uint64)
     bits = np.uint64(1) << generator.integers(0, 64, (3, 500), np.uint64)
     hashes[500:1000] = hashes[:500] ^ bits[0] ^ bits[1] ^ bits[2]
-    pairs = set(map(tuple, likeness._close_pairs(hashes).tolist()))
+    pairs = set(map(tuple, near_duplicates._close_pairs(hashes).tolist()))
     assert pairs == {(index, index + 500) for index in range(500)}
 
 

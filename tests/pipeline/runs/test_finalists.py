@@ -8,8 +8,7 @@ from pipeline.networks.cells.genotype import typical
 from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.fixed import FixedNetwork
-from pipeline.runs.stages import finalists as finals
-from pipeline.runs.stages import retrain
+from pipeline.runs.stages import finalists, retrain
 from pipeline.search import halving
 from pipeline.training.retrain import Retraining
 
@@ -60,7 +59,7 @@ def test_a_shallower_network_needs_more_than_its_early_lead(
             yield "unsearched", FixedNetwork(Stack(typical(EDGE), Plan(depth, 8, 2)), Stack.read)
 
     losses = iter([1.0, 1.0 - lead])
-    monkeypatch.setattr(finals, "_families", families)
+    monkeypatch.setattr(finalists, "_families", families)
     monkeypatch.setattr(Retraining, "loss_after", lambda *_: next(losses))
     pipeline.run(tiny | FINALS | {"space": "edge", "baselines": "none"}, tmp_path)
     assert json.loads((tmp_path / "search/plan.json").read_bytes())["plan"]["cells"] == cells
@@ -90,7 +89,7 @@ def test_going_on_from_a_finalist_is_the_same_as_training_from_the_start(
 
 
 def test_finalists_that_were_stopped_end_the_same(held, flags, command, tmp_path, monkeypatch):
-    run_steps, calls = finals.run_steps, []
+    run_steps, calls = finalists.run_steps, []
 
     def stop_the_third(*arguments, until):
         calls.append(until)
@@ -98,7 +97,7 @@ def test_finalists_that_were_stopped_end_the_same(held, flags, command, tmp_path
         if len(calls) == 3:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(finals, "run_steps", stop_the_third)
+    monkeypatch.setattr(finalists, "run_steps", stop_the_third)
     words = "run", *flags, *(f"--set={k}={v}" for k, v in FINALS.items()), "--out", tmp_path
     assert command(*words)[0] == 1
     status, _, messages = command(*words)
