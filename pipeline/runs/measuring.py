@@ -104,8 +104,9 @@ def with_budget_precision(setup: Setup, dataset: Dataset) -> Setup:
             return -spec.usage(option.smallest(spec))
         if settings.target and option is fp32:
             return math.inf  # Another device's latency is known only for that file.
-        cost = spec.cost(option.expected(spec))
-        return cost.params * cost.macs
+        cost = spec.cost(network := option.expected(spec))
+        # Under a tight budget, the stand-in for the search's result is over it, and will be cut.
+        return cost.params * cost.macs / max(1, spec.usage(network)) ** 2
 
     best = max(options.values(), key=capacity)
     say(f"Every budget is held on the {best.settings.budget_precision} file.")

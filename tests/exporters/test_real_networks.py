@@ -78,6 +78,7 @@ def test_no_shape_is_worked_out_at_run_time(exported):
     assert IMAGES[0].size * 4 < int8 <= fp32
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(bool(builder_problem()), reason=str(builder_problem()))
 @pytest.mark.parametrize("precision", FOR_GPUS)
 def test_tensorrt_builds_an_engine(exported, precision, tmp_path):

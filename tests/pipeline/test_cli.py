@@ -75,6 +75,7 @@ def test_a_folder_of_other_files_is_not_made_a_run(command, tmp_path):
     assert command("run", "--data=demo", "--max-params=1M", "--out", tmp_path)[0] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 def test_without_a_gpu_nothing_claims_one(command, tmp_path):
     found = json.loads(command("doctor", "--json")[1])
@@ -92,6 +93,7 @@ def test_without_a_gpu_nothing_claims_one(command, tmp_path):
     assert (status, "tensorrt was asked for" in error) == (2, True)
 
 
+@pytest.mark.slow
 def test_the_smoke_preset_runs_from_an_installed_wheel(tmp_path):
     source = tmp_path / "source"
     for package in ("pipeline", "exporters", "profiling"):

@@ -3,9 +3,12 @@ from pathlib import Path
 from runpy import run_path
 
 import onnx
+import pytest
 
 import pipeline
 from pipeline.runs.catalogue import BASELINES, TARGETS
+
+pytestmark = pytest.mark.slow
 
 TOYS = Path(__file__).with_name("toys")
 

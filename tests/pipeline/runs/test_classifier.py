@@ -17,6 +17,8 @@ from pipeline.data.load import load_dataset
 from profiling import classifier as classifier_module
 from profiling import device
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def bundle(finished):

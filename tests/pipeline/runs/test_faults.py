@@ -17,6 +17,8 @@ from pipeline.commands.failures import explained
 from pipeline.data.load import load_dataset
 from pipeline.runs.state.folder import locked
 
+pytestmark = pytest.mark.slow
+
 RESULTS = [
     "search/genotype.json",
     "search/history.csv",

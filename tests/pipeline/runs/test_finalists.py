@@ -12,6 +12,8 @@ from pipeline.runs.stages import finalists, retrain
 from pipeline.search import halving
 from pipeline.training.retrain import Retraining
 
+pytestmark = pytest.mark.slow
+
 FINALS = {
     "search.finalists": 4,
     "search.alpha_learning_rate": 0.3,
@@ -56,7 +58,7 @@ def test_a_shallower_network_needs_more_than_its_early_lead(
 ):
     def families(context, _):
         for depth in (3, 2):
-            yield "unsearched", FixedNetwork(Stack(typical(EDGE), Plan(depth, 8, 2)), Stack.read)
+            yield "unsearched", FixedNetwork(Stack(typical(EDGE), Plan(depth, 8, 2)))
 
     losses = iter([1.0, 1.0 - lead])
     monkeypatch.setattr(finalists, "_families", families)

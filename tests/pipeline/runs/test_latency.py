@@ -26,6 +26,8 @@ from profiling.card import MODEL_FILES
 from profiling.images import ImageSize
 from profiling.timing.calibration import read_calibration
 
+pytestmark = pytest.mark.slow
+
 
 def imagined_device():
     """A stem takes 10 µs and any other block 2 µs, and 1 ns more for each weight at each pixel."""

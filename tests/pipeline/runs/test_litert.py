@@ -12,6 +12,8 @@ from pipeline.targets import litert_micro
 from profiling.images import ImageSize
 from profiling.runtimes.litert_runner import arena_bytes
 
+pytestmark = pytest.mark.slow
+
 MICRO = {
     "runtime": "litert-micro",
     "max_params": None,

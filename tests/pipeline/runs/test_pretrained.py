@@ -15,6 +15,8 @@ from safetensors.torch import load_file
 import pipeline
 from pipeline.networks.pretrained.hub import TimmModel
 
+pytestmark = pytest.mark.slow
+
 
 def stored(path):
     return json.loads(path.read_bytes())

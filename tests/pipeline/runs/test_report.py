@@ -16,6 +16,8 @@ from pipeline.data.load import load_dataset
 from profiling.files import sha256
 from profiling.runtimes.registry import predict
 
+pytestmark = pytest.mark.slow
+
 
 class Page(HTMLParser):
     def __init__(self, text):

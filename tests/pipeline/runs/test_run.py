@@ -12,6 +12,8 @@ import pipeline
 from pipeline.data.load import load_dataset
 from profiling.runtimes.registry import predict
 
+pytestmark = pytest.mark.slow
+
 
 def stored(path):
     return json.loads(path.read_bytes())

@@ -22,6 +22,8 @@ from pipeline.runs.state.naming import default_folder, run_name
 from pipeline.settings.given import checked, values_of
 from profiling.files import write_json
 
+pytestmark = pytest.mark.slow
+
 LISTS = "--max-params=20k,30k", "--precision=fp32", "--set=train.steps=3", "--set=search.steps=30"
 
 

@@ -14,6 +14,8 @@ from pipeline.data.load import load_dataset
 from pipeline.data.sources.listing import TEST, TRAIN
 from pipeline.runs.state.folder import Run
 
+pytestmark = pytest.mark.slow
+
 
 def stored(path):
     return json.loads(path.read_bytes())

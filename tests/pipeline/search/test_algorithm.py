@@ -97,6 +97,7 @@ def test_within_budget_a_step_is_that_of_darts(make_search, method):
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_tuned_and_plain_paths_give_the_same_losses_over_twenty_steps(make_search):
     search = make_search(10**9)
     textbook = Textbook(search)
@@ -147,6 +148,7 @@ def test_the_priority_change_leaves_a_cell_without_convolutions_alone():
     assert torch.equal(alpha, before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("space", "plan", "limit", "penalty"),
     # λ = 0.1 is the authors' code's. At the paper's, `darts` takes over twice as many steps.

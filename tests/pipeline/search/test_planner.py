@@ -45,6 +45,7 @@ def random_scores(space, generator):
     return generator.normal(size=(2, len(space.edges), len(space.operations)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(60))
 def test_the_built_network_uses_nine_tenths_to_all_of_any_budget(seed):
     generator = np.random.default_rng(seed)
@@ -91,6 +92,7 @@ def test_the_paper_preset_keeps_its_skeleton_and_its_floor():
     assert fitter.spec.cost(stack).params <= 1_500_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", ["30k", "100k", "2M"])
 @pytest.mark.parametrize("wanted", [("skip_connect",) * 2, ("dil_conv_3x3", "max_pool_3x3")])
 def test_a_search_that_wants_no_weights_in_a_cell_still_gets_convolutions(limit, wanted):
@@ -160,6 +162,7 @@ def test_a_loose_limit_on_macs_does_not_raise_the_least_parameters(space):
     assert fitter.spec.cost(network).params <= least
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [10, 100])
 @pytest.mark.parametrize("space", ["darts", "edge"])
 def test_depth_grows_steadily_with_the_budget(space, classes):

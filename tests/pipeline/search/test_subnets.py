@@ -84,6 +84,7 @@ def assert_near(found, expected):
     assert (found - expected).norm() < 2e-3 * expected.norm()
 
 
+@pytest.mark.slow
 def test_with_every_width_whole_the_supernet_gives_the_sources_features(source, supernet):
     model = timm.create_model(f"local-dir:{source}", pretrained=True).eval()
     images = to_unit_range(torch.from_numpy(photos().train.images[:4]))
@@ -106,7 +107,7 @@ def test_a_decoded_network_gives_its_masked_supernets_features_and_is_priced_exa
     )
     model = Model.of(subnet, dataset).eval()
     supernet.ranking.inherit_weights(subnet, model.body)
-    features = torch.nn.Sequential(model.normalise, *model.body.blocks.values())
+    features = torch.nn.Sequential(model.normalise, *model.body.links.values())
     with torch.no_grad():
         found = features(images).mean(dim=(2, 3))
     expected = pooled_with(supernet, columns, images)
@@ -122,6 +123,7 @@ def test_a_decoded_network_gives_its_masked_supernets_features_and_is_priced_exa
     assert not nodes & {"Pad", "BatchNormalization", "Shape"}
 
 
+@pytest.mark.slow
 def test_a_refitted_cut_is_nearer_the_source_than_a_plain_one(timm_folder):
     setup, dataset = setup_for(timm_folder("mobilenetv2_035")), photos()
     ranking = setup.space.supernet(setup.spec(dataset.shape), dataset, CPU).ranking
@@ -130,7 +132,7 @@ def test_a_refitted_cut_is_nearer_the_source_than_a_plain_one(timm_folder):
     before = torch.nn.Sequential(*ranking.blocks[:2], ranking.blocks[2].main[:-2])
     projection = ranking.blocks[2].main[-2]
     inner, mask = before(images), torch.arange(projection.in_channels) < 16
-    weight, constant = ranking.readers[projection].refit(projection.weight, mask)
+    weight, constant = ranking.reconstructions[projection].refit(projection.weight, mask)
     refitted = torch.nn.functional.conv2d(inner, weight, constant) - projection(inner)
     plain = projection(inner * ~mask[:, None, None])
     assert not weight[:, 16:].any()
@@ -146,7 +148,7 @@ def test_grey_images_give_what_three_equal_channels_would(timm_folder):
         subnet = setup.space.choices.subnet([-1, -1, -1])
         model = Model.of(subnet, dataset).eval()
         setup.space.inherit_weights(subnet, model.body, dataset)
-        maps = model.body.blocks["0"](model.normalise(pixels))
+        maps = model.body.links["0"](model.normalise(pixels))
         stems.append(maps[:, :, 1:-1, 1:-1].detach().sort(dim=1).values)
     assert_near(*stems)
 

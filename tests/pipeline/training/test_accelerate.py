@@ -86,6 +86,7 @@ class Recording(TorchDispatchMode):
         return function(*arguments, **(keywords or {}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changes", CASES)
 def test_a_step_makes_the_same_calls_every_time_and_never_reads_a_value(trainers, changes):
     search, retraining = trainers("cpu", changes)

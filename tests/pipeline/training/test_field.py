@@ -52,6 +52,7 @@ def shaped(canvas, label, x, y):
     canvas.rectangle((x - 5, y - 5, x + 5, y + 5), "white" if label else None, "white")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("draw", "expected"), [(pointing, ["flip"]), (shining, ["exposure"]), (shaped, [])]
 )
@@ -59,6 +60,7 @@ def test_only_what_destroys_a_label_is_left_out(draw, expected):
     assert label_destroying(drawn(draw), ["flip", "exposure"]) == expected
 
 
+@pytest.mark.slow
 def test_a_setting_that_was_given_wins_and_the_others_are_said(capsys):
     given = checked({"preset": "quick", "data": "mine", "max_params": "50k"})
     given |= {f"augment.{name}": True for name in CHANGES}
@@ -94,6 +96,7 @@ def test_each_change_varies_some_images_and_leaves_others(name, channels):
     assert 15 < moved.sum() < 85
 
 
+@pytest.mark.slow
 def test_a_model_taught_with_outliers_is_unsure_of_empty_frames(cpu):
     dataset, sureness = drawn(shaped), {}
     frames = to_unit_range(torch.tensor(np.stack(list(empty_frames(dataset.shape).values()))))

@@ -123,6 +123,7 @@ def stop_after(trainer, steps, folder):
         checkpoint.save(folder, trainer.state, index + 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [None, "cut", "one bit"])
 def test_a_resumed_training_ends_the_same_even_past_a_damaged_checkpoint(
     noise, cpu, tmp_path, damage, capsys

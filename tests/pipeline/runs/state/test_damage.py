@@ -9,6 +9,8 @@ import pipeline
 from profiling.files import sha256
 from profiling.runtimes.engines import builder_problem, has_fresh_engine
 
+pytestmark = pytest.mark.slow
+
 DAMAGES = {
     "deleted": lambda path: path.unlink(),
     "emptied": lambda path: path.write_bytes(b""),

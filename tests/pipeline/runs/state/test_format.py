@@ -14,6 +14,8 @@ from PIL import Image
 
 from profiling.runtimes.registry import predict
 
+pytestmark = pytest.mark.slow
+
 RUNS, RUNS_2 = (Path(__file__).with_name(f"format-{number}") for number in (1, 2))
 
 
