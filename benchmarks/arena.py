@@ -37,18 +37,18 @@ def random_networks(count, seed, pretrained):
         width, depths = pick(16, 32), (pick(0, 1), pick(1, 2), pick(1, 2))
         return kind(depths, (width, 2 * width, 4 * width), pick(1, 2, 4), True, pick(False, True))
 
-    def part():
+    def subnet():
         choices = Choices(Source(pretrained, None).backbone)
         columns = [
             pick(*np.flatnonzero(row)) for row in choices.allowed[: pick(*choices.endings[:9])]
         ]
-        return choices.part([*columns, pick(4, 8, 12)])
+        return choices.subnet([*columns, pick(4, 8, 12)])
 
     makers = [
         *(partial(cells, s) for s in CELL_SPACES.values()),
         partial(rival, ResNet),
         partial(rival, ShuffleNet),
-        part,
+        subnet,
     ]
     for index in range(count):
         size = pick((32, 32), (48, 64), (64, 64), (45, 45), (72, 96))

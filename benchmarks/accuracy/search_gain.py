@@ -22,7 +22,7 @@ def rows_of(folder, settings):
     for row in results.rows:
         name, is_searched = row["name"], row["name"] == "searched"
         metrics = json.loads((folder / "models" / name / "metrics.json").read_bytes())
-        spent = [f"retrain/{name}", *["search", "search/fit"] * is_searched]
+        spent = [f"retrain/{name}", *(["search", "search/fit"] if is_searched else [])]
         yield {
             "model": "random" if settings["method"] == "random" else name,
             "validation": 100 * metrics["training"]["val_accuracy"],

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pipeline.console import warn
 from pipeline.data.load import peek_shape
 from pipeline.runs.setup import Setup
 from pipeline.targets.fitting import NothingFitsError
@@ -18,6 +19,8 @@ def preview(setup: Setup) -> tuple[dict[str, Any], str]:
         raise NothingFitsError(
             f"{error} That is an estimate: `pipeline run` measures it, and may differ."
         ) from error
+    if settings.max_latency and setup.target.main_file != setup.target.timed_file:
+        warn("A run holds every budget on one file, so it may build a smaller network.")
     network = setup.expected(spec)
     leanest = setup.space.smallest(spec.limited_to(spec.budget.changed({"params": 1})))
     cost = spec.cost(network)

@@ -1,6 +1,5 @@
 """Exporting a model, and measuring one that is not yet trained."""
 
-import math
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -102,8 +101,8 @@ def with_budget_precision(setup: Setup, dataset: Dataset) -> Setup:
         spec = spec.limited_to(spec.budget.changed({"latency_ms": limit_ms / slowdown}))
         if not spec.fits(option.smallest(spec)):
             return -spec.usage(option.smallest(spec))
-        if settings.target and option is fp32:
-            return math.inf  # Another device's latency is known only for that file.
+        if settings.target:  # Its latency is known for fp32, and int8's is furthest from that.
+            return {"fp32": 2, "int8": 0}.get(option.target.timed_file, 1)
         cost = spec.cost(network := option.expected(spec))
         # Under a tight budget, the stand-in for the search's result is over it, and will be cut.
         return cost.params * cost.macs / max(1, spec.usage(network)) ** 2

@@ -56,7 +56,8 @@ def resolve(
     settings = settings_from(_all_values(given, stored, every))
     if stored and "budget_precision" not in every:
         # The run chose it, and chooses again if its grounds have changed.
-        holds = stored.budget == settings.budget and stored.budget_precision in settings.precision
+        holds = (stored.budget, stored.target) == (settings.budget, settings.target)
+        holds = holds and stored.budget_precision in settings.precision
         settings = changed(
             settings, {"budget_precision": stored.budget_precision if holds else None}
         )

@@ -67,7 +67,7 @@ class SearchSpace(ABC):
         raise InputError("--genotype works only in a space of cells.")
 
     def whole(self) -> Candidate:
-        """The network that its candidates are parts of."""
+        """The network that its candidates are subnets of."""
         raise InputError("The baseline `source` is the whole of a --pretrained network: give one.")
 
     def input_size(

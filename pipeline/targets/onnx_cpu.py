@@ -57,7 +57,7 @@ class OnnxCpu(Target):
         if self._only and self._only not in settings.precision:
             raise InputError(f"budget_precision is {self._only}: add it to --precision.")
         if settings.max_latency and self.timed_file not in self.files:
-            raise InputError("--max-latency applies to the fp32 file: add fp32 to --precision.")
+            raise InputError("--max-latency needs fp32 in --precision, or --set budget_precision.")
 
     @property
     def files(self) -> Mapping[str, ModelFile]:
@@ -96,6 +96,11 @@ class OnnxCpu(Target):
 
     def shipped(self, measured: Mapping[str, Mapping[str, Any]]) -> str:
         return self._only or super().shipped(measured)
+
+    def notes(self, measured: Mapping[str, Any]) -> list[str]:
+        if self.settings.target and self.timed_file != "fp32":
+            return [f"The predicted latency is fp32's. The {self.timed_file} file may be slower."]
+        return []
 
     @property
     def calibrated_on(self) -> str | None:

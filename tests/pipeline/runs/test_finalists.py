@@ -14,7 +14,7 @@ from pipeline.training.retrain import Retraining
 
 pytestmark = pytest.mark.slow
 
-FINALS = {
+FINALISTS = {
     "search.finalists": 4,
     "search.alpha_learning_rate": 0.3,
     "baselines": "unsearched",
@@ -28,7 +28,7 @@ def weights(run, name):
 
 @pytest.fixture(scope="module")
 def held(tiny, tmp_path_factory):
-    return pipeline.run(tiny | FINALS, tmp_path_factory.mktemp("finals")).folder
+    return pipeline.run(tiny | FINALISTS, tmp_path_factory.mktemp("finals")).folder
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_a_shallower_network_needs_more_than_its_early_lead(
     losses = iter([1.0, 1.0 - lead])
     monkeypatch.setattr(finalists, "_families", families)
     monkeypatch.setattr(Retraining, "loss_after", lambda *_: next(losses))
-    pipeline.run(tiny | FINALS | {"space": "edge", "baselines": "none"}, tmp_path)
+    pipeline.run(tiny | FINALISTS | {"space": "edge", "baselines": "none"}, tmp_path)
     assert json.loads((tmp_path / "search/plan.json").read_bytes())["plan"]["cells"] == cells
 
 
@@ -84,7 +84,7 @@ def test_going_on_from_a_finalist_is_the_same_as_training_from_the_start(
     held, tiny, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(retrain, "copy_finalist_checkpoint", lambda *_: None)
-    pipeline.run(tiny | FINALS, tmp_path)
+    pipeline.run(tiny | FINALISTS, tmp_path)
     assert [weights(tmp_path, n) == weights(held, n) for n in ("searched", "unsearched")] == [
         True
     ] * 2
@@ -100,7 +100,7 @@ def test_finalists_that_were_stopped_end_the_same(held, flags, command, tmp_path
             raise KeyboardInterrupt
 
     monkeypatch.setattr(finalists, "run_steps", stop_the_third)
-    words = "run", *flags, *(f"--set={k}={v}" for k, v in FINALS.items()), "--out", tmp_path
+    words = "run", *flags, *(f"--set={k}={v}" for k, v in FINALISTS.items()), "--out", tmp_path
     assert command(*words)[0] == 1
     status, _, messages = command(*words)
     assert (status, "Finalist 1 of" in messages.partition("Finalist 3")[0]) == (0, False)
@@ -137,7 +137,7 @@ def test_subnets_of_a_pretrained_network_have_finalists_with_no_handicap(
     pretrained, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(Retraining, "loss_after", lambda *_: 1.0)
-    pipeline.run(pretrained | FINALS | {"teacher": None, "baselines": "none"}, tmp_path)
+    pipeline.run(pretrained | FINALISTS | {"teacher": None, "baselines": "none"}, tmp_path)
     finalists = json.loads((tmp_path / "search/plan.json").read_bytes())["finalists"]
     assert (len(finalists) > 2, sum(each["won"] for each in finalists)) == (True, 1)
     assert {loss for each in finalists for loss in each["losses"].values()} == {1.0}

@@ -137,7 +137,8 @@ def test_for_another_device_every_budget_is_held_on_the_file_that_was_calibrated
     (target := tmp_path / "device.json").write_text(json.dumps(imagined_device()))
     words = "search", *flags, "--max-size=45KB", "--max-latency=2ms", "--target", target, "--out"
     assert "held on the fp32 file" in command(*words, tmp_path / "chosen")[2]
-    command(*words, tmp_path / "given", "--set=budget_precision=int8")
+    int8 = "--set=budget_precision=int8", "--baselines=none"
+    assert "The int8 file may be slower" in command("run", *words[1:], tmp_path / "given", *int8)[1]
     chosen, given = (
         json.loads((tmp_path / name / "search/plan.json").read_bytes())["expected"]["params"]
         for name in ("chosen", "given")

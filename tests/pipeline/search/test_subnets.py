@@ -1,4 +1,4 @@
-"""Parts of pretrained networks, against timm's own models and against built ones."""
+"""Subnets of pretrained networks, against timm's own models and against built ones."""
 
 import json
 import math
