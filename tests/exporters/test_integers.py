@@ -147,6 +147,7 @@ def test_vela_puts_it_all_on_an_ethos_u55(exported, tmp_path):
     assert "CPU operators = 0 " in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("exported", ["resnet"], indirect=True)
 @pytest.mark.parametrize(("form", "name"), [(LITERT, "m.tflite"), (INT8, "m.onnx")])
 def test_tuning_mends_rounding_and_leaves_the_size(exported, form, name, tmp_path, monkeypatch):

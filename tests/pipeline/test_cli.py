@@ -18,6 +18,7 @@ from profiling.runtimes.engines import builder_problem
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words", [["--help"], ["run", "--help"], ["plan", "--preset=quick", "--max-params=1M"]]
 )
@@ -35,6 +36,7 @@ def test_plan_gives_a_published_genotypes_counts(command, fixing):
     assert [found[key] for key in keys] == [20, 36, 1_370_134, 2_670_886, 421_693_056]
 
 
+@pytest.mark.slow
 def test_plan_estimates_each_stage(command):
     words = "--preset=smoke", "--data=demo", "--max-params=30k", "--space=edge"
     found = json.loads(command("plan", *words, "--estimate", "--json")[1])["estimate"]

@@ -118,6 +118,7 @@ def test_a_layer_of_an_unknown_kind_is_not_priced_as_something_else(price):
         price(Swish(), CIFAR.size)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [ResNet, ShuffleNet])
 @pytest.mark.parametrize("limit", [30_000, 100_000, 500_000, 2_000_000])
 def test_a_matched_rival_fills_the_budget_and_is_priced_exactly(spec_for, kind, limit):

@@ -108,6 +108,7 @@ def test_tuned_and_plain_paths_give_the_same_losses_over_twenty_steps(make_searc
     torch.testing.assert_close(search.losses, expected, atol=5e-3, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["mc-darts", "mc-pc-darts"])
 def test_over_budget_only_beta_moves_and_by_equation_two(make_search, method):
     search = make_search(1_400_000, method=method)

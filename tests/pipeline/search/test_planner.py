@@ -105,6 +105,7 @@ def test_a_search_that_wants_no_weights_in_a_cell_still_gets_convolutions(limit,
         assert sum(name in fitter.space.convolutions for name, _ in cell) >= 4
 
 
+@pytest.mark.slow
 def test_what_is_left_goes_to_depth_and_width_before_other_operations():
     fitter = Planner(max_params="2M", **{"search.convolution_share": 0})
     scores = random_scores(fitter.space, np.random.default_rng(0))
@@ -122,6 +123,7 @@ def test_the_stem_reduces_large_images(size, stride):
     assert Planner(Shape(10, size, size, 3), max_params="1M").first_plan().stem_stride == stride
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
 def test_a_budget_is_not_filled_by_going_under_sixteen_channels(seed):
     fitter = Planner(preset="quick", space="darts", max_params="100k")

@@ -96,6 +96,7 @@ def test_with_every_width_whole_the_supernet_gives_the_sources_features(source, 
     assert_near(found.sort().values, expected.sort().values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_decoded_network_gives_its_masked_supernets_features_and_is_priced_exactly(
     source, supernet, seed, tmp_path
@@ -153,6 +154,7 @@ def test_grey_images_give_what_three_equal_channels_would(timm_folder):
     assert_near(*stems)
 
 
+@pytest.mark.slow
 def test_a_backbone_survives_being_stored(source):
     backbone = setup_for(source).space.choices.backbone
     read = Backbone.read(json.loads(json.dumps(backbone.to_json())))
@@ -167,6 +169,7 @@ def lite():
     return setup_for("tf_efficientnet_lite0.in1k").space.choices
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(24))
 def test_any_scores_decode_to_nine_tenths_to_all_of_any_budget(lite, spec_for, seed):
     generator = np.random.default_rng(seed)
@@ -177,6 +180,7 @@ def test_any_scores_decode_to_nine_tenths_to_all_of_any_budget(lite, spec_for, s
     assert 0.9 <= spec.usage(fit(DecodedSubnets(lite, generator.normal(size=lite.size)), spec)) <= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(5))
 def test_the_decoder_is_as_good_as_brute_force(lite, spec_for, seed):
     backbone = lite.backbone
@@ -196,6 +200,7 @@ def test_the_decoder_is_as_good_as_brute_force(lite, spec_for, seed):
     assert filling[fit(DecodedSubnets(short, scores), spec)] == pytest.approx(max(filling.values()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", ["20k", "50k"])
 def test_alpha_starts_on_the_plain_cut(timm_folder, limit):
     setup, dataset = setup_for(timm_folder("mobilenetv2_035"), max_params=limit), photos()
@@ -207,9 +212,11 @@ def test_alpha_starts_on_the_plain_cut(timm_folder, limit):
     assert not spec.fits(Subnet(choices.backbone, (*whole, last + 32)))
 
 
+@pytest.mark.slow
 def test_changing_priority_brings_the_network_down_to_its_smallest(supernet):
-    alpha, choices = torch.rand(supernet.choices.size), supernet.choices
-    generator, sizes = np.random.default_rng(0), []
+    choices, generator = supernet.choices, np.random.default_rng(0)
+    alpha = torch.rand(choices.size, generator=torch.Generator().manual_seed(0))
+    sizes = [supernet.size(alpha.double().numpy()).params]
     while supernet.change_priority(alpha, generator):
         sizes.append(supernet.size(alpha.double().numpy()).params)
     assert sizes[-1] < sizes[0]

@@ -30,6 +30,7 @@ def make(dataset, compute, **changes):
     return Retraining(model, dataset, recipe, AugmentSettings(crop=4, cutout=8), compute, 0)
 
 
+@pytest.mark.slow
 def test_the_weights_kept_are_those_that_scored_best_and_hold_no_auxiliary_head(
     noise, cpu, tmp_path
 ):
@@ -58,6 +59,7 @@ def test_earlier_weights_are_kept_only_if_they_lead_by_the_margin(noise, cpu, ma
     assert trainer.metrics()["val_accuracy"] == right[kept] / 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setting", EVERYTHING.items())
 def test_each_regulariser_changes_the_result(noise, cpu, setting):
     plain, changed = (make(noise, cpu, validations=1, **more) for more in ({}, dict([setting])))

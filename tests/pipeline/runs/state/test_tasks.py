@@ -1,10 +1,14 @@
 import copy as copying
 from dataclasses import dataclass
 
+import pytest
+
 from pipeline.runs.state.folder import Run
 from pipeline.runs.state.inputs import Inputs
 from pipeline.runs.state.tasks import Task
 from pipeline.settings.schema import AugmentSettings, SearchAugment
+
+pytestmark = pytest.mark.slow
 
 
 @dataclass(frozen=True)
