@@ -28,8 +28,11 @@ _SETTINGS = {
     "--data": ("SOURCE", "A named set (demo, cifar10, ...), a folder, a table or an archive."),
     "--path-column": ("COLUMN", "The table's column of images: a heading, or a position from 1."),
     "--label-column": ("COLUMN", "Its column of labels; or `folder`, for the images' folders."),
-    "--pretrained": ("[MODEL]", "Search within a timm model or folder. Alone: EfficientNet-Lite0."),
-    "--teacher": ("MODEL", "Distil from a timm model or folder, or none (default)."),
+    "--pretrained": ("[MODEL]", "Search within a timm model or folder. Alone: the default."),
+    "--teacher": ("[MODEL]", "Learn from a frozen timm model or folder, or none. Alone: DINOv2-S."),
+    "--unlabelled": ("SOURCE", "A folder or archive of photos with no labels. Implies --teacher."),
+    "--unknown": ("SOURCE", "A folder or archive of photos of no class, to be unsure of."),
+    "--sure-accuracy": ("SHARE", "How often an answer that is not unsure must be right: 95%."),
     "--from": ("RUN", "Go on from that run's network and weights, with more images or classes."),
     "--method": ("NAME", "mc-darts (default), mc-pc-darts, darts, pc-darts or random."),
     "--space": ("NAME", "darts (the paper's) or edge (the default of quick)."),
@@ -62,7 +65,8 @@ def _settings(command: Command) -> Command:
     )
     for flag, (metavar, text) in reversed(_SETTINGS.items()):
         alone: Any = {"is_flag": False, "flag_value": "true"} if metavar.startswith("[") else {}
-        command = click.option(flag, metavar=metavar, help=text, **alone)(command)
+        flags = (flag, "--unlabeled") if flag == "--unlabelled" else (flag,)
+        command = click.option(*flags, metavar=metavar, help=text, **alone)(command)
     return command
 
 

@@ -84,10 +84,10 @@ def _real_steps(device: str) -> dict[str, Any]:
     }
     batch, step_ms = search.train.fetch(np.arange(BATCH)), {}
     for name, step in steps.items():
-        durations = []
+        inputs, durations = training.batches.at(0) if name == "training" else batch, []
         for _ in range(4):
             began = time.perf_counter()
-            if not math.isfinite(float(step(*batch))):
+            if not math.isfinite(float(step(*inputs))):
                 raise RunError(f"The loss of a step of {name} is not finite.")
             durations.append(1000 * (time.perf_counter() - began))
         step_ms[name] = round(median(durations[1:]), 2)

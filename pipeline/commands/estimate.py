@@ -3,26 +3,35 @@
 import math
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+import numpy as np
 import torch
 
 from pipeline.data.dataset import Dataset, noise_dataset
-from pipeline.data.load import load_dataset, peek_shape
+from pipeline.data.load import load_dataset, peek_shape, photo_size
+from pipeline.data.photos import list_photos
 from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.networks.model import Model
 from pipeline.runs.batch_sizes import bytes_an_image, fit_batch_sizes, memory_of, models_to_train
+from pipeline.runs.downloads import wants_teacher
+from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
 from pipeline.runs.stages.finalists import has_finalists
 from pipeline.runs.stages.trainers import search_trainer
 from pipeline.search.halving import round_ends
 from pipeline.settings.given import changed
-from pipeline.settings.schema import SEARCHED, Values
+from pipeline.settings.kinds import DEFAULT_TEACHER
+from pipeline.settings.schema import SEARCHED, Settings, Values
+from pipeline.teacher.features import BATCHES, run_teacher
+from pipeline.teacher.head import LANDMARKS
 from pipeline.training import checkpoint
 from pipeline.training.compute import Compute, choose_device
 from pipeline.training.loop import Trainer
@@ -49,8 +58,14 @@ def estimate_stages(setup: Setup, given: Values) -> dict[str, dict[str, Any]]:
         fit_batch_sizes(setup, given, shape, memory_of(compute.device)), {"train.validations": 1}
     )
     setup = replace(setup, settings=settings)
+    if wants_teacher(given, settings, count):
+        settings = resolve({"teacher": DEFAULT_TEACHER}, settings, given)
+    if settings.unlabelled is not None:
+        count += len(list_photos("--unlabelled", settings.unlabelled).entries)
     dataset = noise_dataset(shape, count)
     estimates: dict[str, dict[str, Any]] = {}
+    if settings.frozen_teacher:
+        estimates["teacher"] = _teacher(settings, count, compute)
     images_bytes = count * shape.size.pixels * shape.channels
     for task, need in bytes_an_image(setup, dataset).items():
         _forget_peak(compute)
@@ -59,7 +74,7 @@ def estimate_stages(setup: Setup, given: Values) -> dict[str, dict[str, Any]]:
         estimates[task] = {
             "steps": trainer.total_steps,
             "batch_size": recipe.batch_size,
-            "seconds": round(trainer.total_steps * _seconds_a_step(trainer), 1),
+            "seconds": round(_seconds_to_train(trainer), 1),
             "memory_bytes": _peak_bytes(trainer, compute, need * recipe.batch_size) + images_bytes,
         }
         del trainer
@@ -71,6 +86,27 @@ def estimate_stages(setup: Setup, given: Values) -> dict[str, dict[str, Any]]:
         share = lost / estimates[SEARCHED]["steps"]
         estimates["search"]["seconds"] += round(share * estimates[SEARCHED]["seconds"], 1)
     return estimates
+
+
+def _teacher(settings: Settings, photos: int, compute: Compute) -> dict[str, Any]:
+    """With none of its features in the cache."""
+    from pipeline.networks.pretrained.hub import TimmModel  # timm takes seconds to import.
+    from pipeline.teacher.network import extractor
+
+    _forget_peak(compute)
+    source, side = TimmModel.named(str(settings.teacher)), settings.teacher_side or 0
+    model, size = extractor(source, photo_size(settings.source), side, with_weights=False)
+    images, batch = [np.zeros((*size, 3), np.uint8)], BATCHES[compute.device.type]
+    run = partial(run_teacher, model.to(compute.device), images, compute)
+    steps, seconds, width = math.ceil(photos / batch), _seconds(run), run().shape[1]
+    # The features, the head's copy of them, and their kernel.
+    kept = 4 * photos * (3 * width + min(photos, LANDMARKS))
+    return {
+        "steps": steps,
+        "batch_size": batch,
+        "seconds": round(steps * seconds, 1),
+        "memory_bytes": (peak_memory_bytes() or _LIBRARIES_BYTES) + kept,
+    }
 
 
 def _trainer(setup: Setup, task: str, dataset: Dataset, compute: Compute) -> Trainer:
@@ -104,11 +140,20 @@ def _peak_bytes(trainer: Trainer, compute: Compute, activations: float) -> int:
     return peak_memory_bytes() or round(_LIBRARIES_BYTES + activations + 3 * state)
 
 
-def _seconds_a_step(trainer: Trainer) -> float:
+def _seconds_to_train(trainer: Trainer) -> float:
+    def step(index: int) -> None:
+        trainer.step(index)
+        trainer.losses[index].cpu()  # Waits for a GPU.
+
+    early = trainer.early_steps if isinstance(trainer, Retraining) else 0
+    phases = pairwise(sorted({0, early, trainer.total_steps}))
+    return sum((end - start) * _seconds(partial(step, start)) for start, end in phases)
+
+
+def _seconds(call: Callable[[], object]) -> float:
     durations = []
     for _ in range(1 + TIMED_STEPS):
         began = time.perf_counter()
-        trainer.step(0)
-        trainer.losses[0].cpu()  # Waits for a GPU.
+        call()
         durations.append(time.perf_counter() - began)
     return median(durations[1:])

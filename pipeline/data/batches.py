@@ -1,17 +1,23 @@
 """Training batches: drawn by step, and kept as uint8 on the device."""
 
+import math
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
-from pipeline.data.dataset import Split
+from pipeline.data.dataset import Dataset, Photos, Split
 
 SHARE_OF_FREE_MEMORY = 0.25
 """A set that would take more of a GPU than this streams from its file."""
 BYTES_A_COPY = 2**27
+LEAST_LABELLED_SHARE = 1 / 8
+UNKNOWN_SHARE = 1 / 10
+"""Of a batch. Photos of no class come on top of it."""
 
 Rows = NDArray[np.int64]
 
@@ -35,15 +41,57 @@ class DeviceSplit:
     def fetch(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """Images (uint8, N x H x W x C) and labels, without waiting for the device."""
         if self.resident is None:
-            return self._send(self.split.images[rows]), self._send(self.split.labels[rows])
-        index = self._send(rows)
+            return self.send(self.split.images[rows]), self.send(self.split.labels[rows])
+        index = self.send(rows)
         return self.resident[0][index], self.resident[1][index]
 
-    def _send(self, array: NDArray[np.uint8] | Rows) -> Tensor:
+    def send(self, array: NDArray[Any]) -> Tensor:
         tensor = torch.from_numpy(np.asarray(array))
         if self.device.type == "cuda":
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor
+
+
+class TrainingBatches:
+    """Labelled and unlabelled images in their own proportion, with some labels in each batch."""
+
+    def __init__(self, dataset: Dataset, size: int, device: torch.device, seed: int) -> None:
+        self.targets = dataset.targets
+        size = min(size, dataset.training_images)
+        share = max(LEAST_LABELLED_SHARE, len(dataset.train) / dataset.training_images)
+        labelled = min(size - 2, round(share * size)) if dataset.unlabelled else size
+        counts = (dataset.unlabelled, size - labelled), (dataset.unknown, UNKNOWN_SHARE * size)
+        self.labelled = _Sampler(Photos.of(dataset.train), labelled, device, seed)
+        self.unlabelled, self.unknown = (
+            _Sampler(photos, math.ceil(count), device, seed) if photos else None
+            for photos, count in counts
+        )
+
+    def at(self, step: int) -> tuple[Tensor, ...]:
+        """Images, their labels and targets, and images of no class. The last two may be empty."""
+        send, targets = self.labelled.split.send, self.targets
+        places, images, labels = self.labelled.at(step)
+        wanted = targets.train[places] if targets else np.zeros((len(places), 0), np.float32)
+        if self.unlabelled and targets:
+            places, more, none = self.unlabelled.at(step)
+            images, labels = torch.cat([images, more]), torch.cat([labels, none])
+            wanted = np.concatenate([wanted, targets.unlabelled[places]])
+        return (
+            images,
+            labels,
+            send(wanted),
+            self.unknown.at(step)[1] if self.unknown else images[:0],
+        )
+
+
+class _Sampler:
+    def __init__(self, photos: Photos, count: int, device: torch.device, seed: int) -> None:
+        self.split, self.rows = DeviceSplit(photos.split, device), photos.rows
+        self.places, self.count, self.seed = np.arange(len(photos)), count, seed
+
+    def at(self, step: int) -> tuple[Rows, Tensor, Tensor]:
+        places = rows_at(step, self.places, self.count, self.seed)
+        return places, *self.split.fetch(self.rows[places])
 
 
 def rows_at(step: int, rows: Rows, batch_size: int, seed: int) -> Rows:
@@ -62,6 +110,14 @@ def rows_at(step: int, rows: Rows, batch_size: int, seed: int) -> Rows:
 @lru_cache(maxsize=8)
 def _shuffle(count: int, seed: int, epoch: int) -> Rows:
     return np.random.default_rng([seed, epoch]).permutation(count)
+
+
+def resized(images: Tensor, size: list[int]) -> Tensor:
+    """uint8 N x H x W x C, on a CPU."""
+    planes = functional.interpolate(
+        images.permute(0, 3, 1, 2), size, mode="bilinear", antialias=True
+    )
+    return planes.permute(0, 2, 3, 1)
 
 
 def to_unit_range(images: Tensor) -> Tensor:

@@ -1,10 +1,11 @@
 """What every data source becomes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from profiling.classifier import probabilities_of
 from profiling.images import ImageSize
 
 NO_LABEL = -1
@@ -20,9 +21,48 @@ class Split:
     images: NDArray[np.uint8]
     labels: NDArray[np.int64]
     digests: NDArray[np.void] | None = None
+    files: NDArray[np.bytes_] | None = None
+    """Where the images came from, if from files."""
 
     def __len__(self) -> int:
         return len(self.labels)
+
+
+@dataclass(frozen=True)
+class Photos:
+    """Images with no labels: those `rows` of a split that are in use."""
+
+    split: Split
+    rows: NDArray[np.int64]
+
+    @staticmethod
+    def of(split: Split) -> "Photos":
+        return Photos(split, np.arange(len(split)))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, places: slice | NDArray[np.bool_]) -> "Photos":
+        return replace(self, rows=self.rows[places])
+
+    @property
+    def images(self) -> NDArray[np.uint8]:
+        return self.split.images[self.rows]
+
+    @property
+    def digests(self) -> NDArray[np.void]:
+        assert self.split.digests is not None
+        return self.split.digests[self.rows]
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What a student learns from a frozen teacher. A row is a photo's logits, then its features."""
+
+    train: NDArray[np.float32]
+    unlabelled: NDArray[np.float32]
+    val: NDArray[np.float32] | None = None
+    """Given where the validation split's labels are only the teacher's answers."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +100,22 @@ class Dataset:
     warnings: tuple[str, ...] = ()
     test_files: tuple[str, ...] = ()
     """Where the first test images came from, if from files."""
+    unlabelled: Photos | None = None
+    unknown: Photos | None = None
+    """Of things that are no class."""
+    targets: Targets | None = None
+
+    @property
+    def training_images(self) -> int:
+        return len(self.train) + len(self.unlabelled or ())
+
+    @property
+    def val_probabilities(self) -> NDArray[np.float32]:
+        """Of each class for each validation image: by its label, or else by the teacher."""
+        classes = len(self.classes)
+        if not self.targets or self.targets.val is None:
+            return np.asarray(self.val.labels[:, None] == np.arange(classes), np.float32)
+        return probabilities_of(self.targets.val[:, :classes]).astype(np.float32)
 
     @property
     def shape(self) -> Shape:

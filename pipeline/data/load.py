@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pipeline.data.cache.decoding import decode_listing, median_size
 from pipeline.data.cache.entries import cached, state_of
+from pipeline.data.cache.store import open_store
 from pipeline.data.dataset import Dataset, Shape
 from pipeline.data.identity import KnownImages
 from pipeline.data.sources import format1
@@ -33,15 +34,17 @@ def load_dataset(
         size = peek_shape(source, image_size).size
         # The demo file may change with a release. The published sets are fixed by checksum.
         state = sha256(DEMO_FILE)[:24] if name == "demo" else "published"
-        return cached(name, size, state, partial(store_named, NAMED_SOURCES[name], size))
+        return cached(
+            name, size, state, partial(store_named, NAMED_SOURCES[name], size), open_store
+        )
     with warnings.catch_warnings():
         # Pillow remarks on odd metadata and large images, without naming the file.
         warnings.filterwarnings("ignore", module="PIL")
         listing = list_source(source)
         fill = partial(decode_listing, listing, image_size, seen)
         pinned = hashlib.sha256(ascii(sorted(seen.items())).encode()).hexdigest() if seen else ""
-        key = f"{os.path.realpath(_path_of(name))} {source[1:]} {pinned}"
-        return cached(key, image_size, state_of(listing), fill)
+        key = f"{os.path.realpath(path_of(name))} {source[1:]} {pinned}"
+        return cached(key, image_size, state_of(listing), fill, open_store)
 
 
 def peek_shape(source: str | DataSource, image_size: ImageSize | None = None) -> Shape:
@@ -67,18 +70,18 @@ def _whole(source: str | DataSource) -> DataSource:
     return DataSource(source) if isinstance(source, str) else source
 
 
-def _path_of(source: str) -> Path:
+def path_of(source: str) -> Path:
     return Path(os.path.expanduser(source)).absolute()  # noqa: PTH111 (Path's raises on `~typo`)
 
 
 def list_source(source: DataSource) -> Listing:
     if source.rules == 1:
-        return format1.list_source(_path_of(source.place), source, _listed)
+        return format1.list_source(path_of(source.place), source, _listed)
     return _listed(source)
 
 
 def _listed(source: DataSource) -> Listing:
-    name, path = source.place, _path_of(source.place)
+    name, path = source.place, path_of(source.place)
     choices = f"Give a folder, a table, a zip or tar file, or one of {', '.join(NAMED_SOURCES)}."
     if not name:
         raise InputError(f"The data source is empty. {choices}")

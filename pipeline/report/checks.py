@@ -21,6 +21,14 @@ class Comparison(BaseModel):
     accuracy_now: float
 
 
+class Promise(BaseModel):
+    """What --sure-accuracy asked for."""
+
+    accuracy: float
+    doubt: str | None
+    """Why held-out images cannot support it."""
+
+
 class Checks(BaseModel):
     """The content of checks.json."""
 
@@ -35,9 +43,35 @@ class Checks(BaseModel):
     data_warnings: list[str]
     samples: list[Photo]
     mistakes: list[Photo]
+    promise: Promise | None = None
+    unknown_images: int = 0
+    """Photos of no class that were held out."""
+    unknown_unsure: int = 0
+
+    def lines(self) -> Iterator[str]:
+        if self.promise:
+            own = (row[1:] for row in self.answered if row[0] == self.unsure_below)
+            share, accuracy = next(own, (0, None))
+            rest = (
+                "" if accuracy is None else f", and the others are right {accuracy:.1%} of the time"
+            )
+            yield (
+                f"Sure answers are to be right {100 * self.promise.accuracy:g}% of the time. Of "
+                f"the test images, {1 - share:.1%} are then unsure{rest}."
+            )
+        if count := self.unknown_images:
+            yield (
+                f"It is unsure of {self.unknown_unsure / count:.0%} of the {count:,} photos of no "
+                "class that were held out."
+            )
 
     def warnings(self) -> Iterator[str]:
         yield from self.data_warnings
+        if self.promise and self.promise.doubt:
+            yield (
+                f"--sure-accuracy {100 * self.promise.accuracy:g}% cannot be relied on: "
+                f"{self.promise.doubt}. Label more photos, or ask for less."
+            )
         usual = self.trials[AS_TAKEN]
         if falls := [
             f"{name.lower()} {a:.1%}" for name, a in self.trials.items() if usual - a >= LARGE_FALL

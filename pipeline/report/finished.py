@@ -55,6 +55,8 @@ class FinishedRun:
     """None for a run that was exported before there were any."""
     left_out: list[str]
     """Augmentations that would destroy its labels."""
+    warnings: list[str]
+    """From when it was made."""
     earlier: Lineage | None
     plan: dict[str, Any]
     history: pd.DataFrame

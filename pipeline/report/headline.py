@@ -37,6 +37,7 @@ def headline(run: FinishedRun, table: pd.DataFrame) -> Iterator[str]:
         f"{run.data['image_width']}x{run.data['image_height']}, "
         f"{'grey' if run.data['channels'] == 1 else 'RGB'}."
     )
+    yield from run.checks.lines() if run.checks else ()
     if before := run.earlier:
         added = [name for name in run.data["classes"] if name not in before.classes]
         how = "weights" if before.weights_carried else "splits and settings, but not its weights"
@@ -65,6 +66,8 @@ def warnings(run: FinishedRun) -> Iterator[str]:
     if run.earlier and (lost := [n for n in run.earlier.classes if n not in run.data["classes"]]):
         yield lost_classes_in_words(run.earlier.name, lost)
     yield from run.checks.warnings() if run.checks else ()
+    yield from run.warnings
+    yield from run.teacher.get("warnings", ()) if run.teacher else ()
     yield from _rare_classes(run)
     yield from map(left_out_in_words, run.left_out)
 

@@ -106,12 +106,22 @@ def _beginnings(run: FinishedRun, rivals: list[Row]) -> Iterator[str]:
         if others := [row["model"] for row in rivals if row["model"] not in alike]:
             line += f" Trained from nothing, so a lead is not the search's: {', '.join(others)}."
         yield line
-    if teacher := run.teacher:
-        yield (
-            f"Every trained model also learned from {teacher['name']} (licence: "
-            f"{teacher['licence']}), which scored {teacher['training']['val_accuracy']:.1%} on the "
-            "validation split."
-        )
+    if run.teacher:
+        yield _teaching(run.teacher)
+
+
+def _teaching(teacher: dict[str, Any]) -> str:
+    line = (
+        f"Every trained model also learned from {teacher['name']} (licence: {teacher['licence']})"
+    )
+    if tuning := teacher.get("training"):
+        return f"{line}, which scored {tuning['val_accuracy']:.1%} on the validation split."
+    line += f", which scores {teacher['cross_validated_accuracy']:.1%} in cross-validation."
+    if teacher["unlabelled"]:
+        line += f" It named {teacher['unlabelled']:,} unlabelled photos for them."
+    if count := teacher["unlabelled_held_out"]:
+        line += f" {count:,} of those stood in for the few validation images, which trained too."
+    return line
 
 
 def _why_not(run: FinishedRun, rival: Row) -> str:

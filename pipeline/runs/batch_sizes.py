@@ -9,6 +9,8 @@ from torch import Tensor
 
 from pipeline.budget import Budget
 from pipeline.console import say
+from pipeline.data.augment.outliers import SHARE_OF_A_BATCH
+from pipeline.data.batches import UNKNOWN_SHARE
 from pipeline.data.dataset import Dataset, Shape, noise_dataset
 from pipeline.networks.candidate import Candidate
 from pipeline.networks.model import Model
@@ -37,6 +39,9 @@ def fit_batch_sizes(setup: Setup, given: Values, shape: Shape, memory_bytes: int
             (n for task, n in needs.items() if (task == "search") == (section == "search")),
             default=0,
         )
+        if section == "train":  # Images of no class come on top of the batch.
+            added = (SHARE_OF_A_BATCH, settings.augment.outliers), (UNKNOWN_SHARE, settings.unknown)
+            need *= 1 + sum(share for share, is_on in added if is_on)
         size = recipe.batch_size
         while size >= 4 and size * need > SHARE_OF_MEMORY * memory_bytes:
             size //= 2

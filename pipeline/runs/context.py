@@ -1,5 +1,6 @@
 """What the stages of an open run share."""
 
+import hashlib
 import shlex
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,14 +9,22 @@ from typing import Any
 import numpy as np
 
 from pipeline.console import say, warn
-from pipeline.data.dataset import Dataset
+from pipeline.data.dataset import Dataset, Photos
 from pipeline.data.identity import KnownImages
 from pipeline.data.load import load_dataset
+from pipeline.data.photos import load_photos
 from pipeline.data.sources.listing import some
 from pipeline.networks.family import DesignSpec
 from pipeline.runs.state.environment import environment
 from pipeline.runs.state.folder import Run
-from pipeline.runs.state.inputs import Decoding, Inputs, Pricing, SearchedSpace, Training
+from pipeline.runs.state.inputs import (
+    Decoding,
+    Inputs,
+    MorePhotos,
+    Pricing,
+    SearchedSpace,
+    Training,
+)
 from pipeline.settings.schema import Settings
 from pipeline.targets.target import Target
 from pipeline.training.compute import Compute, choose_device
@@ -23,6 +32,15 @@ from profiling.errors import InputError
 
 SKIPPED_TO_NAME = 20
 CLASSES_TO_NAME = 100
+UNKNOWN_HELD_OUT_SHARE, MOST_UNKNOWN_HELD_OUT = 0.2, 1000
+
+
+@dataclass(frozen=True)
+class OtherPhotos:
+    unlabelled: Photos | None
+    unknown: Photos | None
+    unknown_held_out: Photos | None
+    warnings: list[str]
 
 
 @dataclass
@@ -48,6 +66,20 @@ class Context:
         dataset = read_data(self.settings, self.run.seen_earlier())
         require_same_data(self.run, dataset, self.settings)
         return dataset
+
+    @cached_property
+    def photos(self) -> OtherPhotos:
+        return read_photos(self.settings, self.dataset)
+
+    @property
+    def photo_inputs(self) -> MorePhotos:
+        def hashed(photos: Photos | None) -> str | None:
+            return hashlib.sha256(photos.digests.tobytes()).hexdigest() if photos else None
+
+        photos = self.photos
+        return MorePhotos(
+            self.settings.teacher_side, hashed(photos.unlabelled), hashed(photos.unknown)
+        )
 
     def require_same_data(self) -> None:
         """For a stage that had nothing to do, and so may not have looked."""
@@ -87,7 +119,8 @@ class Context:
     def training(self, origin: Inputs) -> Training:
         """The inputs of training the network that `origin` decides."""
         settings = self.settings
-        return Training(origin, settings.seed, settings.train, settings.augment, settings.teacher)
+        recipes = settings.seed, settings.train, settings.augment
+        return Training(origin, *recipes, settings.teacher, self.photo_inputs)
 
 
 def read_data(settings: Settings, seen: KnownImages | None) -> Dataset:
@@ -105,6 +138,22 @@ def read_data(settings: Settings, seen: KnownImages | None) -> Dataset:
     for warning in dataset.warnings:
         warn(warning)
     return dataset
+
+
+def read_photos(settings: Settings, dataset: Dataset) -> OtherPhotos:
+    found: dict[str, Photos] = {}
+    warnings: list[str] = []
+    for key, place in (("unlabelled", settings.unlabelled), ("unknown", settings.unknown)):
+        if place is not None:
+            found[key], own = load_photos(f"--{key}", place, dataset)
+            say(f"{key.capitalize()}: {len(found[key]):,} photos.")
+            warnings += own
+    for warning in warnings:
+        warn(warning)
+    if not (unknown := found.get("unknown")):
+        return OtherPhotos(found.get("unlabelled"), None, None, warnings)
+    count = min(MOST_UNKNOWN_HELD_OUT, int(UNKNOWN_HELD_OUT_SHARE * len(unknown)))
+    return OtherPhotos(found.get("unlabelled"), unknown[count:], unknown[:count], warnings)
 
 
 def describe_data(dataset: Dataset) -> dict[str, Any]:

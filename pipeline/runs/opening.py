@@ -19,9 +19,17 @@ from pipeline.networks.candidate import Stored
 from pipeline.runs.augmenting import fit_augmentation
 from pipeline.runs.batch_sizes import fit_batch_sizes, memory_of
 from pipeline.runs.catalogue import SPACE_BASELINES, is_scaled
-from pipeline.runs.context import Context, another_run, describe_data, read_data, require_same_data
+from pipeline.runs.context import (
+    Context,
+    another_run,
+    describe_data,
+    read_data,
+    read_photos,
+    require_same_data,
+)
+from pipeline.runs.downloads import default_teacher, fetch, wants_teacher, with_source
 from pipeline.runs.measuring import require_smallest_to_fit, sized, with_budget_precision
-from pipeline.runs.resolving import resolve
+from pipeline.runs.resolving import KEPT_COPIES, resolve
 from pipeline.runs.setup import Setup
 from pipeline.runs.state.environment import environment
 from pipeline.runs.state.folder import (
@@ -69,6 +77,8 @@ def started(given: Values, out: Path | None) -> Iterator[Context]:
         raise InputError(f"{folder} exists and is not a run. Give a new or empty folder to --out.")
     earlier = WarmStart.at(Path(given["from_run"])) if given.get("from_run") else None
     setup = _setup_of(given, earlier.run if earlier else None)
+    as_typed = given
+    given, setup, warnings = with_source(given, setup, earlier.run.settings if earlier else None)
     device = _check_machine(setup.settings)
     _require_baselines(setup)
     setup = sized(setup)
@@ -79,7 +89,13 @@ def started(given: Values, out: Path | None) -> Iterator[Context]:
     dataset = read_data(settings, earlier.seen if earlier else None)
     setup = with_budget_precision(setup, dataset)
     require_smallest_to_fit(setup, dataset)
-    _fetch(setup, earlier.run.settings if earlier else None, dataset)
+    photos = read_photos(settings, dataset)
+    if wants_teacher(as_typed, settings, len(dataset.train)) and (
+        name := default_teacher(warnings)
+    ):
+        given = given | {"teacher": name}
+        setup = replace(setup, settings=resolve({"teacher": name}, setup.settings, given))
+    fetch(setup, earlier.run.settings if earlier else None)
     note = None
     if earlier:
         setup, note = earlier.carried_into(setup, given, dataset)
@@ -95,6 +111,7 @@ def started(given: Values, out: Path | None) -> Iterator[Context]:
             "given": given,
             **_file_contents(settings, setup.genotype),
             "earlier": note,
+            "warnings": warnings,
             "left_out": [*(earlier.run.record.get("left_out", ()) if earlier else ()), *left_out],
             "data": describe_data(dataset),
             **environment(device),
@@ -105,7 +122,7 @@ def started(given: Values, out: Path | None) -> Iterator[Context]:
         if earlier:
             earlier.copy_into(folder)
         context = Context(Run(folder, record))
-        context.dataset = dataset
+        context.dataset, context.photos = dataset, photos
         context.run.save()
         _note_images(context)
         say(f"Run: {folder} ({settings.preset} preset, on {device}). Budget: {settings.budget}.")
@@ -147,7 +164,7 @@ def _is_foreign(path: Path) -> bool:
 
 def _updated(run: Run, given: Values) -> Context:
     # A folder that has gone was not made absolute, and is the same one all the same.
-    for key in ("pretrained", "teacher", "from_run"):
+    for key in KEPT_COPIES:
         if given.get(key) and os.path.realpath(given[key]) == getattr(run.settings, key):
             given = given | {key: getattr(run.settings, key)}
     if given.get("from_run", run.settings.from_run) != run.settings.from_run:
@@ -161,11 +178,14 @@ def _updated(run: Run, given: Values) -> Context:
     device = _check_machine(settings)
     dataset = read_data(settings, run.seen_earlier())
     require_same_data(run, dataset, settings)
+    photos = read_photos(settings, dataset)
     contents = {key: run.record[key] for key in ("genotype", "target_sha256")}
     if given.keys() & {"genotype", "target"} or settings.genotype != run.settings.genotype:
         contents = _file_contents(settings, Setup.of(settings).genotype)
     if settings != run.settings or any(run.record[key] != value for key, value in contents.items()):
         setup = Setup(settings, contents["genotype"], run.setup.source_folder)
+        given, setup, _ = with_source(given, setup, run.settings)
+        settings = setup.settings
         _require_baselines(setup)
         if run.settings.budget_precision or settings.runtime != run.settings.runtime:
             settings = (setup := with_budget_precision(setup, dataset)).settings
@@ -173,7 +193,7 @@ def _updated(run: Run, given: Values) -> Context:
             require_smallest_to_fit(setup, dataset)
         except NothingFitsError as error:
             raise InputError(f"{error} A new budget or size needs another --out.") from error
-        _fetch(setup, run.settings, dataset)
+        fetch(setup, run.settings)
         if any(
             getattr(settings, k) != getattr(run.settings, k) for k in ("preset", "method", "space")
         ):
@@ -191,7 +211,7 @@ def _updated(run: Run, given: Values) -> Context:
             stage["state"] = "pending"
     changed = {"settings": values_of(settings), "given": combine(run.given, given), **contents}
     context = Context(Run(run.folder, run.record | changed))
-    context.dataset = dataset
+    context.dataset, context.photos = dataset, photos
     context.run.save()
     _note_images(context)
     say(f"Resuming {run.folder}.")
@@ -203,6 +223,8 @@ def _note_images(context: Context) -> None:
     """What any run before this one trained on counts as trained on too."""
     path, earlier = context.run.folder / IMAGES_FILE, context.run.seen_earlier() or {}
     seen = context.dataset.seen() | {k: TRAIN for k, v in earlier.items() if v == TRAIN}
+    for photos in filter(None, (context.photos.unlabelled, context.photos.unknown)):
+        seen |= dict.fromkeys((each.tobytes() for each in photos.digests), TRAIN)
     if not (path.exists() and path.read_bytes() == encode_seen(seen)):
         if context.run.record["tasks"]:
             say(f"Noting the run's images in {path}.")
@@ -212,17 +234,6 @@ def _note_images(context: Context) -> None:
 def _require_baselines(setup: Setup) -> None:
     if not all(is_scaled(name) for name in setup.settings.baselines if name in SPACE_BASELINES):
         setup.space.whole()  # Refuses a space that has none.
-
-
-def _fetch(setup: Setup, before: Settings | None, dataset: Dataset) -> None:
-    """Refuse now a network that cannot be had."""
-    settings = setup.settings
-    setup.space.fetch()
-    if settings.teacher and settings.teacher != (before and before.teacher):
-        from pipeline.networks.pretrained.hub import TimmModel  # timm takes seconds to import.
-        from pipeline.training.teacher import require_to_run
-
-        require_to_run(TimmModel.named(settings.teacher), dataset.shape)
 
 
 def _suggest_pretrained(settings: Settings, dataset: Dataset) -> None:

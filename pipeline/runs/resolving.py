@@ -8,7 +8,8 @@ from pipeline.runs.catalogue import TARGETS, check_names
 from pipeline.runs.state.folder import Run
 from pipeline.runs.state.format1 import has_field_recipe
 from pipeline.settings.given import changed, combine, settings_from, values_of
-from pipeline.settings.presets import default_space, preset_values
+from pipeline.settings.kinds import ANY_SOURCE, DEFAULT_TEACHER, SOURCES
+from pipeline.settings.presets import TEACHER_SIDES, default_space, preset_values
 from pipeline.settings.schema import DATA_RULES, Settings, Values
 from profiling.errors import InputError
 from profiling.runtimes.cuda_driver import gpu_problem
@@ -18,16 +19,19 @@ RECIPE_SETTINGS = (
     "augment.",
     "search.finalists",
     "train.calibrate",
+    "train.early_scale",
     "train.validation_margin",
     *RATES,
 )
 """Where the presets have changed since a run was made, it stays as it was."""
+KEPT_COPIES = "pretrained", "teacher", "from_run"
+"""What a run needs only until it has its own copy."""
 
 
 def located(values: Values, folder: Path) -> Values:
     """Make paths absolute, from `folder`: a run is resumed from anywhere."""
     found = dict(values)
-    for key in ("data", "genotype", "target", "pretrained", "teacher", "from_run"):
+    for key in ("data", "unlabelled", "unknown", "genotype", "target", *KEPT_COPIES):
         if not (text := values.get(key)) or (key == "data" and text in NAMED_SOURCES):
             continue
         path = (folder / Path(text).expanduser()).absolute()
@@ -49,11 +53,16 @@ def resolve(
             "image_size": earlier.shape.size,
             "baselines": earlier.usual_baselines,
             "data_rules": DATA_RULES,
+            "teacher_side": earlier.settings.teacher_side or TEACHER_SIDES[earlier.settings.preset],
         }
         stored = earlier.settings.model_copy(update=inherited)
         given_before = earlier.given
     every = combine(given_before or {}, given)
-    settings = settings_from(_all_values(given, stored, every))
+    values = _all_values(given, stored, every)
+    if values.get("pretrained") == ANY_SOURCE:
+        before = stored and stored.pretrained
+        values["pretrained"] = before if before in SOURCES else SOURCES[0]
+    settings = settings_from(values | _teaching(values, given, stored, every))
     if stored and "budget_precision" not in every:
         # The run chose it, and chooses again if its grounds have changed.
         holds = (stored.budget, stored.target) == (settings.budget, settings.target)
@@ -99,6 +108,21 @@ def _all_values(given: Values, stored: Settings | None, every: Values) -> Values
     if stored and stored.image_size:
         values["image_size"] = stored.image_size.to_json()
     return values | combine(values, every) | {"space": space}
+
+
+def _teaching(values: Values, given: Values, stored: Settings | None, every: Values) -> Values:
+    """Unlabelled photos imply a teacher. It is frozen, unless the run has been fine-tuning it."""
+    teacher, unlabelled = values.get("teacher"), values.get("unlabelled")
+    if unlabelled and "teacher" in given and not teacher:
+        raise InputError("--unlabelled needs a teacher. To go without, add --unlabelled none.")
+    if not (teacher := teacher or (unlabelled and DEFAULT_TEACHER)):
+        return {"teacher_side": None}
+    is_tuned = stored and (stored.teacher, stored.teacher_side) == (teacher, None)
+    is_tuned = is_tuned and not unlabelled and not given.get("teacher_side")
+    side = every.get("teacher_side") or TEACHER_SIDES[values["preset"]]
+    if stored and stored.preset == values["preset"] and "teacher_side" not in given:
+        side = stored.teacher_side or side
+    return {"teacher": teacher, "teacher_side": None if is_tuned else side}
 
 
 def _default_preset(given: Values) -> str:

@@ -120,12 +120,13 @@ class WarmStart:
         return None
 
 
-def shortened(run: Run, images: int) -> TrainRecipe:
+def shortened(run: Run, labelled: int, images: int) -> TrainRecipe:
     """For carried weights, unless the user has said how long to train."""
     recipe = run.settings.train
-    if (steps := recipe.total_steps(images)) != run.record["earlier"].get("steps_to_shorten"):
+    if recipe.total_steps(labelled) != run.record["earlier"].get("steps_to_shorten"):
         return recipe
-    return recipe.model_copy(update={"steps": math.ceil(SHARE_OF_STEPS * steps), "epochs": None})
+    steps = math.ceil(SHARE_OF_STEPS * recipe.total_steps(images))
+    return recipe.model_copy(update={"steps": steps, "epochs": None})
 
 
 @torch.no_grad()

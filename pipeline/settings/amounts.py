@@ -47,6 +47,15 @@ def parse_number(text: str) -> float:
     raise ValueError("a number such as 0.5")
 
 
+def parse_share(text: str) -> float:
+    """`95%`, `95` and `0.95` are all the same."""
+    with suppress(ValueError):
+        number = float(text.removesuffix("%").replace(",", "."))
+        if 0 < (share := number / 100 if text.endswith("%") or number > 1 else number) < 1:
+            return round(share, 10)
+    raise ValueError("a share under 100%, such as 95% or 0.95")
+
+
 def parse_bytes(text: str) -> int:
     return int(_parse(text, _BYTES, "500KB, 1.5MB or 64KiB"))
 

@@ -79,7 +79,7 @@ def combine(earlier: Values, later: Values) -> Values:
 
 def _setting_named(typed: str) -> str:
     key = typed.strip().lower().replace("-", "_")
-    key = "from_run" if key == "from" else key
+    key = {"from": "from_run", "unlabeled": "unlabelled"}.get(key, key)
     if key in FIELDS:
         return key
     same_ending = [name for name in FIELDS if name.endswith(f".{key}")]

@@ -12,14 +12,22 @@ from pipeline.settings.amounts import (
     parse_image_size,
     parse_milliseconds,
     parse_number,
+    parse_share,
 )
 from profiling.images import ImageSize
 
-DEFAULT_PRETRAINED = "tf_efficientnet_lite0.in1k"
+ANY_SOURCE = "true"
+"""`--pretrained` alone, which takes the first of SOURCES that can be had."""
+SOURCES = "tf_efficientnet_lite0.in1k", "mobilenetv2_100.ra_in1k"
+DEFAULT_TEACHER = "vit_small_patch14_dinov2.lvd142m"
 
 
 def _from_text(parse: Callable[[str], object]) -> BeforeValidator:
     return BeforeValidator(lambda value: parse(str(value).strip()))
+
+
+def _alone_means(name: str) -> BeforeValidator:
+    return BeforeValidator(lambda v: {"true": name, "false": None}.get(str(v).lower(), v))
 
 
 def _items(value: Any) -> list[str]:
@@ -42,9 +50,8 @@ Column = Annotated[str, _from_text(str)]
 """A heading, or a position from 1."""
 Place = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, Path) else v)]
 """A path, or the name of something that is built in."""
-PRETRAINED = BeforeValidator(
-    lambda value: {"true": DEFAULT_PRETRAINED, "false": None}.get(str(value).lower(), value)
-)
+PRETRAINED, TEACHER = _alone_means(ANY_SOURCE), _alone_means(DEFAULT_TEACHER)
+Share = Annotated[float, _from_text(parse_share)]
 Pixels = Annotated[
     ImageSize,
     PlainValidator(lambda value: parse_image_size(str(value))),

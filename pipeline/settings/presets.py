@@ -82,11 +82,13 @@ _PRETRAINED: Values = {
 _PRETRAINED_BY_PRESET: dict[str, Values] = {
     "smoke": {"plan.image_side": 32},
     "quick": {
+        "plan.image_side": 152,
         "search.steps": 100,
         "search.batch_size": 16,
         "train.steps": 1200,
         "train.batch_size": 32,
         "train.frozen_stride": 2,
+        "train.early_scale": 0.55,
         "compute.spare_core": False,  # Its operations are large enough to gain by every core.
     },
     "standard": {
@@ -145,6 +147,7 @@ _PAPER_PARTIAL_CHANNELS: Values = {
 }
 
 PRESETS = {"smoke": _SMOKE, "quick": _QUICK, "standard": _STANDARD, "paper": _PAPER}
+TEACHER_SIDES = {"smoke": 56, "quick": 168, "standard": 224, "paper": 224}
 
 
 def default_space(preset: str, method: str, given: Values, was_darts: bool = False) -> str:

@@ -17,6 +17,7 @@ from pipeline.settings.kinds import (
     LISTED,
     ONCE_EACH,
     PRETRAINED,
+    TEACHER,
     WHOLE,
     Bytes,
     Column,
@@ -26,6 +27,7 @@ from pipeline.settings.kinds import (
     Number,
     Pixels,
     Place,
+    Share,
     Switch,
 )
 from profiling.errors import InputError
@@ -135,6 +137,7 @@ class TrainRecipe(Recipe):
     class_weights: Switch = False
     tuning_rate: Number = within(0.003, 0, _MAX_RATE)
     frozen_stride: Count = within(0, 0, 32)
+    early_scale: Number = within(1.0, 0.25, 1)
     calibrate: Switch = False
     validations: Count = within(5, 1, 10**9)
     validation_margin: Number = within(0.0, 0, 100)
@@ -207,7 +210,12 @@ class Settings(Section):
     method: Annotated[Method, ANY_CASE] = "mc-darts"
     space: Name = "darts"
     pretrained: Annotated[Place | None, PRETRAINED] = None
-    teacher: Place | None = None
+    teacher: Annotated[Place | None, TEACHER] = None
+    teacher_side: Count | None = within(None, 28, 1024)
+    """A frozen teacher sees about this many pixels squared. Without it, one is fine-tuned."""
+    unlabelled: Place | None = None
+    unknown: Place | None = None
+    sure_accuracy: Share | None = None
     from_run: Place | None = None
     """Users give it as `from`."""
     genotype: Place | None = None
@@ -227,6 +235,10 @@ class Settings(Section):
     @property
     def source(self) -> DataSource:
         return DataSource(self.data, self.path_column, self.label_column, self.data_rules)
+
+    @property
+    def frozen_teacher(self) -> str | None:
+        return self.teacher if self.teacher_side else None
 
     @model_validator(mode="after")
     def _agree(self) -> Self:

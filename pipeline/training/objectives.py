@@ -5,21 +5,23 @@ Their methods run inside a CUDA graph, so they keep to fixed shapes and never wa
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.data.augment.outliers import outliers_like
+from pipeline.data.augment.outliers import outliers_like, varied_widely
 from pipeline.data.dataset import NO_LABEL, Dataset
-from pipeline.networks.model import AuxiliaryNetwork, Model
+from pipeline.networks.model import AuxiliaryNetwork, Model, classifier_name
 from pipeline.settings.schema import AugmentSettings, TrainRecipe
 
 TEACHER_SHARE = 0.7
 TEMPERATURE = 2.0
+FEATURE_WEIGHT = 4.0
 OUTLIER_WEIGHT = 0.2
+UNKNOWN_WEIGHT = 0.5
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Job:
     augment: AugmentSettings
     device: torch.device
     teacher: Model | None
+    """One that was fine-tuned. A frozen one's answers are the dataset's targets."""
 
 
 class Batch(NamedTuple):
@@ -39,6 +42,10 @@ class Batch(NamedTuple):
     """Augmented, from 0 to 1."""
     labels: Tensor
     """NO_LABEL for an image that has none."""
+    targets: Tensor
+    """As in `Targets`."""
+    unknown: Tensor
+    """The pixels of some photos of no class."""
 
 
 class Outputs(NamedTuple):
@@ -83,7 +90,7 @@ class CrossEntropy(Objective):
 
     @staticmethod
     def weight(job: Job) -> float:
-        return 1 - TEACHER_SHARE if job.teacher else 1
+        return 1 - TEACHER_SHARE if job.teacher or job.dataset.targets else 1
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
         each = functional.cross_entropy(
@@ -96,19 +103,44 @@ class CrossEntropy(Objective):
         return (each if self.by_class is None else each * self.by_class[batch.labels]).mean()
 
 
-class Distillation(Objective):
-    """Towards a teacher's softened answers for the very same pixels (Hinton et al. 2015)."""
+class Distillation(CrossEntropy):
+    """Towards a teacher's softened answers (Hinton et al. 2015)."""
 
     @staticmethod
     def weight(job: Job) -> float:
-        return TEACHER_SHARE if job.teacher else 0
+        return TEACHER_SHARE if job.teacher or job.dataset.targets else 0
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
-        assert self.job.teacher
+        teacher, logits = self.job.teacher, outputs.logits.float() / TEMPERATURE
         with torch.no_grad():
-            wanted = (self.job.teacher(batch.pixels).float() / TEMPERATURE).softmax(dim=1)
-        logits = outputs.logits.float() / TEMPERATURE
+            answers = teacher(batch.pixels) if teacher else batch.targets[:, : logits.shape[1]]
+            wanted = (answers.float() / TEMPERATURE).softmax(dim=1)
+        if self.by_class is not None and not teacher:
+            wanted = wanted * self.by_class[wanted.argmax(dim=1), None]
         return TEMPERATURE**2 * functional.cross_entropy(logits, wanted)
+
+
+class FeatureMatching(Objective):
+    """A linear map of the pooled features learns to point as a frozen teacher's do."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        assert job.dataset.targets
+        linear = job.model.get_submodule(classifier_name(job.model))
+        linear.register_forward_pre_hook(lambda _, inputs: setattr(self, "pooled", inputs[0]))
+        self.pooled, self.classes = torch.zeros(0), len(job.dataset.classes)
+        width, wanted = cast(nn.Linear, linear).in_features, job.dataset.targets.train.shape[1]
+        self.modules["projection"] = nn.Sequential(
+            nn.BatchNorm1d(width), nn.Linear(width, wanted - self.classes)
+        )
+
+    @staticmethod
+    def weight(job: Job) -> float:
+        return FEATURE_WEIGHT if job.dataset.targets else 0
+
+    def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
+        found = self.modules["projection"](self.pooled[: len(batch.labels)]).float()
+        return 1 - functional.cosine_similarity(found, batch.targets[:, self.classes :]).mean()
 
 
 class AuxiliaryHead(CrossEntropy):
@@ -148,5 +180,23 @@ class OutlierExposure(Objective):
         return -outputs.added_logits.float().log_softmax(dim=1).mean()
 
 
-OBJECTIVES: list[type[Objective]] = [CrossEntropy, Distillation, AuxiliaryHead, OutlierExposure]
-"""The first is the one that the loss curve shows."""
+class UnknownExposure(OutlierExposure):
+    """The same for the user's own photos of no class."""
+
+    @staticmethod
+    def weight(job: Job) -> float:
+        return UNKNOWN_WEIGHT if job.dataset.unknown else 0
+
+    def added_images(self, batch: Batch) -> Tensor:
+        return varied_widely(batch.unknown)
+
+
+OBJECTIVES: list[type[Objective]] = [
+    CrossEntropy,
+    Distillation,
+    FeatureMatching,
+    AuxiliaryHead,
+    OutlierExposure,
+    UnknownExposure,
+]
+"""The loss curve shows the first or, with a frozen teacher, the sum."""

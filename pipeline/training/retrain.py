@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pipeline.data.augment.training import Augmentation
-from pipeline.data.batches import DeviceSplit, Rows, rows_at, to_unit_range
+from pipeline.data.batches import DeviceSplit, Rows, TrainingBatches, resized, to_unit_range
 from pipeline.data.dataset import Dataset
 from pipeline.networks.model import AuxiliaryNetwork, Model
 from pipeline.networks.modules import PooledNorm
@@ -22,6 +22,8 @@ from pipeline.training.optimisers import gradient_step, optimiser_for, rate_fact
 from pipeline.training.temperature import best_factor, scale_logits
 
 CURVE_POINTS = 100
+EARLY_SHARE, LEAST_EARLY_SIDE = 0.6, 64
+"""Of the steps, that see smaller images (progressive resizing); and how small those may be."""
 
 
 class Retraining:
@@ -40,12 +42,18 @@ class Retraining:
     ) -> None:
         device = compute.device
         self.model, self.settings, self.compute, self.seed = model, settings, compute, seed
-        self.train, self.val = DeviceSplit(dataset.train, device), DeviceSplit(dataset.val, device)
-        self.rows = np.arange(len(dataset.train))
-        self.total_steps = settings.total_steps(len(self.rows))
-        self.steps_per_epoch = math.ceil(len(self.rows) / settings.batch_size)
+        self.batches = TrainingBatches(dataset, settings.batch_size, device, seed)
+        self.val, self.dataset = DeviceSplit(dataset.val, device), dataset
+        self.total_steps = settings.total_steps(dataset.training_images)
+        self.steps_per_epoch = math.ceil(dataset.training_images / settings.batch_size)
         epochs = self.total_steps / self.steps_per_epoch
         self.augmentation = Augmentation.for_training(augment, epochs, dataset.shape.size)
+        size = dataset.shape.size
+        scale = max(settings.early_scale, LEAST_EARLY_SIDE / size.side)
+        self.early_size = [round(scale * side) for side in size]
+        # A CUDA graph has one shape.
+        is_resized = scale < 1 and device.type == "cpu"
+        self.early_steps = int(EARLY_SHARE * self.total_steps) if is_resized else 0
         job = Job(model, dataset, settings, augment, device, teacher and teacher.to(device).eval())
         self.objectives = {kind(job): weight for kind in OBJECTIVES if (weight := kind.weight(job))}
 
@@ -91,14 +99,18 @@ class Retraining:
         self.compute.seed(self.seed, index)
         self.rate_factor.fill_(rate_factor_at(index, self.total_steps, self.settings))
         self.drop_path.fill_(self.settings.drop_path * index / self.total_steps)
-        rows = rows_at(index, self.rows, self.settings.batch_size, self.seed)
-        self.losses[index] = self.update(*self.train.fetch(rows))
+        images, labels, targets, unknown = self.batches.at(index)
+        if index < self.early_steps:
+            images, unknown = (resized(each, self.early_size) for each in (images, unknown))
+        self.losses[index] = self.update(images, labels, targets, unknown)
         if index + 1 in self.validation_steps:
             self._validate(self.validation_steps.index(index + 1))
 
-    def _update(self, images: Tensor, labels: Tensor) -> Tensor:
+    def _update(self, images: Tensor, labels: Tensor, targets: Tensor, unknown: Tensor) -> Tensor:
         mean = self.model.normalise.mean[:, : images.shape[3]]
-        losses = self._losses(Batch(self.augmentation(images, mean), labels))
+        pixels = self.augmentation(images, mean)
+        unknown = self.augmentation(unknown, mean) if len(unknown) else pixels[:0]
+        losses = self._losses(Batch(pixels, labels, targets, unknown))
         terms = [
             weight * loss for weight, loss in zip(self.objectives.values(), losses, strict=True)
         ]
@@ -106,16 +118,16 @@ class Retraining:
         floors = [
             torch.zeros_like(scale).masked_fill_(scale < 0, -math.inf) for scale in self.positive
         ]
-        gradient_step(
-            sum(terms[1:], terms[0]), self.optimiser, self.rate_factor, self.settings.gradient_clip
-        )
+        total = sum(terms[1:], terms[0])
+        gradient_step(total, self.optimiser, self.rate_factor, self.settings.gradient_clip)
         for scale, floor in zip(self.positive, floors, strict=True):
             scale.clamp_(min=floor)
         if self.average:
             share = 1 / max(1.0, self.settings.weight_averaging * self.total_steps)
             now = [self.weights[name] for name in self.average]
             torch._foreach_lerp_(list(self.average.values()), now, share)
-        return losses[0].detach()
+        # Among unlabelled photos, the few labels are soon known by heart, and say little.
+        return (total if self.dataset.targets else losses[0]).detach()
 
     def _losses(self, batch: Batch) -> list[Tensor]:
         """Each objective's, from one pass over the batch and all that they add to it."""
@@ -173,13 +185,20 @@ class Retraining:
         margin = self.settings.validation_margin * standard_error
         return float(self.accuracies[index]) >= best - margin
 
+    @property
+    def _val_truth(self) -> Tensor:
+        is_labelled = not self.dataset.targets or self.dataset.targets.val is None
+        return torch.tensor(
+            self.val.split.labels if is_labelled else self.dataset.val_probabilities
+        )
+
     def loss_after(self, steps: int) -> float:
         """The mean of the validation loss and the recent training loss.
 
         All networks see the same batches, so the second is a far less noisy guide to how well one
         learns (Ru et al. 2021). Only the first shows one that learns its images by heart.
         """
-        labels = torch.tensor(self.val.split.labels)
+        labels = self._val_truth
         logits = self._val_logits(self.weights) if self.pretrained else self._val_logits_midway()
         held_out = functional.cross_entropy(best_factor(logits, labels) * logits, labels)
         return (float(held_out) + float(self.losses[steps // 2 : steps].mean())) / 2
@@ -187,7 +206,7 @@ class Retraining:
     def final_weights(self) -> dict[str, Tensor]:
         weights = dict(self.best)
         if self.settings.calibrate:
-            factor = best_factor(self._val_logits(weights), torch.tensor(self.val.split.labels))
+            factor = best_factor(self._val_logits(weights), self._val_truth)
             scale_logits(self.model, weights, factor)
         return weights
 

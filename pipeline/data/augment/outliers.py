@@ -37,3 +37,18 @@ def outliers_like(images: Tensor) -> Tensor:
     textured = torch.where(kind < 0.8, blotches, false * (0.4 + 0.6 * blotches))
     plain = torch.where(kind < 0.3, blank, noise)
     return torch.where(kind < 0.45, plain, textured).clamp(0, 1)
+
+
+def varied_widely(images: Tensor) -> Tensor:
+    """A few photos of no class must stand for all others, so half get other colours, and half lose
+    most of their detail.
+    """
+
+    def draw(*shape: int) -> Tensor:
+        return torch.rand(len(images), *shape or (1, 1, 1), device=images.device)
+
+    channels, size = images.shape[1], images.shape[2:]
+    mixing = (4 * draw(channels, channels)).softmax(dim=2)
+    images = torch.where(draw() < 0.5, torch.einsum("nij,njhw->nihw", mixing, images), images)
+    coarse = functional.avg_pool2d(images, 3, ceil_mode=True)
+    return torch.where(draw() < 0.5, functional.interpolate(coarse, size, mode="bilinear"), images)

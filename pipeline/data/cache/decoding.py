@@ -21,6 +21,7 @@ from pipeline.data.sources.listing import Listing, number_classes, some
 from pipeline.settings.amounts import MIN_IMAGE_SIDE
 from profiling.errors import InputError
 from profiling.images import ImageSize, UnreadableImageError, open_image, read_image, upright_size
+from profiling.runtimes.runner import Images
 
 MAX_DEFAULT_SIDE = 64
 MAX_UNREADABLE_SHARE = 0.05
@@ -43,21 +44,12 @@ def decode_listing(
     """Store the listing's images in `folder`."""
     classes, labels, class_warnings = number_classes(listing.entries)
     # Headers come first, so that a set that will be refused is refused before the long part.
-    sides = _measure(listing)
+    sides = measured_sides(listing)
     if image_size is None:
         usual = int(np.median(sides.min(axis=1)))
         image_size = ImageSize.of(min(max(usual, MIN_IMAGE_SIDE), MAX_DEFAULT_SIDE))
 
-    largest = max(int(sides.prod(axis=1).max()), image_size.pixels)
-    useful = max(2, int(sides.prod(axis=1).mean()) // PIXELS_PER_THREAD)
-    threads = min(os.cpu_count() or 1, MAX_THREADS, useful, MAX_PIXELS_IN_FLIGHT // largest)
-    results = _for_each_file(
-        lambda path: read_image(path, image_size, 3),
-        listing,
-        "Decoding images",
-        threads=threads,
-        per_task=max(1, PIXELS_PER_TASK // largest),
-    )
+    results = decoded(listing, image_size, sides)
     skipped = []
     with Writer(folder, classes, image_size, len(listing.entries)) as writer:
         for entry, label, result in zip(listing.entries, labels, results, strict=True):
@@ -65,9 +57,22 @@ def decode_listing(
                 skipped.append(result)
             else:
                 writer.add(result, label, entry.split, entry.path)
-        _check_unreadable(skipped, listing)
+        check_unreadable(skipped, listing)
         warnings = [*listing.warnings, *class_warnings]
         writer.finish(skipped, warnings, listing.root, seen, listing.finds_near_copies)
+
+
+def decoded(
+    listing: Listing, size: ImageSize, sides: NDArray[np.int64]
+) -> Iterator[Images | Skipped]:
+    """In RGB, in order. `sides` are the files' own, which bound how many are decoded at once."""
+    largest = max(int(sides.prod(axis=1).max()), size.pixels)
+    useful = max(2, int(sides.prod(axis=1).mean()) // PIXELS_PER_THREAD)
+    threads = min(os.cpu_count() or 1, MAX_THREADS, useful, MAX_PIXELS_IN_FLIGHT // largest)
+    per_task = max(1, PIXELS_PER_TASK // largest)
+    return _for_each_file(
+        lambda path: read_image(path, size, 3), listing, "Decoding images", threads, per_task
+    )
 
 
 def median_size(listing: Listing) -> ImageSize:
@@ -84,7 +89,7 @@ def median_size(listing: Listing) -> ImageSize:
     return ImageSize(max(1, round(side / stretch)), max(1, round(side * stretch)))
 
 
-def _measure(listing: Listing) -> NDArray[np.int64]:
+def measured_sides(listing: Listing) -> NDArray[np.int64]:
     """Return the width and height of each image that has a sound header."""
 
     def sides_of(path: Path) -> tuple[int, int]:
@@ -93,7 +98,7 @@ def _measure(listing: Listing) -> NDArray[np.int64]:
 
     # Parsing a header is all Python, so more threads would only compete.
     results = list(_for_each_file(sides_of, listing, "Measuring images", threads=1, per_task=500))
-    _check_unreadable([result for result in results if isinstance(result, Skipped)], listing)
+    check_unreadable([result for result in results if isinstance(result, Skipped)], listing)
     return np.array([result for result in results if not isinstance(result, Skipped)])
 
 
@@ -127,7 +132,7 @@ def _for_each_file(
                 yield from results
 
 
-def _check_unreadable(skipped: Sequence[Skipped], listing: Listing) -> None:
+def check_unreadable(skipped: Sequence[Skipped], listing: Listing) -> None:
     if len(skipped) > MAX_UNREADABLE_SHARE * len(listing.entries):
         named = some((f"{item.path} ({item.reason})" for item in skipped), 3)
         raise InputError(

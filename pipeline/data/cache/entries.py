@@ -8,15 +8,17 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
 from pipeline.console import say
-from pipeline.data.cache.store import FORMAT, open_store
-from pipeline.data.dataset import Dataset
+from pipeline.data.cache.store import FORMAT
 from pipeline.data.sources.listing import Listing
 from profiling.errors import RunError
 from profiling.images import ImageSize
+
+Content = TypeVar("Content")
 
 
 def cache_folder() -> Path:
@@ -26,8 +28,12 @@ def cache_folder() -> Path:
 
 
 def cached(
-    source: str, image_size: ImageSize | None, state: str, fill: Callable[[Path], None]
-) -> Dataset:
+    source: str,
+    image_size: ImageSize | None,
+    state: str,
+    fill: Callable[[Path], None],
+    read: Callable[[Path], Content],
+) -> Content:
     """Open the entry for a source in this `state`, first calling `fill` on a folder if need be."""
     key = hashlib.sha256(
         json.dumps([source, image_size and image_size.to_json()]).encode()
@@ -38,7 +44,7 @@ def cached(
         with locked(home.with_suffix(".lock")):
             # An entry that is absent or damaged is simply made again.
             with suppress(FileNotFoundError, EOFError, ValueError, KeyError):
-                return open_store(entry)
+                return read(entry)
             # This clears an older state and what a kill left. Runs that map them keep their copy.
             shutil.rmtree(home, ignore_errors=True)
             partial.mkdir(parents=True)
@@ -47,7 +53,7 @@ def cached(
                 partial.rename(entry)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
-            return open_store(entry)
+            return read(entry)
     except OSError as error:
         if error.errno == errno.ENOMEM:
             raise

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
@@ -24,7 +25,7 @@ from profiling.images import ImageSize
 from profiling.runtimes.runner import Images
 
 # Raise this whenever the same files would be stored differently.
-FORMAT = 2
+FORMAT = 3
 TEST_FILES_TO_NOTE = 1000
 BLOCK_BYTES = 1 << 20
 
@@ -36,6 +37,7 @@ def open_store(folder: Path) -> Dataset:
             np.load(folder / f"{name}-images.npy", mmap_mode="r"),
             np.load(folder / f"{name}-labels.npy"),
             np.load(folder / f"{name}-digests.npy", mmap_mode="r"),
+            np.load(folder / f"{name}-files.npy", mmap_mode="r") if index["test_files"] else None,
         )
         for name in SPLITS
     )
@@ -129,9 +131,12 @@ class Writer:
         for name, members in zip(SPLITS, rows, strict=True):
             fingerprint.update(digests[members].tobytes() + labels[members].astype("<i8").tobytes())
             histograms.append(self._write_images(self._folder / f"{name}-images.npy", members))
-            for kind, values in (("labels", labels), ("digests", digests)):
+            arrays = {"labels": labels[members], "digests": digests[members]}
+            if root:
+                arrays["files"] = np.array([os.fsencode(root / self._names[r]) for r in members])
+            for kind, values in arrays.items():
                 with replacing(self._folder / f"{name}-{kind}.npy") as scratch:
-                    np.save(scratch, values[members])
+                    np.save(scratch, values)
 
         mean, std = _mean_and_std(histograms[TRAIN])
         index = {

@@ -8,19 +8,20 @@ from numpy.typing import NDArray
 from pipeline.data.augment.corruptions import empty_frames, trials
 from pipeline.data.dataset import Dataset
 from pipeline.data.sources.listing import some
-from pipeline.report.checks import Checks, Comparison
+from pipeline.report.checks import Checks, Comparison, Promise
 from pipeline.report.photos import Photo
 from pipeline.runs.context import Context
+from pipeline.runs.stages.teacher import training_set
 from pipeline.runs.state import inputs
 from pipeline.runs.state.folder import CHECKS_FILE, EARLIER_FOLDER, FROM_AGAIN
 from pipeline.runs.state.reading import read_checks
 from pipeline.runs.state.tasks import Task
+from pipeline.training.threshold import SHARE_KEPT, for_accuracy, keeping
 from profiling.classifier import probabilities_of
 from profiling.errors import InputError
 from profiling.files import sha256, write_json
 from profiling.runtimes.runner import Images
 
-SHARE_KEPT = 0.9
 OTHER_SHARES = 0.95, 0.8, 0.7, 0.5
 MOST_IMAGES = 2000
 TRIAL_PIXELS = 600 * 128 * 96
@@ -35,7 +36,7 @@ def checked(context: Context, model: Path) -> Checks:
     task = Task(
         context.run,
         "export/checks",
-        inputs.Checking(sha256(model)),
+        inputs.Checking(sha256(model), context.settings.sure_accuracy),
         [path],
         reopens_later_stages=False,
     )
@@ -47,13 +48,16 @@ def _checks(context: Context, model: Path) -> Checks:
     def shares(images: Images) -> Probabilities:
         return probabilities_of(context.target.logits(model, images))
 
-    dataset = context.dataset
-    on_val = shares(dataset.val.images[:MOST_IMAGES]).max(axis=1)
+    dataset, taught = context.dataset, training_set(context)
+    on_val = shares(taught.val.images[:MOST_IMAGES])
     on_test = shares(dataset.test.images)
     sureness, right = on_test.max(axis=1), on_test.argmax(axis=1) == dataset.test.labels
-    levels = [
-        float(np.quantile(on_val, 1 - kept, method="lower")) for kept in (SHARE_KEPT, *OTHER_SHARES)
-    ]
+    levels = [keeping(share, on_val.max(axis=1)) for share in (SHARE_KEPT, *OTHER_SHARES)]
+    promise, unknown = None, context.photos.unknown_held_out
+    if wanted := context.settings.sure_accuracy:
+        chances = taught.val_probabilities[np.arange(len(on_val)), on_val.argmax(axis=1)]
+        level, doubt = for_accuracy(wanted, on_val.max(axis=1), chances.astype(float))
+        levels, promise = [level, *levels], Promise(accuracy=wanted, doubt=doubt)
     answered = {level: sureness >= level for level in sorted({0.0, *levels})}
     empty = {name: shares(frame[None])[0] for name, frame in empty_frames(dataset.shape).items()}
     count = min(len(dataset.test), 1000, max(100, TRIAL_PIXELS // dataset.shape.size.pixels))
@@ -73,7 +77,10 @@ def _checks(context: Context, model: Path) -> Checks:
             for name, images in trials(dataset, count)
         },
         earlier=_comparison(context, right),
-        data_warnings=_data_warnings(dataset),
+        data_warnings=[*_data_warnings(dataset), *context.photos.warnings],
+        promise=promise,
+        unknown_images=len(unknown or ()),
+        unknown_unsure=(shares(unknown.images).max(axis=1) < levels[0]).sum() if unknown else 0,
         samples=_samples(dataset),
         mistakes=_mistakes(dataset, on_test),
     )

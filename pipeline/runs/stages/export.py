@@ -14,6 +14,7 @@ from pipeline.runs.catalogue import is_scaled
 from pipeline.runs.context import Context
 from pipeline.runs.measuring import card_of, untrained_model, write_source
 from pipeline.runs.stages.checks import checked
+from pipeline.runs.stages.teacher import training_set
 from pipeline.runs.stages.trainers import load_weights
 from pipeline.runs.stages.untrained import link_untrained
 from pipeline.runs.state import inputs
@@ -71,7 +72,7 @@ def _export_one(context: Context, name: str) -> None:
     def work() -> None:
         say(f"Exporting {name}.")
         if trained:
-            metrics["files"] = write(folder, context.dataset)
+            metrics["files"] = write(folder, training_set(context))
         else:
             metrics["files"] = link_untrained(run, run.network(name), paths, write)
         write_json(folder / METRICS_FILE, metrics)

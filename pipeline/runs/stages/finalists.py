@@ -24,6 +24,7 @@ from pipeline.networks.tensor_files import read_tensors, save_tensors
 from pipeline.runs.context import Context
 from pipeline.runs.measuring import fitted
 from pipeline.runs.setup import Setup
+from pipeline.runs.stages.teacher import training_set
 from pipeline.runs.stages.trainers import retraining, starting_model, unsearched
 from pipeline.runs.state.folder import FINALISTS_FOLDER
 from pipeline.search import halving
@@ -75,7 +76,7 @@ def train_finalists(context: Context, scores: Scores) -> tuple[Stored, list[Stor
             context.compute.release()
         return float(finalist["losses"][str(step)])
 
-    steps = context.settings.train.total_steps(len(context.dataset.train))
+    steps = context.settings.train.total_steps(training_set(context).training_images)
     best = halving.winner([finalist["expected"]["macs"] for finalist in finalists], steps, loss_at)
     results = [
         {

@@ -18,6 +18,7 @@ from pipeline.runs.context import Context
 from pipeline.runs.measuring import fitted
 from pipeline.runs.stages.finalists import copy_finalist_checkpoint, discard_finalists
 from pipeline.runs.stages.search import found_network
+from pipeline.runs.stages.teacher import training_set
 from pipeline.runs.stages.trainers import retraining, starting_model, train, unsearched
 from pipeline.runs.state import inputs
 from pipeline.runs.state.folder import METRICS_FILE, NETWORK_FILE, WEIGHTS_FILE, read_json
@@ -61,9 +62,9 @@ def retrain(context: Context, after_searched: Callable[[], None] = lambda: None)
 
 
 def _teacher(context: Context) -> LoadTeacher:
-    if not context.settings.teacher:
+    if context.settings.frozen_teacher or not context.settings.teacher:
         return lambda: None
-    from pipeline.runs.stages.teacher import taught  # timm takes seconds to import.
+    from pipeline.runs.stages.fine_tuned_teacher import taught  # timm is slow to import.
 
     return taught(context)
 
@@ -160,7 +161,7 @@ def _train(
         )
     if name == SEARCHED and run.setup.carried:
         carry_weights(run, model)
-        recipe = shortened(run, len(context.dataset.train))
+        recipe = shortened(run, len(context.dataset.train), training_set(context).training_images)
     elif not teacher:
         copy_finalist_checkpoint(context, network, folder)
     return train(retraining(context, model, network, recipe, teacher), name, folder, run.save)

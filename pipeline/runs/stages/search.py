@@ -17,6 +17,7 @@ from pipeline.networks.tensor_files import load_or_refuse, save_tensors
 from pipeline.runs.context import Context
 from pipeline.runs.measuring import fitted
 from pipeline.runs.stages.finalists import discard_finalists, has_finalists, train_finalists
+from pipeline.runs.stages.teacher import keep_teacher, teach
 from pipeline.runs.stages.trainers import search_trainer
 from pipeline.runs.state import inputs
 from pipeline.runs.state.folder import SOURCE_FOLDER, Run, read_json
@@ -41,11 +42,12 @@ def search(context: Context) -> None:
         learning, context.decoding, run.setup.genotype, finalists
     )
     if finalists > 1:
-        fitting = replace(context.training(fitting), teacher=None)
+        fitting = replace(context.training(fitting), teacher=run.settings.frozen_teacher)
     learned = folder / "history.csv", folder / SCORES_FILE
     chosen = folder / "genotype.json", folder / "plan.json"
     with run.stage("search"):
         _keep_sources(context)
+        teach(context)
         task = Task(run, "search", learning, learned, keep=folder, spared=learned)
         task.ensure(lambda: _learn(context, folder))
         checkpoint.discard(folder)
@@ -69,10 +71,7 @@ def _keep_sources(context: Context) -> None:
         needs = inputs.Pretrained(run.settings.pretrained)
         task = Task(run, "search/source", needs, outputs, keep=folder)
         task.ensure(partial(run.setup.space.save_source, folder))
-    if run.settings.teacher:
-        from pipeline.runs.stages.teacher import keep_teacher  # timm takes seconds to import.
-
-        keep_teacher(context)
+    keep_teacher(context)
 
 
 def _learning_inputs(context: Context) -> inputs.NoSearch | inputs.RandomScores | inputs.Searching:

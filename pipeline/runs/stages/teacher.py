@@ -1,73 +1,133 @@
-"""The part of retraining that makes a teacher. The run keeps its source, and needs no network."""
+"""A run's frozen teacher, and the set that its models then train on."""
 
 import shutil
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pipeline.networks.model import Model
-from pipeline.networks.pretrained.hub import CONFIG_FILE, TimmModel
-from pipeline.networks.pretrained.hub import WEIGHTS_FILE as SOURCE_FILE
+import numpy as np
+import torch
+
+from pipeline.console import say, warn
+from pipeline.data.dataset import Dataset, Photos, Split, Targets
+from pipeline.data.load import photo_size
+from pipeline.networks.tensor_files import read_tensors, save_tensors
 from pipeline.runs.context import Context
-from pipeline.runs.stages.trainers import load_weights, train
 from pipeline.runs.state import inputs
-from pipeline.runs.state.folder import METRICS_FILE, TEACHER_FOLDER, WEIGHTS_FILE, read_json
+from pipeline.runs.state.folder import METRICS_FILE, TEACHER_FOLDER, read_json
 from pipeline.runs.state.tasks import Task
-from pipeline.training import checkpoint
-from pipeline.training.retrain import Retraining
-from pipeline.training.teacher import teacher_model, teacher_recipe
+from pipeline.teacher.features import features_of
+from pipeline.teacher.head import are_of_no_class, fit_head
 from profiling.files import replacing, write_json
+
+if TYPE_CHECKING:
+    from pipeline.networks.pretrained.hub import TimmModel
+
+TARGETS_FILE = "targets.safetensors"
+FEW_LABELS, FEW_VALIDATION_IMAGES = 2000, 100
+HELD_OUT_SHARE, MOST_HELD_OUT = 0.15, 300
+"""Of the unlabelled photos, where they stand in for so few validation images."""
 
 
 def keep_teacher(context: Context) -> None:
-    folder, name = context.run.folder / TEACHER_FOLDER / "source", context.settings.teacher
-    outputs = folder / CONFIG_FILE, folder / SOURCE_FILE
+    """Copy one that the hub's own cache does not hold, so that the run needs nothing outside."""
+    settings, folder = context.settings, context.run.folder / TEACHER_FOLDER / "source"
+    if not (name := settings.teacher) or (settings.frozen_teacher and not Path(name).is_absolute()):
+        return
+    from pipeline.networks.pretrained import hub  # timm takes seconds to import.
+
+    outputs = config, weights = folder / hub.CONFIG_FILE, folder / hub.WEIGHTS_FILE
 
     def copy() -> None:
-        if all(map(Path.exists, outputs)) and read_json(folder / CONFIG_FILE).get("given") == name:
+        if all(map(Path.exists, outputs)) and read_json(config).get("given") == name:
             return  # It came with --from.
-        source = TimmModel.named(str(name))
-        (folder / CONFIG_FILE).unlink(missing_ok=True)
-        with replacing(folder / SOURCE_FILE) as scratch:
+        source = hub.TimmModel.named(name)
+        config.unlink(missing_ok=True)
+        with replacing(weights) as scratch:
             shutil.copyfile(source.weights_file(), scratch)
-        write_json(folder / CONFIG_FILE, source.config | {"name": source.name, "given": name})
+        write_json(config, source.config | {"name": source.name, "given": name})
 
     Task(context.run, "search/teacher-source", inputs.TeacherSource(name), outputs).ensure(copy)
 
 
-def taught(context: Context) -> Callable[[], Model]:
-    """Fit the teacher, unless that is done. Gives what loads it."""
-    folder = context.run.folder / TEACHER_FOLDER / "fitted"
-    needs = context.training(inputs.Inputs())
-    outputs = folder / WEIGHTS_FILE, folder / METRICS_FILE
-    Task(context.run, "retrain/teacher", needs, outputs, folder, spared=outputs[1:]).ensure(
-        lambda: _fit(context, folder)
-    )
-    checkpoint.discard(folder)
+def teacher_source(context: Context) -> "TimmModel":
+    from pipeline.networks.pretrained.hub import CONFIG_FILE, TimmModel
 
-    @cache
-    def load() -> Model:
-        model = teacher_model(_source(context), context.dataset.shape)
-        return load_weights(model, folder / WEIGHTS_FILE)
-
-    return load
+    folder, name = context.run.folder / TEACHER_FOLDER / "source", str(context.settings.teacher)
+    config = read_json(folder / CONFIG_FILE) if (folder / CONFIG_FILE).exists() else {}
+    if config.get("given") != name:
+        return TimmModel.named(name)
+    return replace(TimmModel.named(str(folder.absolute())), name=config["name"])
 
 
-def _source(context: Context) -> TimmModel:
-    folder = context.run.folder / TEACHER_FOLDER / "source"
+def teach(context: Context) -> None:
+    """Store the frozen teacher's answers, unless that is done."""
+    if not (name := context.settings.frozen_teacher):
+        return
+    folder = context.run.folder / TEACHER_FOLDER / "head"
+    needs = inputs.Teaching(name, replace(context.photo_inputs, unknown=None))
+    outputs = folder / TARGETS_FILE, folder / METRICS_FILE
+    Task(context.run, "search/teacher", needs, outputs).ensure(lambda: _fit(context, folder))
+
+
+def training_set(context: Context) -> Dataset:
+    """The labelled images, with all else that the run's models learn from."""
+    dataset = replace(context.dataset, unknown=context.photos.unknown)
+    if not context.settings.frozen_teacher:
+        return dataset
+    path = context.run.intact(context.run.folder / TEACHER_FOLDER / "head" / TARGETS_FILE)
+    stored = {name: tensor.numpy() for name, tensor in read_tensors(path).items()}
+    unlabelled = context.photos.unlabelled and context.photos.unlabelled[stored["in_use"]]
+    train, rest = np.split(stored["targets"], [len(stored["targets"]) - stored["in_use"].sum()])
+    if not unlabelled or len(train) == len(dataset.train):
+        return replace(dataset, unlabelled=unlabelled, targets=Targets(train, rest))
+    # The validation images train too, and photos that the teacher has named take their place.
+    count, pair = _to_hold_out(len(rest)), (dataset.train, dataset.val)
     return replace(
-        TimmModel.named(str(folder.absolute())), name=read_json(folder / CONFIG_FILE)["name"]
+        dataset,
+        train=Split(*(np.concatenate([getattr(s, a) for s in pair]) for a in ("images", "labels"))),
+        val=Split(unlabelled[:count].images, rest[:count, : len(dataset.classes)].argmax(axis=1)),
+        unlabelled=unlabelled[count:],
+        targets=Targets(train, rest[count:], rest[:count]),
     )
+
+
+def _to_hold_out(unlabelled: int) -> int:
+    return min(MOST_HELD_OUT, round(HELD_OUT_SHARE * unlabelled))
 
 
 def _fit(context: Context, folder: Path) -> None:
-    settings, dataset, source = context.settings, context.dataset, _source(context)
-    context.compute.seed(settings.seed)
-    model = teacher_model(source, dataset.shape)
-    recipe = teacher_recipe(settings.train, len(dataset.train))
-    trainer = Retraining(
-        model, dataset, recipe, settings.augment, context.compute, settings.seed, pretrained=True
-    )
-    training = train(trainer, "the teacher", folder, context.run.save)
-    write_json(folder / METRICS_FILE, {**vars(source.origin), "training": training})
+    from pipeline.teacher.network import extractor
+
+    settings, dataset, source = context.settings, context.dataset, teacher_source(context)
+    model, size = extractor(source, photo_size(settings.source), settings.teacher_side or 0)
+    has_few = len(dataset.train) <= FEW_LABELS and len(dataset.val) < FEW_VALIDATION_IMAGES
+    train, val = Photos.of(dataset.train), Photos.of(dataset.val)
+    parts = [train, val[: None if has_few else 0], context.photos.unlabelled or train[:0]]
+    known, of_val, others = features_of(model, size, parts, context.compute)
+    del model
+    context.compute.release()
+
+    in_use, labels = ~are_of_no_class(known, others), dataset.train.labels
+    warnings, count = [], int(in_use.sum())
+    if odd := len(others) - count:
+        warnings.append(
+            f"{odd:,} of {len(others):,} unlabelled photos look like no class, and are left out. "
+            "If they are of your classes, label some of them."
+        )
+    if uses_val := has_few and _to_hold_out(count) > 2 * len(val):
+        known, labels = np.concatenate([known, of_val]), np.r_[labels, dataset.val.labels]
+    head = fit_head(np.concatenate([known, others[in_use]]), labels, len(dataset.classes))
+    tensors = {"targets": torch.from_numpy(head.targets), "in_use": torch.from_numpy(in_use)}
+    save_tensors(folder / TARGETS_FILE, tensors)
+    metrics = {
+        **vars(source.origin),
+        "cross_validated_accuracy": head.accuracy,
+        "unlabelled": count,
+        "unlabelled_held_out": _to_hold_out(count) if uses_val else 0,
+        "warnings": warnings,
+    }
+    write_json(folder / METRICS_FILE, metrics)
+    say(f"The teacher, at {size} pixels: {head.accuracy:.1%} on the labels, cross-validated.")
+    for warning in warnings:
+        warn(warning)

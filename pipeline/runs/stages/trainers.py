@@ -12,6 +12,7 @@ from pipeline.networks.model import Model
 from pipeline.networks.tensor_files import load_or_refuse, save_tensors
 from pipeline.runs.context import Context
 from pipeline.runs.setup import Setup
+from pipeline.runs.stages.teacher import training_set
 from pipeline.runs.state.folder import WEIGHTS_FILE
 from pipeline.search.algorithm import Search
 from pipeline.search.supernet import Supernet
@@ -56,7 +57,7 @@ def retraining(
 ) -> Retraining:
     settings = context.settings
     how = recipe or settings.train, settings.augment, context.compute, settings.seed
-    return Retraining(model, context.dataset, *how, bool(network.origin), teacher)
+    return Retraining(model, training_set(context), *how, bool(network.origin), teacher)
 
 
 def train(

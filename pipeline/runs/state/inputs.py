@@ -82,6 +82,21 @@ class TeacherSource(Inputs):
 
 
 @dataclass(frozen=True)
+class MorePhotos(Inputs):
+    """What is learned from beside the labelled images. Photos go by their hashes."""
+
+    teacher_side: int | None
+    unlabelled: str | None
+    unknown: str | None
+
+
+@dataclass(frozen=True)
+class Teaching(Inputs):
+    teacher: str
+    photos: MorePhotos
+
+
+@dataclass(frozen=True)
 class NoSearch(Inputs):
     method: None = None
 
@@ -151,6 +166,7 @@ class Training(Inputs):
     train: TrainRecipe
     augment: AugmentSettings
     teacher: str | None
+    photos: MorePhotos
 
 
 @dataclass(frozen=True)
@@ -165,6 +181,7 @@ class Exporting(Inputs):
 class Checking(Inputs):
     model: str
     """Its hash."""
+    sure_accuracy: float | None
 
 
 @dataclass(frozen=True)

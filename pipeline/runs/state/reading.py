@@ -82,7 +82,8 @@ def read_checks(path: Path) -> Checks:
 
 def _finished(run: Run, label: str) -> FinishedRun:
     plan = read_json(run.intact(run.folder / "search" / "plan.json"))
-    teacher = run.folder / TEACHER_FOLDER / "fitted" / METRICS_FILE
+    kind = "head" if run.settings.frozen_teacher else "fitted"
+    teacher = run.folder / TEACHER_FOLDER / kind / METRICS_FILE
     earlier = run.record.get("earlier")
     checks = run.folder / CHECKS_FILE
     return FinishedRun(
@@ -98,6 +99,7 @@ def _finished(run: Run, label: str) -> FinishedRun:
         left_out=[
             n for n in run.record.get("left_out", ()) if not getattr(run.settings.augment, n)
         ],
+        warnings=run.record.get("warnings", []),
         earlier=earlier and Lineage(earlier["name"], earlier["classes"], bool(run.setup.carried)),
         plan=plan,
         history=_history(run.folder / "search" / "history.csv"),

@@ -56,7 +56,7 @@ def test_a_run_needs_neither_its_source_nor_its_teacher_again(
 ):
     run = shutil.copytree(taught.folder, tmp_path / "moved")
     weights = (run / "models/searched/weights.safetensors").read_bytes()
-    for folder in ("models/searched", "teacher/fitted", "search"):
+    for folder in ("models/searched", "teacher/head", "search"):
         shutil.rmtree(run / folder)
     monkeypatch.chdir(taught.folder.parent)
     assert command("run", "--pretrained=pretrained", "--teacher=teacher", "--out", run)[0] == 0
@@ -91,7 +91,7 @@ def test_a_teacher_changes_what_cells_learn(tiny, pretrained, finished, tmp_path
     ours, untaught = (folder / "models/searched" for folder in (run.folder, finished.folder))
     assert stored(ours / "network.json") == stored(untaught / "network.json")
     assert (ours / "model.onnx").read_bytes() != (untaught / "model.onnx").read_bytes()
-    assert stored(run.folder / "teacher/fitted/metrics.json")["training"]["val_accuracy"] > 0.5
+    assert stored(run.folder / "teacher/head/metrics.json")["cross_validated_accuracy"] > 0.5
     assert run.rows[0]["accuracy"] > 0.8
 
 

@@ -1,11 +1,15 @@
 """What a CUDA graph needs of a step, as far as a CPU can show it, and the real thing on a GPU."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from pipeline.data.augment.camera import CHANGES
+from pipeline.data.dataset import NO_LABEL, Photos, Split, Targets
 from pipeline.networks.cells.genotype import CELL_SPACES, typical
 from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
@@ -18,10 +22,10 @@ from pipeline.search.cells import selftest
 from pipeline.search.supernet import Size
 from pipeline.settings.given import checked
 from pipeline.settings.schema import ComputeSettings
+from pipeline.teacher.fine_tuned import teacher_model
 from pipeline.training.accelerate import SelfChecked, accelerate
 from pipeline.training.compute import Compute
 from pipeline.training.retrain import Retraining
-from pipeline.training.teacher import teacher_model
 
 GIVEN = {
     "preset": "smoke",
@@ -42,6 +46,7 @@ CASES = [
     {},
     {"method": "mc-pc-darts", "search.optimiser": "sgd"},
     {"space": "edge"},
+    {"space": "edge", "unlabelled": "photos", "unknown": "others"},
     {"pretrained": "mobilenetv2_035", "train.frozen_stride": 2},
 ]
 
@@ -64,9 +69,17 @@ def trainers(noise, timm_folder):
         model = Model.of(network, noise)
         setup.space.inherit_weights(network, model.body, noise)
         recipes = settings.train, settings.augment, compute, 0
-        return search, Retraining(model, noise, *recipes, bool(teacher), teacher)
+        dataset = with_more_photos(noise) if settings.unlabelled else noise
+        return search, Retraining(model, dataset, *recipes, bool(teacher), teacher)
 
     return make
+
+
+def with_more_photos(dataset):
+    photos = Photos.of(Split(dataset.test.images, np.full(len(dataset.test), NO_LABEL)))
+    rows = np.random.default_rng(0).standard_normal((len(dataset.train), 8), np.float32)
+    targets = Targets(rows, rows[: len(photos)])
+    return replace(dataset, unlabelled=photos, unknown=photos, targets=targets)
 
 
 def set_size(search, index):

@@ -59,6 +59,19 @@ def test_earlier_weights_are_kept_only_if_they_lead_by_the_margin(noise, cpu, ma
     assert trainer.metrics()["val_accuracy"] == right[kept] / 30
 
 
+@pytest.mark.parametrize(
+    ("size", "early"), [((96, 128), (72, 96)), ((72, 72), (64, 64)), ((32, 32), (32, 32))]
+)
+def test_early_steps_see_smaller_images_unless_those_are_small(noise, cpu, size, early):
+    split = Split(np.zeros((6, *size, 3), np.uint8), np.arange(6) % 3)
+    trainer = make(replace(noise, train=split, val=split), cpu, steps=10, early_scale=0.75)
+    seen = []
+    trainer.update = lambda images, *_: seen.append(images.shape[1:3]) or 0
+    for index in (0, 5, 6, 9):
+        trainer.step(index)
+    assert seen == [early, early, size, size]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("setting", EVERYTHING.items())
 def test_each_regulariser_changes_the_result(noise, cpu, setting):
@@ -81,7 +94,9 @@ def test_class_weights_give_a_rare_class_an_equal_say(noise, cpu):
     # Sure of class 0, so only the other two have a loss: two thirds of the say.
     logits = torch.tensor([[30.0, 0, 0]]).expand(60, -1)
     (objective,) = trainer.objectives
-    loss = objective.loss(Batch(None, torch.from_numpy(labels)), Outputs(logits, None, None))
+    loss = objective.loss(
+        Batch(None, torch.from_numpy(labels), None, None), Outputs(logits, None, None)
+    )
     assert loss == pytest.approx(20)
 
 

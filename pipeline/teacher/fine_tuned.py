@@ -1,9 +1,8 @@
-"""A teacher: any timm classifier, fitted to the user's classes, whose answers a student learns."""
+"""The teacher of a stored run from before they were frozen: a whole network, fine-tuned."""
 
 import math
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -11,7 +10,6 @@ from pipeline.data.dataset import Shape
 from pipeline.networks.model import Model
 from pipeline.networks.pretrained.hub import TimmModel
 from pipeline.settings.schema import TrainRecipe
-from profiling.errors import InputError
 from profiling.images import ImageSize
 
 ENLARGEMENT = 1.5
@@ -56,16 +54,3 @@ def teacher_recipe(recipe: TrainRecipe, images: int) -> TrainRecipe:
     steps = math.ceil(SHARE_OF_STEPS * recipe.total_steps(images))
     changes = {"steps": steps, "epochs": None, "tuning_rate": recipe.tuning_rate / HEAD_RATE_FACTOR}
     return recipe.model_copy(update=changes | {"batch_size": min(recipe.batch_size, MOST_BATCH)})
-
-
-@torch.no_grad()
-def require_to_run(source: TimmModel, shape: Shape) -> None:
-    """Before a run's time goes into a search."""
-    model = teacher_model(source, shape).eval()
-    try:
-        model(torch.zeros(1, shape.channels, *shape.size))
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(
-            f"{source.name} cannot teach on images of {shape.size}: {error}. Give another "
-            "--teacher, or a larger --image-size."
-        ) from error

@@ -1,0 +1,75 @@
+"""The networks that a run takes from outside: which can be had, and doing without the others."""
+
+from dataclasses import replace
+
+from pipeline.console import warn
+from pipeline.data.load import photo_size
+from pipeline.data.sources.named import NAMED_SOURCES
+from pipeline.runs.setup import Setup
+from pipeline.settings.given import changed
+from pipeline.settings.kinds import ANY_SOURCE, DEFAULT_TEACHER, SOURCES
+from pipeline.settings.schema import Settings, Values
+from profiling.errors import InputError
+
+MOST_PHOTOS_TAUGHT = {"quick": 3000, "standard": 100_000}
+"""Unasked. With more labels a teacher adds less, and on a CPU outlasts the training."""
+
+
+def with_source(
+    given: Values, setup: Setup, before: Settings | None
+) -> tuple[Values, Setup, list[str]]:
+    """For `--pretrained` alone, the run's own source or the first that can be had; and warnings."""
+    if given.get("pretrained") != ANY_SOURCE:
+        return given, setup, []
+    if before and before.pretrained in SOURCES:
+        name, missing = str(before.pretrained), list[str]()
+    else:
+        # If none can be had, the first is refused when it is fetched.
+        name = next(filter(_can_be_had, SOURCES), SOURCES[0])
+        missing = list(SOURCES[: SOURCES.index(name)])
+    warnings = [f"{each} could not be downloaded, so this run uses {name}." for each in missing]
+    for warning in warnings:
+        warn(warning)
+    chosen = {"pretrained": name}
+    return given | chosen, replace(setup, settings=changed(setup.settings, chosen)), warnings
+
+
+def wants_teacher(given: Values, settings: Settings, labelled: int) -> bool:
+    """`--pretrained` alone has one, where it gains for its time."""
+    is_alone = given.get("pretrained") == ANY_SOURCE and "teacher" not in given
+    is_own = settings.data not in NAMED_SOURCES and not (settings.teacher or settings.from_run)
+    return is_alone and is_own and labelled <= MOST_PHOTOS_TAUGHT.get(settings.preset, 0)
+
+
+def default_teacher(warnings: list[str]) -> str | None:
+    """If it cannot be had, that is added to `warnings`."""
+    if _can_be_had(DEFAULT_TEACHER):
+        return DEFAULT_TEACHER
+    warnings.append(
+        f"The teacher, {DEFAULT_TEACHER}, could not be downloaded, so the run goes without one and "
+        "may score a point or two less. With a network, add --teacher."
+    )
+    warn(warnings[-1])
+    return None
+
+
+def fetch(setup: Setup, before: Settings | None) -> None:
+    """Refuse now a network that cannot be had, or cannot teach."""
+    settings = setup.settings
+    setup.space.fetch()
+    if settings.frozen_teacher and settings.teacher != (before and before.teacher):
+        from pipeline.networks.pretrained.hub import TimmModel  # timm takes seconds to import.
+        from pipeline.teacher.network import extractor
+
+        source = TimmModel.named(settings.frozen_teacher)
+        extractor(source, photo_size(settings.source), settings.teacher_side or 0)
+
+
+def _can_be_had(name: str) -> bool:
+    from pipeline.networks.pretrained.hub import TimmModel
+
+    try:
+        TimmModel.named(name).weights_file()
+    except InputError:
+        return False
+    return True

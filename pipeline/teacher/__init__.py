@@ -1,0 +1,1 @@
+"""A frozen teacher: its features for each photo, and the head that is fitted on them."""

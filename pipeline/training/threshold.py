@@ -1,0 +1,47 @@
+"""The probability under which an answer is unsure."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+Shares = NDArray[np.float64]
+SHARE_KEPT = 0.9
+LEAST_SHARE_KEPT = 0.1
+PRIOR_IMAGES = 2.0
+"""How much it counts that a temperature has already been fitted."""
+
+
+def keeping(share: float, confidences: Shares) -> float:
+    return float(np.quantile(confidences, 1 - share, method="lower"))
+
+
+def for_accuracy(wanted: float, confidences: Shares, right: Shares) -> tuple[float, str | None]:
+    """The lowest at which sure answers are right this often; and why that is in doubt, if it is.
+
+    `right` is how likely each answer is to be right. A few mistakes would decide a count, so the
+    chance of being right is taken from a logistic curve through them all (Platt 1999).
+    """
+    order = np.argsort(-confidences, kind="stable")
+    expected = np.cumsum(_chances(confidences, right)[order]) / np.arange(1, len(order) + 1)
+    least = math.ceil(LEAST_SHARE_KEPT * len(order))
+    kept = max(least, int((expected >= wanted).sum()))
+    needed = math.ceil(3 / (1 - wanted) - 1e-9)  # For even no mistake at all to show it.
+    doubt = None
+    if expected[kept - 1] < wanted:
+        doubt = f"the surest tenth of held-out answers scores only {expected[kept - 1]:.0%}"
+    elif kept < needed:
+        doubt = f"it takes {needed:,} sure held-out answers to show that, and there are {kept:,}"
+    return float(confidences[order[kept - 1]]), doubt
+
+
+def _chances(confidences: Shares, right: Shares) -> Shares:
+    odds = np.log(confidences) - np.log1p(-confidences.clip(max=1 - 1e-6))
+    inputs, start = np.stack([odds, np.ones_like(odds)], axis=1), np.array([1.0, 0.0])
+    # No step of this size can overshoot, since a logistic curve's slope is at most a quarter.
+    step = np.linalg.inv(inputs.T @ inputs / 4 + PRIOR_IMAGES * np.eye(2))
+    weights = start
+    for _ in range(300):
+        chances: Shares = (1 + np.tanh(inputs @ weights / 2)) / 2
+        weights = weights + step @ (inputs.T @ (right - chances) - PRIOR_IMAGES * (weights - start))
+    return chances

@@ -1,0 +1,212 @@
+"""Whole runs with a frozen teacher, unlabelled photos, and photos of no class."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import timm
+from PIL import Image
+from safetensors.torch import save_file
+
+import pipeline
+from pipeline.data import photos as photos_module
+from pipeline.teacher import features
+from profiling.errors import InputError
+
+pytestmark = pytest.mark.slow
+
+COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
+
+
+def stored(path):
+    return json.loads(path.read_bytes())
+
+
+def draw(path, colour, seed):
+    """Blotches of a colour, smooth enough to be known again when saved again."""
+    coarse = np.random.default_rng(seed).normal(colour, 30, (6, 8, 3)).clip(0, 255)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(coarse.astype(np.uint8)).resize((64, 48), Image.BICUBIC).save(path)
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    root, seeds = tmp_path_factory.mktemp("photos"), iter(range(10**6))
+    for name, colour in COLOURS.items():
+        for folder, count in (
+            (f"data/train/{name}", 6),
+            (f"data/test/{name}", 12),
+            ("dump/a/b", 30),
+        ):
+            for seed in (next(seeds) for _ in range(count)):
+                draw(root / folder / f"{seed}.png", colour, seed)
+    for seed in range(1000, 1040):
+        draw(root / f"other/{seed}.png", (190, 70, 120), seed)
+    held_out = sorted(root.glob("data/test/red/*"))
+    shutil.copy(held_out[0], root / "dump/copy.png")
+    Image.open(held_out[1]).resize((128, 96)).save(root / "dump/again.jpg", quality=95)
+    (root / "dump/broken.jpg").write_text("broken")
+    return root
+
+
+@pytest.fixture(scope="module")
+def given(tiny, photos, timm_folder):
+    return tiny | {
+        "data": str(photos / "data"),
+        "image_size": 12,
+        "teacher": str(timm_folder("test_vit")),
+        "unlabelled": str(photos / "dump"),
+        "unknown": str(photos / "other"),
+        "sure_accuracy": "90%",
+        "precision": "fp32",
+        "search.steps": 2,
+        "search.finalists": 2,
+        "train.steps": 60,
+        "augment.cutout": 0,
+        "augment.crop": 0,
+        "compute.checkpoint_seconds": 60,
+    }
+
+
+@pytest.fixture(scope="module")
+def taught(given, tmp_path_factory):
+    return pipeline.run(given, tmp_path_factory.mktemp("taught") / "run")
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """The photos that go through the teacher."""
+    run_teacher, images = features.run_teacher, []
+    monkeypatch.setattr(features, "run_teacher", lambda *a: images.extend(a[1]) or run_teacher(*a))
+    return images
+
+
+def test_the_report_accounts_for_every_photo(taught):
+    page = (taught.folder / "report/report.html").read_text()
+    teacher = stored(taught.folder / "teacher/head/metrics.json")
+    assert "2 copies or near-copies of held-out images, 1 that cannot be read (broken.jpg)" in page
+    assert 80 <= teacher["unlabelled"] <= 90
+    assert f"{teacher['unlabelled_held_out']} of those stood in" in page
+    assert "of the 8 photos of no class that were held out" in page
+    assert "90% cannot be relied on: it takes 30 sure" in page
+    assert [row["accuracy"] > 0.9 for row in taught.rows] == [True, True]
+
+
+def test_it_is_unsure_of_what_it_was_shown_to_be_no_class(taught, given, tmp_path):
+    without = pipeline.run(given | {"unknown": None, "baselines": "none"}, tmp_path / "run")
+    draw(photo := tmp_path / "new.png", (190, 70, 120), 5000)
+    ours, theirs = (pipeline.Classifier(run.folder).predict(photo) for run in (taught, without))
+    assert ours.unsure
+    assert ours.probability < 0.6 < theirs.probability
+
+
+def test_a_stopped_teacher_goes_on_and_ends_the_same(
+    taught, given, tmp_path, monkeypatch, computed
+):
+    monkeypatch.setenv("PIPELINE_CACHE", str(tmp_path / "cache"))
+    counting = features.run_teacher
+
+    def stopping(*arguments):
+        if len(computed) >= 40:
+            raise KeyboardInterrupt
+        return counting(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(features, "run_teacher", stopping)
+        with pytest.raises(KeyboardInterrupt):
+            pipeline.run(given, tmp_path / "run")
+    pipeline.run(given, tmp_path / "run")
+    assert len(computed) == 18 + 90
+    assert computed[0].shape == (48, 64, 3)
+    for name in ("teacher/head/targets.safetensors", "models/resnet-matched/weights.safetensors"):
+        assert (tmp_path / "run" / name).read_bytes() == (taught.folder / name).read_bytes()
+
+
+def test_another_size_and_moved_photos_compute_no_feature_again(
+    taught, given, command, tmp_path, computed
+):
+    moved = shutil.make_archive(tmp_path / "dump", "zip", given["unlabelled"])
+    words = [f"--set={key}={value}" for key, value in given.items()]
+    assert (
+        command(
+            "search", *words, "--image-size=16", "--unlabeled", moved, "--out", tmp_path / "run"
+        )[0]
+        == 0
+    )
+    assert computed == []
+
+
+def test_new_unlabelled_photos_train_again_and_a_new_threshold_does_not(
+    taught, given, command, tmp_path
+):
+    run = shutil.copytree(taught.folder, tmp_path / "run")
+    dump = shutil.copytree(given["unlabelled"], tmp_path / "dump")
+    status, _, messages = command("run", "--out", run, "--unlabelled", dump, "--sure-accuracy=0.99")
+    assert (status, "Training" in messages, "Redoing export/checks" in messages) == (0, False, True)
+    draw(dump / "new.png", COLOURS["red"], 7000)
+    assert "Redoing search/teacher: its unlabelled changed" in command("search", "--out", run)[2]
+
+
+def test_a_photo_that_taught_is_never_tested_once_it_is_labelled(taught, photos, command, tmp_path):
+    data = shutil.copytree(photos / "data", tmp_path / "data")
+    shutil.copy(sorted(photos.glob("dump/a/b/*"))[0], data / "test/red/labelled.png")
+    messages = command(
+        "search", "--from", taught.folder, "--data", data, "--out", tmp_path / "run"
+    )[2]
+    assert "1 held-out images now train" in messages
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("unlabelled", "empty", "has no images"),
+        ("unlabelled", "data", "is one of the labelled images"),
+        ("unlabelled", "dump/copy.png", "takes a folder or a zip"),
+        ("unknown", "absent", "takes a folder or a zip"),
+        ("unknown", "broken", "cannot be read"),
+        ("teacher", "none", "needs a teacher"),
+        ("sure_accuracy", "100%", "a share under 100%"),
+    ],
+)
+def test_bad_input_is_refused_before_a_run_is_made(
+    given, photos, tmp_path, monkeypatch, key, value, message
+):
+    monkeypatch.chdir(photos)
+    (photos / "empty").mkdir(exist_ok=True)
+    (photos / "broken").mkdir(exist_ok=True)
+    (photos / "broken/a.jpg").write_text("broken")
+    with pytest.raises(InputError, match=message):
+        pipeline.run(given | {key: value}, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_too_many_photos_are_refused(given, monkeypatch):
+    monkeypatch.setattr(photos_module, "MAX_PHOTOS", 50)
+    with pytest.raises(InputError, match="93 images, over the limit of 50"):
+        photos_module.list_photos("--unlabelled", given["unlabelled"])
+
+
+def test_the_estimate_counts_the_teacher(given, command):
+    words = [f"--set={key}={value}" for key, value in given.items()]
+    teacher = json.loads(command("plan", *words, "--estimate", "--json")[1])["estimate"]["teacher"]
+    assert (teacher["steps"], teacher["batch_size"]) == (14, 8)
+
+
+def test_pretrained_alone_does_without_what_cannot_be_had(photos, command, tmp_path, monkeypatch):
+    def download(repository, name):
+        if "mobilenetv2" not in repository:
+            raise ConnectionError
+        return weights
+
+    weights = tmp_path / "model.safetensors"
+    save_file(timm.create_model("mobilenetv2_100").state_dict(), weights)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    words = "search", "--data", photos / "data", "--pretrained", "--preset=quick", "--method=random"
+    words += "--max-params=30k", "--set=augment.flip=true", "--out", tmp_path / "run"
+    monkeypatch.setattr("pipeline.runs.augmenting.label_destroying", lambda *_: [])
+    status, _, messages = command(*words)
+    assert (status, "so this run uses mobilenetv2_100" in messages) == (0, True)
+    assert "the run goes without one" in messages
+    assert "Redoing" not in command(*words)[2]
+    assert command(*words[:-1], tmp_path / "asked", "--teacher")[0] == 2

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+from pipeline.teacher import head
+from pipeline.teacher.head import are_of_no_class, fit_head
+
+
+def clusters(labels, seed, spread=1.0):
+    """Each class lies round a direction of its own."""
+    noise = np.random.default_rng(seed).normal(size=(len(labels), 40))
+    return np.float32(4 * np.eye(40)[labels] + spread * noise)
+
+
+@pytest.mark.parametrize("landmarks", [2048, 64])
+def test_unlabelled_photos_improve_on_a_few_labels(monkeypatch, landmarks):
+    monkeypatch.setattr(head, "LANDMARKS", landmarks)
+    labels = np.arange(608) % 4
+    features = clusters(labels, 0)
+
+    def accuracy(rounds):
+        monkeypatch.setattr(head, "ROUNDS", rounds)
+        return np.mean(fit_head(features, labels[:8], 4).targets[8:, :4].argmax(1) == labels[8:])
+
+    assert accuracy(4) > max(0.9, accuracy(0) + 0.03)
+
+
+def test_the_cross_validated_accuracy_is_that_of_new_photos():
+    """It fits every label, even of pure noise."""
+    labels = np.arange(200) % 2
+    fitted = fit_head(clusters(0 * labels, 0), labels, 2)
+    assert np.mean(fitted.targets[:, :2].argmax(1) == labels) > 0.95
+    assert fitted.accuracy == pytest.approx(0.5, abs=0.1)
+    assert fit_head(clusters(labels, 0), labels, 2).accuracy > 0.95
+
+
+def test_photos_of_another_kind_are_told_from_those_of_the_classes():
+    kinds = np.arange(400) % 4
+    odd = are_of_no_class(clusters(np.arange(60) % 3, 0, 0.4), clusters(kinds, 1, 0.4))
+    assert (odd[kinds == 3].mean(), odd[kinds < 3].mean() < 0.03) == (1, True)
+
+
+def test_one_label_a_class_and_features_that_never_vary_still_give_numbers():
+    assert np.isfinite(fit_head(np.ones((2, 5), np.float32), np.arange(2), 2).targets).all()

@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+
+from pipeline.training.threshold import for_accuracy
+
+
+def answers(count, seed, overconfidence=1.0):
+    generator = np.random.default_rng(seed)
+    odds = generator.normal(2, 1.6, count)
+    right = generator.random(count) < 1 / (1 + np.exp(-odds))
+    return 1 / (1 + np.exp(-overconfidence * odds)), right.astype(float)
+
+
+@pytest.mark.parametrize("overconfidence", [0.6, 1, 2])
+@pytest.mark.parametrize("wanted", [0.9, 0.95])
+def test_new_sure_answers_are_right_as_often_as_was_asked(wanted, overconfidence):
+    confidences, right = answers(100_000, 99, overconfidence)
+    found = [for_accuracy(wanted, *answers(300, seed, overconfidence)) for seed in range(10)]
+    accuracies = [right[confidences >= threshold].mean() for threshold, _ in found]
+    assert np.mean(accuracies) == pytest.approx(wanted, abs=0.015)
+    assert np.max(np.abs(np.subtract(accuracies, wanted))) < 0.05
+
+
+def test_a_figure_that_few_images_cannot_show_is_doubted():
+    assert for_accuracy(0.95, *answers(1000, 0))[1] is None
+    assert "takes 60 sure" in for_accuracy(0.95, np.full(18, 0.99), np.ones(18))[1]
+    assert "surest tenth" in for_accuracy(0.95, answers(500, 0)[0], np.full(500, 0.6))[1]
