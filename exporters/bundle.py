@@ -14,7 +14,6 @@ from exporters import firmware
 from exporters.blocks import calibration_blocks
 from profiling.card import ALL_FILES, CARD_FILE, ModelCard
 from profiling.files import replacing, sha256, write_json, write_text
-from profiling.images import RESIZE_RULE
 from profiling.runtimes.engines import engine_beside, record_beside
 from profiling.timing.calibration import BLOCKS_FILE, DEFAULT_RUNTIME
 
@@ -145,5 +144,5 @@ def _readme(
         size=size.height if size.height == size.width else tuple(size),
         class_count=len(card.classes),
         colour="grey" if card.channels == 1 else "RGB",
-        resize_rule=RESIZE_RULE,
+        resize_rule=card.resize_rule,
     )

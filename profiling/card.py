@@ -32,6 +32,13 @@ class ModelCard:
     unsure_below: float | None = None
     runtime: str | None = None
     """What runs that file, unless ONNX Runtime does."""
+    value_range: tuple[int, int] | None = None
+    """The values of a 16-bit image that become black and white, if not 0 and 65,535."""
+
+    @property
+    def resize_rule(self) -> str:
+        values = " (16-bit values from {} to {}, clipped)".format(*self.value_range or (0, 0))
+        return RESIZE_RULE.replace("8 bits", f"8 bits{values}") if self.value_range else RESIZE_RULE
 
     def to_json(self) -> dict[str, object]:
         """The content of model.json. An ONNX file has it too, but for what comes of that file."""
@@ -41,7 +48,8 @@ class ModelCard:
             "classes": list(self.classes),
             **self.image_size.json_keys(),
             "channels": self.channels,
-            "resize": RESIZE_RULE,
+            "resize": self.resize_rule,
+            **({"value_range": list(self.value_range)} if self.value_range else {}),
             **{key: value for key, value in later.items() if value is not None},
         }
 
@@ -65,9 +73,9 @@ def read_card(path: Path) -> ModelCard:
         sides = (stored["image_size"] or stored[key] for key in ("image_height", "image_width"))
         size = ImageSize(*map(int, sides))
         later = str(stored.get("model", "")) or None, float(stored.get("unsure_below", 0)) or None
-        return ModelCard(
-            tuple(stored["classes"]), size, int(stored["channels"]), *later, stored.get("runtime")
-        )
+        black, white = map(int, stored.get("value_range", (0, 0)))
+        last = stored.get("runtime"), (black, white) if black < white else None
+        return ModelCard(tuple(stored["classes"]), size, int(stored["channels"]), *later, *last)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. {mend}") from error
     except (ValueError, KeyError, TypeError) as error:

@@ -53,7 +53,8 @@ class Classifier:
 
     def predict(self, image: Picture, *, bgr: bool = False) -> Answer:
         """Takes a path, a PIL image, or a uint8 array of height x width, with 1, 3 or 4 channels
-        or none. An array's colours are RGB, or with `bgr` in OpenCV's order.
+        or none. An array's colours are RGB, or with `bgr` in OpenCV's order. A grey one may
+        be uint16.
         """
         pixels = pixels_for(self._card, image, bgr)
         return answers(self._card, self._model, logits_of(self._runner, pixels[None]))[0]
@@ -61,10 +62,10 @@ class Classifier:
 
 def pixels_for(card: ModelCard, image: Picture, bgr: bool = False) -> Images:
     if isinstance(image, str | os.PathLike):
-        return read_image(Path(image), card.image_size, card.channels)
+        return read_image(Path(image), card.image_size, card.channels, value_range=card.value_range)
     if not isinstance(image, Image.Image):
         image = _from_frame(image, bgr)
-    return prepare_image(image, card.image_size, card.channels)
+    return prepare_image(image, card.image_size, card.channels, value_range=card.value_range)
 
 
 def _from_frame(frame: Any, bgr: bool) -> Image.Image:
@@ -72,7 +73,8 @@ def _from_frame(frame: Any, bgr: bool) -> Image.Image:
     shaped = (
         is_array and frame.size and frame.shape[2:] in ((), (1,), (3,), (4,)) and frame.ndim > 1
     )
-    if not shaped or frame.dtype != np.uint8:
+    is_deep = shaped and frame.dtype == np.uint16 and frame.shape[2:] in ((), (1,))
+    if not shaped or not (frame.dtype == np.uint8 or is_deep):
         found = (
             f"a {frame.dtype} array of shape {frame.shape}" if is_array else type(frame).__name__
         )

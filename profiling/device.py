@@ -8,7 +8,7 @@ import os
 import sys
 import tempfile
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from importlib import resources
 from pathlib import Path
 
@@ -79,12 +79,25 @@ def _find_images(named: Sequence[Path]) -> list[Path]:
     }
     images = []
     for path in named:
-        inside = (file for file in path.rglob("[!.]*") if file.suffix.lower() in suffixes)
-        found = sorted(filter(Path.is_file, inside)) if path.is_dir() else [path]
+        found = _files_in(path, suffixes) if path.is_dir() else [path]
         if not found:
             raise InputError(f"There are no images in {path}.")
         images += found
     return images
+
+
+def _files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """Nothing hidden, such as the `._model.onnx` that a Mac leaves on a memory stick."""
+    found = []
+    for file in sorted(folder.rglob("*")):
+        is_hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
+        if is_hidden or file.suffix.lower() not in suffixes:
+            continue
+        if file.is_file():
+            found.append(file)
+        elif file.is_symlink():
+            _say(f"Passed over {file}: it is a link to nothing. Copy a run with `cp -rL`.")
+    return found
 
 
 def benchmark_command(parser: argparse.ArgumentParser) -> Command:
@@ -228,11 +241,7 @@ def _find_models(named: Sequence[Path], folder: Path) -> list[Path]:
         return beside
     models = []
     for path in named:
-        # Hidden files include the `._model.onnx` that a Mac leaves on a memory stick.
-        inside = (
-            file for file in path.rglob("[!.]*") if file.suffix.lower() in (".onnx", ".tflite")
-        )
-        found = sorted(inside) if path.is_dir() else [path]
+        found = _files_in(path, (".onnx", ".tflite")) if path.is_dir() else [path]
         if not found or not found[0].is_file():
             raise InputError(
                 f"There is no ONNX file or LiteRT file at {path}. Name an exported model."

@@ -77,21 +77,29 @@ class ImageTooLargeError(InputError):
 
 
 def read_image(
-    path: Path, image_size: int | tuple[int, int], channels: int, resample: int = BILINEAR
+    path: Path,
+    image_size: int | tuple[int, int],
+    channels: int,
+    resample: int = BILINEAR,
+    value_range: tuple[int, int] | None = None,
 ) -> NDArray[np.uint8]:
     """Return height x width x channels pixels. The size is one side, or (height, width)."""
     with open_image(path) as image:
-        return prepare_image(image, ImageSize.of(image_size), channels, resample)
+        return prepare_image(image, ImageSize.of(image_size), channels, resample, value_range)
 
 
 def prepare_image(
-    image: Image.Image, size: ImageSize, channels: int, resample: int = BILINEAR
+    image: Image.Image,
+    size: ImageSize,
+    channels: int,
+    resample: int = BILINEAR,
+    value_range: tuple[int, int] | None = None,
 ) -> NDArray[np.uint8]:
-    """By `RESIZE_RULE`."""
+    """By `RESIZE_RULE`. `value_range` is the 16-bit values that become black and white."""
     image.load()
     # Loading a TIFF turns it, and Pillow 9 would then turn it again.
     upright = image if image.format == "TIFF" else ImageOps.exif_transpose(image)
-    return fit_image(_grey_or_colour(upright), size, channels, resample)
+    return fit_image(_grey_or_colour(upright, value_range), size, channels, resample)
 
 
 def upright_size(image: Image.Image) -> ImageSize:
@@ -131,20 +139,23 @@ def fit_image(
     return pixels.reshape(*size, channels)
 
 
-def _grey_or_colour(image: Image.Image) -> Image.Image:
+def _grey_or_colour(image: Image.Image, value_range: tuple[int, int] | None) -> Image.Image:
     if image.mode == "F" or image.mode.startswith("I"):
-        return _eight_bit(image)
+        return _eight_bit(image, value_range)
     if image.mode in ("RGBA", "LA", "PA", "P") or "transparency" in image.info:
         white = Image.new("RGBA", image.size, "white")
         return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
+def _eight_bit(image: Image.Image, value_range: tuple[int, int] | None) -> Image.Image:
     """Scale deep grey values, which Pillow's own conversion would clip at 255."""
     values = np.asarray(image).astype(np.float32)
     if not np.isfinite(values).all():
         raise ValueError("it has pixel values that are not finite")
     black, white = 0.0, 1.0 if image.mode == "F" else 65535.0
     black, white = min(black, float(values.min())), max(white, float(values.max()))
+    if value_range and image.mode != "F":
+        black, white = value_range
+        values = values.clip(black, white)
     return Image.fromarray(np.rint((values - black) * (255 / (white - black))).astype(np.uint8))

@@ -88,8 +88,10 @@ def plan_as_text(described: dict[str, Any], network: str) -> str:
 
 
 def data_as_text(dataset: Dataset) -> str:
-    """Plain text that is safe for a terminal. It counts skipped files, and names none."""
-    splits, shape = summarise(dataset)["splits"].values(), dataset.shape
+    """Plain text that is safe for a terminal. It counts what is left out, and names no image."""
+    summary = summarise(dataset)
+    splits, shape = summary["splits"].values(), dataset.shape
+    left_out = ", ".join(f"{count:,} {why}" for why, count in summary["left_out"].items())
     totals = [sum(counts.values()) for counts in splits]
     rows = [("class", list(SPLITS))]
     for name in dataset.classes:
@@ -109,7 +111,13 @@ def data_as_text(dataset: Dataset) -> str:
             "",
             *table,
             "",
-            f"Skipped files: {len(dataset.skipped):,}",
+            printable(f"Labels: from {summary['labels_from']}"),
+            printable(
+                "Validation split: from {val}\nTest split: from {test}".format_map(
+                    summary["splits_from"]
+                )
+            ),
+            f"Images left out: {left_out or 'none'}",
             f"Fingerprint: {dataset.fingerprint}",
         )
     )

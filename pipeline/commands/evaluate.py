@@ -1,15 +1,16 @@
 """Scoring a finished run's exported model on labelled images."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from pipeline.console import progress
 from pipeline.data.identity import digest
-from pipeline.data.load import list_source, load_dataset
-from pipeline.data.sources.listing import TEST, TRAIN, class_matcher
+from pipeline.data.load import list_source, load_dataset, path_of
+from pipeline.data.sources.listing import TEST, TRAIN, Listing, class_matcher, some
 from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.report.evaluation import Evaluation, Prediction
 from pipeline.report.photos import Photo
@@ -40,8 +41,11 @@ def evaluate(run: Run, source: DataSource, precision: str | None) -> Evaluation:
     predictions: list[Prediction] = []
     mistakes: list[tuple[Prediction, Images]] = []
     warnings: list[str] = []
-    batches = _named if source.place in NAMED_SOURCES else _listed
-    for names, labels, images in batches(source, card, warnings.append):
+    if source.place in NAMED_SOURCES:
+        batches = _named(source, card)
+    else:
+        batches = _listed(_listing(source, run.settings.source, card), card, warnings.append)
+    for names, labels, images in batches:
         found = answers(card, model, run.setup.target.logits(model, images))
         for name, label, pixels, answer in zip(names, labels, images, found, strict=True):
             trained_on = None if seen is None else seen.get(digest(pixels)) == TRAIN
@@ -70,16 +74,41 @@ def _model_file(run: Run, precision: str | None) -> Path:
     return run.model_file(SEARCHED, key)
 
 
-def _listed(source: DataSource, card: ModelCard, warn: Callable[[str], None]) -> Iterator[Batch]:
+def _listing(source: DataSource, of_the_run: DataSource, card: ModelCard) -> Listing:
+    """As the run read its own, if that gives any of its classes."""
+    is_the_same = path_of(source.place).resolve() == path_of(of_the_run.place).resolve()
+    inherited = source._replace(
+        path_column=source.path_column or of_the_run.path_column,
+        label_column=source.label_column or of_the_run.label_column,
+        rules=of_the_run.rules if is_the_same else source.rules,
+    )
+    if inherited != source:
+        with suppress(InputError):
+            listing = list_source(inherited)
+            _require_a_class((entry.label for entry in listing.entries), card)
+            return listing
     try:
-        listing = list_source(source)
+        return list_source(source)
     except InputError as error:
         raise InputError(
             f"{error} For images without labels, use bundle/device.pyz predict."
         ) from error
+
+
+def _require_a_class(labels: Iterable[str], card: ModelCard) -> None:
+    found = sorted(set(labels))
+    if set(map(class_matcher(card.classes), found)).isdisjoint(card.classes):
+        raise InputError(
+            f"None of the labels ({some(found)}) is a class of the model ({some(card.classes)}). "
+            "Choose another column with --label-column, or name the labels as the classes are."
+        )
+
+
+def _listed(listing: Listing, card: ModelCard, warn: Callable[[str], None]) -> Iterator[Batch]:
     for warning in listing.warnings:
         warn(warning)
     entries = [entry for entry in listing.entries if entry.split == TEST] or listing.entries
+    _require_a_class((entry.label for entry in entries), card)
     with progress("Scoring images", len(entries)) as report:
         for start in range(0, len(entries), BATCH):
             at = {listing.root / entry.path: entry for entry in entries[start : start + BATCH]}
@@ -88,8 +117,9 @@ def _listed(source: DataSource, card: ModelCard, warn: Callable[[str], None]) ->
             report(min(start + BATCH, len(entries)))
 
 
-def _named(source: DataSource, card: ModelCard, warn: Callable[[str], None]) -> Iterator[Batch]:
+def _named(source: DataSource, card: ModelCard) -> Iterator[Batch]:
     dataset = load_dataset(source, card.image_size)
+    _require_a_class(dataset.classes, card)
     for start in range(0, len(dataset.test), BATCH):
         rows = range(start, min(start + BATCH, len(dataset.test)))
         images = np.stack([pixels_for(card, dataset.test.images[row]) for row in rows])

@@ -130,7 +130,9 @@ def _share_recipe(runs: dict[Path, Values]) -> None:
     if not stored or (first := _settings_of(stored[0], runs[stored[0]])).preset == "paper":
         return
     shared = {
-        k: v for k, v in values_of(first).items() if k.startswith((*RECIPE_SETTINGS, "data_rules"))
+        k: v
+        for k, v in values_of(first).items()
+        if k.startswith((*RECIPE_SETTINGS, "data_rules", "teacher"))
     }
     shared = {key: value for key, value in shared.items() if key not in RATES}
     if (

@@ -1,6 +1,6 @@
 """What every data source becomes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,8 @@ class Split:
     digests: NDArray[np.void] | None = None
     files: NDArray[np.bytes_] | None = None
     """Where the images came from, if from files."""
+    value_range: tuple[int, int] | None = field(default=None, kw_only=True)
+    """The 16-bit values in those that became black and white, if not 0 and 65,535."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -86,6 +88,19 @@ class Skipped:
 
 
 @dataclass(frozen=True)
+class Provenance:
+    """Where a source's labels and splits came from, in words."""
+
+    labels_from: str
+    splits_from: str
+    """Those that are not drawn."""
+    left_out: dict[str, int]
+    """How many images, for each reason."""
+    drawn: tuple[str, ...] = ()
+    """The splits that it lacks."""
+
+
+@dataclass(frozen=True)
 class Dataset:
     """Three splits, none empty. `mean` and `std` are the training images', by channel, 0 to 1."""
 
@@ -100,10 +115,15 @@ class Dataset:
     warnings: tuple[str, ...] = ()
     test_files: tuple[str, ...] = ()
     """Where the first test images came from, if from files."""
+    provenance: Provenance | None = None
     unlabelled: Photos | None = None
     unknown: Photos | None = None
     """Of things that are no class."""
     targets: Targets | None = None
+
+    @property
+    def value_range(self) -> tuple[int, int] | None:
+        return self.test.value_range
 
     @property
     def training_images(self) -> int:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import warnings
+from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,11 +15,17 @@ from pipeline.data.dataset import Dataset, Shape
 from pipeline.data.identity import KnownImages
 from pipeline.data.sources import format1
 from pipeline.data.sources.archives import is_archive, unpacked
-from pipeline.data.sources.layouts import list_folder
-from pipeline.data.sources.listing import Listing
+from pipeline.data.sources.layouts import list_folder, list_table
+from pipeline.data.sources.listing import (
+    OLD_SPLIT_WORDS,
+    SPLIT_WORDS,
+    SPLITS,
+    Listing,
+    is_mask,
+    with_eval_settled,
+)
 from pipeline.data.sources.named import DEMO_FILE, NAMED_SOURCES, store_named
 from pipeline.data.sources.tables.formats import TABLE_READERS
-from pipeline.data.sources.tables.labels import list_table
 from pipeline.settings.schema import DataSource
 from profiling.errors import InputError
 from profiling.files import sha256
@@ -41,10 +48,11 @@ def load_dataset(
         # Pillow remarks on odd metadata and large images, without naming the file.
         warnings.filterwarnings("ignore", module="PIL")
         listing = list_source(source)
-        fill = partial(decode_listing, listing, image_size, seen)
+        fill = partial(decode_listing, listing, source, image_size, seen)
         pinned = hashlib.sha256(ascii(sorted(seen.items())).encode()).hexdigest() if seen else ""
         key = f"{os.path.realpath(path_of(name))} {source[1:]} {pinned}"
-        return cached(key, image_size, state_of(listing), fill, open_store)
+        dataset = cached(key, image_size, state_of(listing), fill, open_store)
+        return replace(dataset, provenance=listing.provenance)
 
 
 def peek_shape(source: str | DataSource, image_size: ImageSize | None = None) -> Shape:
@@ -75,9 +83,18 @@ def path_of(source: str) -> Path:
 
 
 def list_source(source: DataSource) -> Listing:
-    if source.rules == 1:
-        return format1.list_source(path_of(source.place), source, _listed)
-    return _listed(source)
+    first = partial(format1.list_source, path_of(source.place), today=_listed)
+    reading = copy_context()
+    if source.is_old:
+        reading.run(SPLIT_WORDS.set, OLD_SPLIT_WORDS)
+    listing = reading.run(first if source.rules == 1 else _listed, source)
+    entries, warnings = with_eval_settled(listing.entries), listing.warnings
+    if entries and all(is_mask(entry.path) for entry in entries):
+        warnings += (f"All lie among masks, as {entries[0].path} does. Are the photos elsewhere?",)
+    given = {SPLITS[entry.split] for entry in entries}
+    drawn = tuple(name for name in SPLITS if name not in given)
+    provenance = listing.provenance and replace(listing.provenance, drawn=drawn)
+    return replace(listing, entries=entries, warnings=warnings, provenance=provenance)
 
 
 def _listed(source: DataSource) -> Listing:
@@ -91,10 +108,10 @@ def _listed(source: DataSource) -> Listing:
         raise InputError(f"Cannot open the data '{name}': {error.strerror}. {choices}") from error
     if path.is_dir():
         return list_folder(path, source)
-    if is_archive(path):
-        return list_folder(unpacked(path), source)
     if path.suffix.lower() in TABLE_READERS:
         return list_table(path, source)
+    if is_archive(path):
+        return list_folder(unpacked(path, must_be_whole=not source.is_old), source)
     raise InputError(
         f"{name} is neither a folder, a table ({', '.join(TABLE_READERS)}) nor a zip or tar file. "
         "Unpack another archive first, and save another spreadsheet as 'CSV UTF-8'."

@@ -11,7 +11,7 @@ from PIL import Image
 
 from pipeline.data.cache.decoding import check_unreadable, decoded, measured_sides
 from pipeline.data.cache.entries import cached, state_of
-from pipeline.data.dataset import NO_LABEL, Dataset, Photos, Shape, Skipped, Split
+from pipeline.data.dataset import NO_LABEL, Dataset, Photos, Skipped, Split
 from pipeline.data.identity import DIGEST_BYTES, digest
 from pipeline.data.load import path_of
 from pipeline.data.near_duplicates import groups_of_copies, perceptual_hashes
@@ -47,11 +47,11 @@ def load_photos(option: str, place: str, dataset: Dataset) -> tuple[Photos, list
     copies of labelled images, and near-copies of held-out ones.
     """
     listing, shape = list_photos(option, place), dataset.shape
-    key = f"{os.path.realpath(path_of(place))} unlabelled {shape.channels}"
+    key = f"{os.path.realpath(path_of(place))} unlabelled {shape.channels} {dataset.value_range}"
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")
-        fill = partial(_store, listing, shape)
-        split, skipped = cached(key, shape.size, state_of(listing), fill, partial(_read, shape))
+        fill = partial(_store, listing, dataset)
+        split, skipped = cached(key, shape.size, state_of(listing), fill, partial(_read, dataset))
     assert split.digests is not None
     photos = Photos(split, np.unique(split.digests, return_index=True)[1])
     held_out, seen = _are_like(photos, dataset.val, dataset.test), dataset.seen()
@@ -90,9 +90,9 @@ def _are_like(photos: Photos, *splits: Split) -> np.ndarray:
     return np.isin(groups[: len(photos)], groups[len(photos) :])
 
 
-def _store(listing: Listing, shape: Shape, folder: Path) -> None:
-    files, digests, skipped = [], bytearray(), []
-    results = decoded(listing, shape.size, measured_sides(listing))
+def _store(listing: Listing, dataset: Dataset, folder: Path) -> None:
+    files, digests, skipped, shape = [], bytearray(), [], dataset.shape
+    results = decoded(listing, shape.size, measured_sides(listing), dataset.value_range)
     with (folder / "images").open("wb") as file:
         for entry, result in zip(listing.entries, results, strict=True):
             if isinstance(result, Skipped):
@@ -108,10 +108,13 @@ def _store(listing: Listing, shape: Shape, folder: Path) -> None:
     write_json(folder / "skipped.json", [item.path for item in skipped])
 
 
-def _read(shape: Shape, folder: Path) -> tuple[Split, list[str]]:
+def _read(dataset: Dataset, folder: Path) -> tuple[Split, list[str]]:
+    shape = dataset.shape
     files, digests = (np.load(folder / f"{name}.npy") for name in ("files", "digests"))
     images = np.memmap(
         folder / "images", np.uint8, "r", 0, (len(files), *shape.size, shape.channels)
     )
-    split = Split(images, np.full(len(files), NO_LABEL), digests, files)
+    split = Split(
+        images, np.full(len(files), NO_LABEL), digests, files, value_range=dataset.value_range
+    )
     return split, json.loads((folder / "skipped.json").read_bytes())

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.data.dataset import Dataset
+from pipeline.data.dataset import Dataset, Provenance
 from pipeline.data.sources.listing import SPLITS
 
 
@@ -24,7 +24,20 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
         },
         **shape.size.json_keys(),
         "channels": shape.channels,
+        "value_range": dataset.value_range,
+        **_provenance(dataset),
         "skipped": [asdict(item) for item in dataset.skipped],
         "warnings": list(dataset.warnings),
         "fingerprint": dataset.fingerprint,
+    }
+
+
+def _provenance(dataset: Dataset) -> dict[str, Any]:
+    known = dataset.provenance or Provenance("the set itself", "the set itself", {}, ("val",))
+    drawn = "a draw from the training images"
+    left_out = known.left_out | {"that cannot be read": len(dataset.skipped)}
+    return {
+        "labels_from": known.labels_from,
+        "splits_from": {s: drawn if s in known.drawn else known.splits_from for s in SPLITS[1:]},
+        "left_out": {reason: count for reason, count in left_out.items() if count},
     }

@@ -27,6 +27,8 @@ class Promise(BaseModel):
     accuracy: float
     doubt: str | None
     """Why held-out images cannot support it."""
+    by_teacher: bool = False
+    """Whether the truth of those was only the teacher's."""
 
 
 class Checks(BaseModel):
@@ -59,6 +61,8 @@ class Checks(BaseModel):
                 f"Sure answers are to be right {100 * self.promise.accuracy:g}% of the time. Of "
                 f"the test images, {1 - share:.1%} are then unsure{rest}."
             )
+            if self.promise.by_teacher:
+                yield "That threshold was set by the teacher's answers, and not by your labels."
         if count := self.unknown_images:
             yield (
                 f"It is unsure of {self.unknown_unsure / count:.0%} of the {count:,} photos of no "

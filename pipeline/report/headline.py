@@ -93,6 +93,8 @@ def _rare_classes(run: FinishedRun) -> Iterator[str]:
         totals[label] += count
     right = {label: count for label, guess, count in file["confusion"] if label == guess}
     trained = run.data.get("training_counts") or [totals[i] for i in range(max(totals) + 1)]
+    if unscored := [name for label, name in enumerate(run.data["classes"]) if label not in totals]:
+        yield f"These classes have no test image, so no score counts them: {some(unscored)}."
     missed = [
         f"{run.data['classes'][label]} ({right.get(label, 0) / total:.0%})"
         for label, total in sorted(totals.items())

@@ -148,12 +148,19 @@ def read_photos(settings: Settings, dataset: Dataset) -> OtherPhotos:
             found[key], own = load_photos(f"--{key}", place, dataset)
             say(f"{key.capitalize()}: {len(found[key]):,} photos.")
             warnings += own
+    unlabelled, unknown = found.get("unlabelled"), found.get("unknown")
+    if unlabelled and unknown:
+        unlabelled = unlabelled[~np.isin(unlabelled.digests, unknown.digests)]
+        if not unlabelled:
+            raise InputError("Every photo of --unlabelled is in --unknown, and so of no class.")
+    count = min(MOST_UNKNOWN_HELD_OUT, int(UNKNOWN_HELD_OUT_SHARE * len(unknown or ())))
+    if unknown and not count:
+        warnings.append("--unknown has too few photos to hold any out, so they are not scored.")
     for warning in warnings:
         warn(warning)
-    if not (unknown := found.get("unknown")):
-        return OtherPhotos(found.get("unlabelled"), None, None, warnings)
-    count = min(MOST_UNKNOWN_HELD_OUT, int(UNKNOWN_HELD_OUT_SHARE * len(unknown)))
-    return OtherPhotos(found.get("unlabelled"), unknown[count:], unknown[:count], warnings)
+    return OtherPhotos(
+        unlabelled, unknown and unknown[count:], unknown and unknown[:count], warnings
+    )
 
 
 def describe_data(dataset: Dataset) -> dict[str, Any]:
@@ -162,6 +169,7 @@ def describe_data(dataset: Dataset) -> dict[str, Any]:
         "classes": list(dataset.classes),
         **dataset.shape.size.json_keys(),
         "channels": dataset.shape.channels,
+        "value_range": dataset.value_range,
         "training_counts": np.bincount(
             dataset.train.labels, minlength=len(dataset.classes)
         ).tolist(),

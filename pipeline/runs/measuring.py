@@ -31,7 +31,8 @@ IMAGES_TO_SETTLE = 8
 
 
 def card_of(dataset: Dataset) -> ModelCard:
-    return ModelCard(dataset.classes, dataset.shape.size, dataset.shape.channels)
+    shape = dataset.shape
+    return ModelCard(dataset.classes, shape.size, shape.channels, value_range=dataset.value_range)
 
 
 def write_source(model: Model, dataset: Dataset, folder: Path) -> Path:

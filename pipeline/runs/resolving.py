@@ -10,13 +10,14 @@ from pipeline.runs.state.format1 import has_field_recipe
 from pipeline.settings.given import changed, combine, settings_from, values_of
 from pipeline.settings.kinds import ANY_SOURCE, DEFAULT_TEACHER, SOURCES
 from pipeline.settings.presets import TEACHER_SIDES, default_space, preset_values
-from pipeline.settings.schema import DATA_RULES, Settings, Values
+from pipeline.settings.schema import DATA_RULES, FULL_RANGE, Settings, Values
 from profiling.errors import InputError
 from profiling.runtimes.cuda_driver import gpu_problem
 
 RATES = "train.learning_rate", "train.weight_decay", "train.label_smoothing"
 RECIPE_SETTINGS = (
     "augment.",
+    "plan.image_side",
     "search.finalists",
     "train.calibrate",
     "train.early_scale",
@@ -48,9 +49,10 @@ def resolve(
     """Lay `given` over a preset or, for a run that exists, over its `stored` settings."""
     if given.get("from_run") and not stored:
         earlier = Run.open(Path(given["from_run"]))
-        # Images are known again only at the same size.
+        # Images are known again only at the same size and range.
         inherited = {
             "image_size": earlier.shape.size,
+            "value_range": tuple(earlier.record["data"].get("value_range") or FULL_RANGE),
             "baselines": earlier.usual_baselines,
             "data_rules": DATA_RULES,
             "teacher_side": earlier.settings.teacher_side or TEACHER_SIDES[earlier.settings.preset],
@@ -104,7 +106,7 @@ def _all_values(given: Values, stored: Settings | None, every: Values) -> Values
         # A network given in full is built as published ones are, with no stride in the stem.
         values.pop("plan.feature_size", None)
     if stored:
-        values["data_rules"] = stored.data_rules
+        values |= {"data_rules": stored.data_rules, "value_range": stored.value_range}
     if stored and stored.image_size:
         values["image_size"] = stored.image_size.to_json()
     return values | combine(values, every) | {"space": space}

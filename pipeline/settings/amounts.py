@@ -53,7 +53,7 @@ def parse_share(text: str) -> float:
         number = float(text.removesuffix("%").replace(",", "."))
         if 0 < (share := number / 100 if text.endswith("%") or number > 1 else number) < 1:
             return round(share, 10)
-    raise ValueError("a share under 100%, such as 95% or 0.95")
+    raise ValueError("a share above 0 and under 100%, such as 95% or 0.95")
 
 
 def parse_bytes(text: str) -> int:

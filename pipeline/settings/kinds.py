@@ -30,6 +30,13 @@ def _alone_means(name: str) -> BeforeValidator:
     return BeforeValidator(lambda v: {"true": name, "false": None}.get(str(v).lower(), v))
 
 
+def _rising_pair(value: Any) -> tuple[int, int]:
+    numbers = [int(item) for item in _items(value) if item.isdecimal()]
+    if len(numbers) != 2 or numbers[0] >= numbers[1]:
+        raise ValueError("the values of black and white, such as 7000,9000")
+    return numbers[0], numbers[1]
+
+
 def _items(value: Any) -> list[str]:
     items = value if isinstance(value, list | tuple) else str(value).replace(",", " ").split()
     return [name for item in items if (name := str(item).strip().lower()) != "none"]
@@ -52,6 +59,7 @@ Place = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, Path) e
 """A path, or the name of something that is built in."""
 PRETRAINED, TEACHER = _alone_means(ANY_SOURCE), _alone_means(DEFAULT_TEACHER)
 Share = Annotated[float, _from_text(parse_share)]
+ValueRange = Annotated[tuple[int, int], BeforeValidator(_rising_pair)]
 Pixels = Annotated[
     ImageSize,
     PlainValidator(lambda value: parse_image_size(str(value))),

@@ -29,6 +29,7 @@ from pipeline.settings.kinds import (
     Place,
     Share,
     Switch,
+    ValueRange,
 )
 from profiling.errors import InputError
 
@@ -54,7 +55,8 @@ _MAX_RATE = 1e30
 """Far past any that converges, and still a float32."""
 
 
-DATA_RULES = 2
+DATA_RULES = 3
+FULL_RANGE = 0, 65_535
 
 
 class DataSource(NamedTuple):
@@ -65,6 +67,13 @@ class DataSource(NamedTuple):
     label_column: str | None = None
     rules: int = DATA_RULES
     """Which release's rules read it. A stored run keeps its own."""
+    value_range: tuple[int, int] | None = None
+    """The 16-bit values that become black and white. Unset, the images decide."""
+
+    @property
+    def is_old(self) -> bool:
+        """Whether it is a stored run's, whose reading must stay as it was even where wrong."""
+        return self.rules < 3
 
 
 def within(default: Any, low: float, high: float) -> Any:
@@ -205,6 +214,7 @@ class Settings(Section):
     data: Place = "cifar10"
     path_column: Column | None = None
     label_column: Column | None = None
+    value_range: ValueRange | None = None
     data_rules: Count = within(1, 1, DATA_RULES)
     image_size: Pixels | None = None
     method: Annotated[Method, ANY_CASE] = "mc-darts"
@@ -234,7 +244,8 @@ class Settings(Section):
 
     @property
     def source(self) -> DataSource:
-        return DataSource(self.data, self.path_column, self.label_column, self.data_rules)
+        columns = self.path_column, self.label_column
+        return DataSource(self.data, *columns, self.data_rules, self.value_range)
 
     @property
     def frozen_teacher(self) -> str | None:

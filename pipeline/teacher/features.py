@@ -110,12 +110,8 @@ def _stamp(split: Split, row: int) -> bytes | None:
         return None
     with suppress(OSError):
         status = Path(os.fsdecode(split.files[row])).stat()
-        return b"%b %d %d %d" % (
-            split.files[row],
-            status.st_size,
-            status.st_mtime_ns,
-            status.st_ctime_ns,
-        )
+        state = status.st_size, status.st_mtime_ns, status.st_ctime_ns, *(split.value_range or ())
+        return b" ".join([split.files[row], *(b"%d" % number for number in state)])
     return None
 
 
@@ -124,4 +120,4 @@ def _pixels(size: ImageSize, photo: tuple[Split, int]) -> Images:
     split, row = photo
     if split.files is None:
         return fit_image(Image.fromarray(split.images[row].squeeze()), size, 3)
-    return read_image(Path(os.fsdecode(split.files[row])), size, 3)
+    return read_image(Path(os.fsdecode(split.files[row])), size, 3, value_range=split.value_range)

@@ -28,7 +28,7 @@ def for_accuracy(wanted: float, confidences: Shares, right: Shares) -> tuple[flo
     kept = max(least, int((expected >= wanted).sum()))
     needed = math.ceil(3 / (1 - wanted) - 1e-9)  # For even no mistake at all to show it.
     doubt = None
-    if expected[kept - 1] < wanted:
+    if expected[kept - 1] < wanted and len(order) >= needed:
         doubt = f"the surest tenth of held-out answers scores only {expected[kept - 1]:.0%}"
     elif kept < needed:
         doubt = f"it takes {needed:,} sure held-out answers to show that, and there are {kept:,}"

@@ -52,7 +52,8 @@ def trials(dataset: Dataset, count: int) -> Iterator[tuple[str, Images]]:
     shape, files = dataset.shape, dataset.test_files[:count]
     with suppress(InputError):  # A file that went while the run trained costs only this trial.
         nearest = Image.Resampling.NEAREST
-        resized = [read_image(Path(file), shape.size, shape.channels, nearest) for file in files]
+        how = shape.size, shape.channels, nearest, dataset.value_range
+        resized = [read_image(Path(file), *how) for file in files]
         if files and not np.array_equal(resized, images):
             yield "Resized by nearest neighbour", np.stack(resized)
 

@@ -19,6 +19,7 @@ from pipeline.data.dataset import Skipped
 from pipeline.data.identity import KnownImages
 from pipeline.data.sources.listing import Listing, number_classes, some
 from pipeline.settings.amounts import MIN_IMAGE_SIDE
+from pipeline.settings.schema import FULL_RANGE, DataSource
 from profiling.errors import InputError
 from profiling.images import ImageSize, UnreadableImageError, open_image, read_image, upright_size
 from profiling.runtimes.runner import Images
@@ -27,6 +28,8 @@ MAX_DEFAULT_SIDE = 64
 MAX_UNREADABLE_SHARE = 0.05
 
 IMAGES_TO_SAMPLE = 200
+NARROW_RANGE = 2**13
+"""Of 16-bit values: 32 grey levels."""
 
 MAX_THREADS = 16
 # Decoding holds about three copies of an image at four bytes a pixel, so this is some 2 GB.
@@ -39,7 +42,11 @@ Result = TypeVar("Result")
 
 
 def decode_listing(
-    listing: Listing, image_size: ImageSize | None, seen: KnownImages | None, folder: Path
+    listing: Listing,
+    source: DataSource,
+    image_size: ImageSize | None,
+    seen: KnownImages | None,
+    folder: Path,
 ) -> None:
     """Store the listing's images in `folder`."""
     classes, labels, class_warnings = number_classes(listing.entries)
@@ -49,7 +56,10 @@ def decode_listing(
         usual = int(np.median(sides.min(axis=1)))
         image_size = ImageSize.of(min(max(usual, MIN_IMAGE_SIDE), MAX_DEFAULT_SIDE))
 
-    results = decoded(listing, image_size, sides)
+    narrow = _narrow_range(listing)
+    value_range = source.value_range or (None if source.is_old else narrow)
+    value_range = None if value_range == FULL_RANGE else value_range
+    results = decoded(listing, image_size, sides, value_range)
     skipped = []
     with Writer(folder, classes, image_size, len(listing.entries)) as writer:
         for entry, label, result in zip(listing.entries, labels, results, strict=True):
@@ -59,29 +69,66 @@ def decode_listing(
                 writer.add(result, label, entry.split, entry.path)
         check_unreadable(skipped, listing)
         warnings = [*listing.warnings, *class_warnings]
-        writer.finish(skipped, warnings, listing.root, seen, listing.finds_near_copies)
+        if narrow and not value_range:
+            warnings.append(
+                "The 16-bit images use a narrow range, so few grey levels are left of them. A new "
+                "run, without --from, would stretch it."
+            )
+        elif value_range and not source.value_range:
+            warnings.append(
+                f"The 16-bit images use a narrow range, so {value_range[0]:,} to "
+                f"{value_range[1]:,} is stretched from black to white. The bundle does the same."
+            )
+        writer.finish(skipped, warnings, listing.root, seen, listing.finds_near_copies, value_range)
+
+
+def _narrow_range(listing: Listing) -> tuple[int, int] | None:
+    """That of a set of 16-bit images, if scaling all 16 bits would leave it few grey levels."""
+
+    def range_of(path: Path) -> list[float]:
+        with open_image(path) as image:
+            values = np.asarray(image) if image.mode.startswith("I") else np.zeros(0)
+        # A sensor's dead pixels, a blank border and an odd frame do not count.
+        values = values[~np.isin(values, FULL_RANGE)]
+        return np.quantile(values, (0.001, 0.999)).tolist() if values.size else []
+
+    if not any(mode.startswith("I") for _, mode in _sample_of(listing)):
+        return None
+    found = _for_each_file(range_of, listing, "Measuring 16-bit values", 1, 100)
+    lows, highs = np.transpose([own for own in found if isinstance(own, list) and own] or [[0, 0]])
+    black, white = math.floor(np.quantile(lows, 0.01)), math.ceil(np.quantile(highs, 0.99))
+    return (black, white) if 0 < white - black < NARROW_RANGE and black >= 0 else None
 
 
 def decoded(
-    listing: Listing, size: ImageSize, sides: NDArray[np.int64]
+    listing: Listing,
+    size: ImageSize,
+    sides: NDArray[np.int64],
+    value_range: tuple[int, int] | None,
 ) -> Iterator[Images | Skipped]:
     """In RGB, in order. `sides` are the files' own, which bound how many are decoded at once."""
     largest = max(int(sides.prod(axis=1).max()), size.pixels)
     useful = max(2, int(sides.prod(axis=1).mean()) // PIXELS_PER_THREAD)
     threads = min(os.cpu_count() or 1, MAX_THREADS, useful, MAX_PIXELS_IN_FLIGHT // largest)
     per_task = max(1, PIXELS_PER_TASK // largest)
-    return _for_each_file(
-        lambda path: read_image(path, size, 3), listing, "Decoding images", threads, per_task
-    )
+
+    def read(path: Path) -> Images:
+        return read_image(path, size, 3, value_range=value_range)
+
+    return _for_each_file(read, listing, "Decoding images", threads, per_task)
+
+
+def _sample_of(listing: Listing) -> Iterator[tuple[ImageSize, str]]:
+    """The sizes and modes of some of its images."""
+    for entry in listing.entries[:: max(1, len(listing.entries) // IMAGES_TO_SAMPLE)]:
+        if os.path.isfile(path := listing.root / entry.path):  # noqa: PTH113
+            with suppress(UnreadableImageError), open_image(path) as image:
+                yield upright_size(image), image.mode
 
 
 def median_size(listing: Listing) -> ImageSize:
     """Of a sample of the images, by their area and their shape."""
-    sizes = []
-    for entry in listing.entries[:: max(1, len(listing.entries) // IMAGES_TO_SAMPLE)]:
-        if os.path.isfile(path := listing.root / entry.path):  # noqa: PTH113
-            with suppress(UnreadableImageError), open_image(path) as image:
-                sizes.append(upright_size(image))
+    sizes = [size for size, _ in _sample_of(listing)]
     if not sizes:
         return ImageSize.of(MAX_DEFAULT_SIDE)  # Decoding says what is wrong.
     side = median_low(size.side for size in sizes)

@@ -32,12 +32,14 @@ BLOCK_BYTES = 1 << 20
 
 def open_store(folder: Path) -> Dataset:
     index = json.loads((folder / "index.json").read_bytes())
+    value_range = tuple(index["value_range"]) if index.get("value_range") else None
     train, val, test = (
         Split(
             np.load(folder / f"{name}-images.npy", mmap_mode="r"),
             np.load(folder / f"{name}-labels.npy"),
             np.load(folder / f"{name}-digests.npy", mmap_mode="r"),
             np.load(folder / f"{name}-files.npy", mmap_mode="r") if index["test_files"] else None,
+            value_range=value_range,
         )
         for name in SPLITS
     )
@@ -103,6 +105,7 @@ class Writer:
         root: Path | None = None,
         seen: KnownImages | None = None,
         finds_near_copies: bool = False,
+        value_range: tuple[int, int] | None = None,
     ) -> None:
         """`root` is where the images' names are paths from. `seen` is from an earlier run."""
         digests = np.frombuffer(self._digests, f"V{DIGEST_BYTES}")
@@ -148,6 +151,7 @@ class Writer:
             "test_files": [
                 str(root / self._names[row]) for row in rows[TEST][:TEST_FILES_TO_NOTE] if root
             ],
+            "value_range": value_range,
             "skipped": [asdict(item) for item in skipped],
             "warnings": [*warnings, *flaws, *blank, *darkness(histograms[TRAIN])],
         }

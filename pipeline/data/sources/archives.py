@@ -1,18 +1,22 @@
 """A zip or tar file, unpacked into the cache and nowhere else."""
 
-import gzip
+import errno
 import hashlib
+import io
 import lzma
 import os
+import re
 import shutil
+import stat
+import struct
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from pipeline.console import progress
 from pipeline.data.cache.entries import cache_folder, locked
@@ -22,10 +26,11 @@ MAX_FILES = 2_000_000
 MAX_BYTES = 100 * 10**9
 """Unpacked."""
 SUFFIXES = ".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz"
-_DAMAGE = (
-    *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, EOFError),
-    *(KeyError, RuntimeError, FileExistsError, NotADirectoryError, IsADirectoryError),
+DAMAGE = (
+    *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, struct.error, EOFError),
+    *(LookupError, RuntimeError, ValueError, OverflowError, OSError),
 )
+_HOLDS_NO_DATA = re.compile(r"(?i)(^|/)(\.[^./]|(readme|licen[cs]e)[^/]*$)")
 
 
 class _Member(NamedTuple):
@@ -35,13 +40,17 @@ class _Member(NamedTuple):
 
 
 def is_archive(path: Path) -> bool:
+    """By its content. One too damaged for that is known by its name."""
+    with suppress(*DAMAGE):
+        if path.is_file() and (zipfile.is_zipfile(path) or tarfile.is_tarfile(path)):
+            return True
     return path.name.lower().endswith(SUFFIXES)
 
 
-def unpacked(archive: Path) -> Path:
+def unpacked(archive: Path, must_be_whole: bool = True) -> Path:
     """The folder of its files. That is made once, and again when the archive changes."""
     status, key = archive.stat(), hashlib.sha256(os.fsencode(archive.resolve())).hexdigest()[:24]
-    home = (cache_folder() / "unpacked" / key).absolute()
+    home = (cache_folder() / "unpacked" / (f"{key}-whole" if must_be_whole else key)).absolute()
     folder = home / f"{status.st_size}-{status.st_mtime_ns}" / archive.name
     scratch = home / "partial"
     with locked(home.with_suffix(".lock")):
@@ -49,54 +58,71 @@ def unpacked(archive: Path) -> Path:
             shutil.rmtree(home, ignore_errors=True)
             (scratch / archive.name).mkdir(parents=True)
             try:
-                _unpack(archive, scratch / archive.name)
+                _unpack(archive, scratch / archive.name, must_be_whole)
                 scratch.rename(folder.parent)
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
     return folder
 
 
-def _unpack(archive: Path, folder: Path) -> None:
+def _unpack(archive: Path, folder: Path, must_be_whole: bool) -> None:
+    """Only files are written, so no link can lead a later one elsewhere."""
     try:
-        with _opened(archive) as found:
+        is_tar = tarfile.is_tarfile(archive) or not zipfile.is_zipfile(archive)
+        # macOS writes UTF-8 names without saying so.
+        open_zip = partial(zipfile.ZipFile, metadata_encoding="utf-8")
+        with tarfile.open(archive) if is_tar else open_zip(archive) as file:
+            found = (_in_tar if is_tar else _in_zip)(file, must_be_whole)
             members = _within_limits(archive, found, shutil.disk_usage(folder).free)
             with progress(f"Unpacking {archive.name}", len(members)) as report:
                 for done, member in enumerate(members, 1):
                     path = folder.joinpath(*PureWindowsPath(member.name).parts)
                     path.parent.mkdir(parents=True, exist_ok=True)
                     if content := member.open():
-                        with content, path.open("wb") as file:
-                            shutil.copyfileobj(content, file)
+                        with content, path.open("wb") as copy:
+                            shutil.copyfileobj(content, copy)
                     report(done)
-    except UnicodeDecodeError as error:
+    except DAMAGE as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM):
+            raise
+        why = "its names are not UTF-8" if isinstance(error, UnicodeError) else str(error)
         raise InputError(
-            f"The names in {archive} are not UTF-8. Unpack it, and give its folder."
-        ) from error
-    except _DAMAGE as error:
-        raise InputError(
-            f"{archive} cannot be unpacked ({str(error).partition(chr(10))[0]}). Download it "
+            f"{archive} cannot be unpacked ({why.partition(chr(10))[0].rstrip(':')}). Download it "
             "again, or unpack it yourself and give its folder."
         ) from error
 
 
-@contextmanager
-def _opened(archive: Path) -> Iterator[Iterator[_Member]]:
-    """Only files are written, so no link can lead a later one elsewhere."""
-    if archive.suffix.lower() == ".zip":
-        # macOS writes UTF-8 names without saying so.
-        with zipfile.ZipFile(archive, metadata_encoding="utf-8") as zipped:
-            files = (item for item in zipped.infolist() if not item.filename.endswith(("/", "\\")))
-            yield (_Member(i.filename, i.file_size, partial(zipped.open, i)) for i in files)
-        return
-    with tarfile.open(archive) as tar:
-        items = (item for item in tar if item.isfile() or item.islnk())
-        yield (
-            _Member(
-                i.name,
-                i.size if i.isfile() else tar.getmember(i.linkname).size,
-                partial(tar.extractfile, i),
-            )
-            for i in items
+def _in_zip(zipped: Any, must_be_whole: bool) -> Iterator[_Member]:
+    for item in zipped.infolist():
+        if b"PK\1\2" in item.comment + item.extra:  # A wrong length has swallowed later entries.
+            raise zipfile.BadZipFile("its index is damaged")
+        if stat.S_ISLNK(item.external_attr >> 16) and must_be_whole:
+            _refuse_link(item.filename)
+        elif item.file_size or not item.filename.endswith(("/", "\\")):
+            yield _Member(item.filename, item.file_size, partial(zipped.open, item))
+
+
+def _in_tar(tar: Any, must_be_whole: bool) -> Iterator[_Member]:
+    for item in tar:
+        if item.isfile() or item.islnk():
+            size = item.size if item.isfile() else tar.getmember(item.linkname).size
+            yield _Member(item.name, size, partial(tar.extractfile, item))
+        elif item.issym() and must_be_whole:
+            _refuse_link(item.name)
+    if must_be_whole:
+        # tarfile stops at any bad header without a word. A whole one has two blocks of zeros, and
+        # under a record more. Reading to its end tests a checksum, which vouches for any padding.
+        most = tarfile.RECORDSIZE if isinstance(tar.fileobj, io.BufferedReader) else 2**24
+        tar.fileobj.seek(tar.offset)
+        end = tar.fileobj.read(2 * tarfile.BLOCKSIZE + most)
+        if any(end) or not 0 <= len(end) - 2 * tarfile.BLOCKSIZE < most:
+            raise tarfile.ReadError("it breaks off before its end")
+
+
+def _refuse_link(name: str) -> None:
+    if not _HOLDS_NO_DATA.search(name):
+        raise InputError(
+            f"In the archive, {name} is a link. Unpack it yourself, and give its folder."
         )
 
 

@@ -10,8 +10,6 @@ from itertools import pairwise
 from pathlib import Path
 
 from pipeline.data.sources.listing import (
-    SPLIT_WORDS,
-    SPLITS,
     TEST,
     TRAIN,
     Entry,
@@ -21,6 +19,7 @@ from pipeline.data.sources.listing import (
     some,
     split_in,
     split_named,
+    split_word,
     words_of,
 )
 from profiling.errors import InputError
@@ -84,17 +83,15 @@ def split_folders(top: Folder) -> dict[str, int]:
     return named if any(top.child(name).holds_folders() for name in named) else {}
 
 
-def by_folders(root: Path, top: Folder) -> tuple[list[Entry], list[str]]:
-    """The images whose folders are classes, and warnings. A split that has none gives no images."""
-    warnings: list[str] = []
+def by_folders(root: Path, top: Folder) -> list[Entry]:
+    """The images whose folders are classes. A split that has none gives no images."""
     if TRAIN not in split_folders(top).values():
         top = top.without([name for name in top.children if _is_held_out(top, name)]).unwrapped()
     if not split_folders(top):
-        top = _classes_in(root, top, warnings)
-        warnings += _wrappers(top)
+        _refuse_a_wrapper(top := _classes_in(root, top))
     if not (splits := split_folders(top)):
-        return list(as_they_are(top)), warnings
-    labelled = {name: _classes_in(root, top.child(name).unwrapped(), warnings) for name in splits}
+        return list(as_they_are(top))
+    labelled = {name: _classes_in(root, top.child(name).unwrapped()) for name in splits}
     trained = {c.casefold() for n, f in labelled.items() if splits[n] == TRAIN for c in f.children}
     for name, folder in list(labelled.items()):
         known = trained.intersection(map(str.casefold, folder.children)) and splits[name] != TRAIN
@@ -103,10 +100,10 @@ def by_folders(root: Path, top: Folder) -> tuple[list[Entry], list[str]]:
             is_wrapper or (splits[name] == TEST and len(folder.children) == 1 and trained)
         ):
             del labelled[name]
-    return list(_by_split({name: splits[name] for name in labelled}, labelled)), warnings
+    return list(_by_split({name: splits[name] for name in labelled}, labelled))
 
 
-def _classes_in(root: Path, folder: Folder, warnings: list[str]) -> Folder:
+def _classes_in(root: Path, folder: Folder) -> Folder:
     """Without the folders that are no class: untagged images, a test folder, the set once more."""
     names = set(folder.children)
     inner = {name: set(folder.child(name).unwrapped().children) for name in names}
@@ -120,44 +117,38 @@ def _classes_in(root: Path, folder: Folder, warnings: list[str]) -> Folder:
         )
     }
     if len(others) < len(names) and others:
-        return _classes_in(root, folder.without(others).unwrapped(), warnings)
+        return _classes_in(root, folder.without(others).unwrapped())
     for first, second in pairwise(sorted(names, key=lambda name: (sorted(inner[name]), name))):
         shared = inner[first] if inner[first] == inner[second] else set()
         if len(shared) > 1 and not folder.child(first).loose and not all(map(is_split, shared)):
-            if split_folders(folder):
-                break
-            both = (
-                f"{folder.prefix}{first} and {folder.prefix}{second} both hold the folders "
-                f"{some(sorted(shared))}"
-            )
-            if _are_one_set(root, folder, first, second):
+            if not split_folders(folder) and _are_one_set(root, folder, first, second):
                 raise InputError(
-                    f"{both}, so they look like two copies of one set. Give one of them as the "
-                    f"data or, if they are themselves classes, add {BY_FOLDER}."
+                    f"{folder.prefix}{first} and {folder.prefix}{second} both hold the folders "
+                    f"{some(sorted(shared))}, so they look like two copies of one set. Give one of "
+                    f"them as the data or, if they are themselves classes, add {BY_FOLDER}."
                 )
-            warnings.append(f"{both}. The outer folders are read as the classes.")
             break
     return folder
 
 
-def _wrappers(top: Folder) -> Iterator[str]:
+def _refuse_a_wrapper(top: Folder) -> None:
     """A whole set beside a few other images looks like one class of two."""
     nested = [name for name in top.children if top.child(name).holds_folders()]
-    if len(nested) != 1 or len(inner := top.child(nested[0]).unwrapped().children) < 2:
-        return
-    said = f"{top.prefix}{nested[0]} holds the folders {some(sorted(inner))}"
-    if re.search("data|images", nested[0], re.IGNORECASE):
+    inner = top.child(nested[0]).unwrapped().children if len(nested) == 1 else {}
+    if len(inner) > 1 and re.search("data|images", nested[0], re.IGNORECASE):
         raise InputError(
-            f"{said}, and has other images beside it. Give it as the data or, if it is itself a "
-            f"class, add {BY_FOLDER}."
+            f"{top.prefix}{nested[0]} holds the folders {some(sorted(inner))}, and has other "
+            f"images beside it. Give it as the data or, if it is itself a class, add {BY_FOLDER}."
         )
-    if len(top.children) <= 3:
-        yield f"{said}, and is read as one class. If those are the classes, give it as the data."
 
 
 def _is_held_out(folder: Folder, name: str) -> bool:
     """An unlabelled split beside class folders. There, `valid` or `dev` is likelier a class."""
-    if not is_split(name) or split_in(name) == TRAIN or name.lower() in ("valid", "dev"):
+    if (
+        not is_split(name)
+        or split_in(name) == TRAIN
+        or name.lower() in ("valid", "dev", "evaluation")
+    ):
         return False
     rest = folder.without([name]).unwrapped()
     return (
@@ -189,8 +180,8 @@ def _by_split(splits: dict[str, int], folders: dict[str, Folder]) -> Iterator[En
     for name, split in splits.items():
         if name != name_of[split]:
             raise InputError(
-                f"The folders {name} and {name_of[split]} both name the {SPLITS[split]} "
-                "split. Merge them, or move one away."
+                f"The folders {name} and {name_of[split]} both name one split. Merge them, or move "
+                "one away."
             )
         for label, paths in folders[name].children.items():
             yield from (Entry(path, label, split) for path in paths)
@@ -200,16 +191,15 @@ def as_they_are(top: Folder) -> Iterator[Entry]:
     """Every folder is a split or a class, whatever its name."""
     splits = {name: split for name in top.children if (split := split_named(name)) is not None}
     # `train` beside `bus` and `car` is a class: what makes it a split is the folders inside it.
-    if any(top.child(name).holds_folders() for name in splits) or all(
-        name.lower() in SPLIT_WORDS for name in top.children
-    ):
+    are_all_splits = None not in map(split_word, top.children)
+    if are_all_splits or any(top.child(name).holds_folders() for name in splits):
         yield from _by_split(splits, {name: top.child(name).unwrapped() for name in splits})
         return
 
     for label, paths in top.children.items():
         inner = top.child(label)
-        if not inner.loose and all(name.lower() in SPLIT_WORDS for name in inner.children):
+        if not inner.loose and None not in map(split_word, inner.children):
             for name, members in inner.children.items():
-                yield from (Entry(path, label, SPLIT_WORDS[name.lower()]) for path in members)
+                yield from (Entry(path, label, split_word(name) or TRAIN) for path in members)
         else:
             yield from (Entry(path, label, TRAIN) for path in paths)

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pi_heif
 
-from pipeline.data.sources.archives import is_archive
+from pipeline.data.sources.archives import SUFFIXES
 from pipeline.data.sources.listing import (
     IMAGE_SUFFIXES,
-    SPLIT_WORDS,
+    OLD_SPLIT_WORDS,
     TRAIN,
     Entry,
     Listing,
@@ -34,7 +34,7 @@ _HEADINGS = (
 
 def list_source(path: Path, source: DataSource, today: Callable[[DataSource], Listing]) -> Listing:
     """Every folder is a class, HEIC is not read, and near-copies may be split apart."""
-    if not path.is_file() or is_archive(path):
+    if not path.is_file() or path.name.lower().endswith(SUFFIXES):
         listing = today(source._replace(label_column="folder"))
     elif path.suffix.lower() in (".csv", ".tsv", ".txt") and not source.label_column:
         listing = _list_csv(path)
@@ -84,7 +84,7 @@ def _rows_and_columns(file: Path) -> tuple[list[list[str]], list[int | None]]:
             names = [re.sub(r"[\W_]", "", cell.lower()).removesuffix("s") for cell in header]
             found = [next((names.index(h) for h in own if h in names), None) for own in _HEADINGS]
             if None not in found[:2] and (body := rows[index + 1 :]):
-                splits = (c for c, cell in enumerate(body[0]) if cell.lower() in SPLIT_WORDS)
+                splits = (c for c, cell in enumerate(body[0]) if cell.lower() in OLD_SPLIT_WORDS)
                 if found[2] is None:
                     found[2] = next((column for column in splits if column not in found), None)
                 return [row for row in body if row != header], found

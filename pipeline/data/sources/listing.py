@@ -4,22 +4,29 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from pipeline.data.dataset import Provenance
 from profiling.errors import InputError
 
 MAX_IMAGES = 5_000_000
 MAX_CLASSES = 25_000
 
 SPLITS = ("train", "val", "test")
-TRAIN, VAL, TEST = range(3)
-SPLIT_WORDS = {
+TRAIN, VAL, TEST, EVAL = range(4)
+"""The last is one of the others once the whole set is known: see `with_eval_settled`."""
+OLD_SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "eval"), VAL),
     **dict.fromkeys(("test", "testing"), TEST),
 }
+SPLIT_WORDS = ContextVar(
+    "split words", default=OLD_SPLIT_WORDS | {"eval": EVAL, "evaluation": EVAL}
+)
+"""While a stored run's source is read, the old ones."""
 _CONTAINERS = frozenset(
     (
         *("image", "img", "jpeg", "jpg", "png", "file", "upload", "media", "mask", "annotation"),
@@ -50,13 +57,25 @@ class Listing:
     root: Path
     entries: Sequence[Entry]
     warnings: tuple[str, ...] = ()
+    provenance: Provenance | None = None
     finds_near_copies: bool = True
+
+
+def with_eval_settled(entries: Sequence[Entry]) -> list[Entry]:
+    """`eval` is the test split, as Hugging Face has it, unless only validation is missing."""
+    meant = VAL if {entry.split for entry in entries} & {VAL, TEST} == {TEST} else TEST
+    return [replace(entry, split=meant) if entry.split == EVAL else entry for entry in entries]
+
+
+def split_word(word: str) -> int | None:
+    return SPLIT_WORDS.get().get(word.lower())
 
 
 def split_named(name: str) -> int | None:
     """The split that a name such as `Training`, `val2017` or `test_set` stands for."""
     words = (re.sub("(set|data)$", "", word) for word in re.findall("[a-z]+", name.lower()))
-    found = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
+    found = set(map(split_word, words)) - {None}
+    found = found - {EVAL} or found
     return found.pop() if len(found) == 1 else None
 
 
@@ -86,7 +105,7 @@ def is_container(name: str) -> bool:
 def is_split(name: str) -> bool:
     """Whether a name says no more than its split, as `test1` does and `test tube` does not."""
     words = (re.sub("(?<=.)(set|data)$", "", word) for word in words_of(name))
-    rest = " ".join(word for word in words if word not in SPLIT_WORDS)
+    rest = " ".join(word for word in words if split_word(word) is None)
     return split_in(name) is not None and (not rest or is_container(rest))
 
 
@@ -126,14 +145,20 @@ def number_classes(entries: Sequence[Entry]) -> tuple[tuple[str, ...], list[int]
             f"These classes are not in the training split: {named}. "
             "Correct their names, give them training images, or remove them."
         )
-    return tuple(classes), [index_of[entry.label] for entry in entries], list(_twins(classes))
+    return tuple(classes), [index_of[entry.label] for entry in entries], list(_doubts(classes))
 
 
-def _twins(classes: Sequence[str]) -> Iterator[str]:
+def _doubts(classes: Sequence[str]) -> Iterator[str]:
     """In a set of letters, `a` and `A` really are two classes, so none are merged."""
     for how, plain in (("letter case", str.casefold), ("how a number is written", _plain_number)):
-        if twins := [" / ".join(names) for names in _by(plain, classes).values() if len(names) > 1]:
+        if twins := [
+            " / ".join(names) for names in grouped(plain, classes).values() if len(names) > 1
+        ]:
             yield f"These differ only in {how}, and are read as separate classes: {some(twins)}."
+    if gaps := [
+        name for name in classes if name in ("NA", "N/A", "null", "NULL", "None", "-", "?")
+    ]:
+        yield f"These may stand for a missing label, and are read as classes: {some(gaps)}."
 
 
 def _plain_number(name: str) -> str:
@@ -143,13 +168,15 @@ def _plain_number(name: str) -> str:
 
 def class_matcher(classes: Sequence[str]) -> Callable[[str], str]:
     """From a label to its class, in any letter case unless that is ambiguous; or else to itself."""
-    loose = {key: names[0] for key, names in _by(str.casefold, classes).items() if len(names) == 1}
+    loose = {
+        key: names[0] for key, names in grouped(str.casefold, classes).items() if len(names) == 1
+    }
     return cache(lambda label: loose.get(_tidy(label).casefold(), _tidy(label)))
 
 
-def _by(key: Callable[[str], str], classes: Sequence[str]) -> dict[str, list[str]]:
+def grouped(key: Callable[[str], str], names: Iterable[str]) -> dict[str, list[str]]:
     groups = defaultdict(list)
-    for name in classes:
+    for name in names:
         groups[key(name)].append(name)
     return groups
 

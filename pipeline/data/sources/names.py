@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from pipeline.data.sources.listing import Entry, is_mask, is_split
 
 _PATTERNS = (
+    r"(?P<label>.+)-!-\d+",  # Teachable Machine's.
     r"(?P<label>[^.]*[^\W\d_][^.]*)\..+",
     r"(?P<label>.*[^\W\d_])[\s_(-]*\d[\d\s_()-]*",
     r"\d[\d\s_-]*(?P<label>[^\W\d_]\D*)",

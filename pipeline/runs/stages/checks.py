@@ -57,7 +57,8 @@ def _checks(context: Context, model: Path) -> Checks:
     if wanted := context.settings.sure_accuracy:
         chances = taught.val_probabilities[np.arange(len(on_val)), on_val.argmax(axis=1)]
         level, doubt = for_accuracy(wanted, on_val.max(axis=1), chances.astype(float))
-        levels, promise = [level, *levels], Promise(accuracy=wanted, doubt=doubt)
+        promise = Promise(accuracy=wanted, doubt=doubt, by_teacher=taught.val is not dataset.val)
+        levels = [level, *levels]
     answered = {level: sureness >= level for level in sorted({0.0, *levels})}
     empty = {name: shares(frame[None])[0] for name, frame in empty_frames(dataset.shape).items()}
     count = min(len(dataset.test), 1000, max(100, TRIAL_PIXELS // dataset.shape.size.pixels))

@@ -18,6 +18,7 @@ from pipeline.runs.state.folder import METRICS_FILE, TEACHER_FOLDER, read_json
 from pipeline.runs.state.tasks import Task
 from pipeline.teacher.features import features_of
 from pipeline.teacher.head import are_of_no_class, fit_head
+from profiling.errors import InputError
 from profiling.files import replacing, write_json
 
 if TYPE_CHECKING:
@@ -51,23 +52,33 @@ def keep_teacher(context: Context) -> None:
 
 
 def teacher_source(context: Context) -> "TimmModel":
-    from pipeline.networks.pretrained.hub import CONFIG_FILE, TimmModel
+    from pipeline.networks.pretrained.hub import CONFIG_FILE, WEIGHTS_FILE, TimmModel
 
     folder, name = context.run.folder / TEACHER_FOLDER / "source", str(context.settings.teacher)
     config = read_json(folder / CONFIG_FILE) if (folder / CONFIG_FILE).exists() else {}
     if config.get("given") != name:
         return TimmModel.named(name)
+    try:
+        TimmModel.named(str(folder.absolute())).load()
+    except InputError:  # It may have been copied when it was at fault, and been mended since.
+        TimmModel.named(name).load()
+        (folder / WEIGHTS_FILE).unlink(missing_ok=True)
+        keep_teacher(context)
     return replace(TimmModel.named(str(folder.absolute())), name=config["name"])
 
 
 def teach(context: Context) -> None:
     """Store the frozen teacher's answers, unless that is done."""
-    if not (name := context.settings.frozen_teacher):
-        return
+    if context.settings.frozen_teacher:
+        task = _teaching(context)
+        task.ensure(lambda: _fit(context, task.outputs[0].parent))
+
+
+def _teaching(context: Context) -> Task:
     folder = context.run.folder / TEACHER_FOLDER / "head"
-    needs = inputs.Teaching(name, replace(context.photo_inputs, unknown=None))
+    name, photos = str(context.settings.teacher), replace(context.photo_inputs, unknown=None)
     outputs = folder / TARGETS_FILE, folder / METRICS_FILE
-    Task(context.run, "search/teacher", needs, outputs).ensure(lambda: _fit(context, folder))
+    return Task(context.run, "search/teacher", inputs.Teaching(name, photos), outputs)
 
 
 def training_set(context: Context) -> Dataset:
@@ -75,7 +86,12 @@ def training_set(context: Context) -> Dataset:
     dataset = replace(context.dataset, unknown=context.photos.unknown)
     if not context.settings.frozen_teacher:
         return dataset
-    path = context.run.intact(context.run.folder / TEACHER_FOLDER / "head" / TARGETS_FILE)
+    path = context.run.intact((task := _teaching(context)).outputs[0])
+    if not task.is_done():
+        raise InputError(
+            "The teacher's answers are not for today's unlabelled photos. "
+            f"Run `pipeline run --out {context.run.folder}`."
+        )
     stored = {name: tensor.numpy() for name, tensor in read_tensors(path).items()}
     unlabelled = context.photos.unlabelled and context.photos.unlabelled[stored["in_use"]]
     train, rest = np.split(stored["targets"], [len(stored["targets"]) - stored["in_use"].sum()])

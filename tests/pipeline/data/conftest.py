@@ -2,6 +2,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from pipeline.data.load import list_source
+from pipeline.data.sources.listing import SPLITS
+from pipeline.settings.schema import DataSource
+
+CLASSES = "ant", "bee", "wood_louse"
+
 
 def save_png(image, stem):
     image.save(f"{stem}.png")
@@ -23,3 +29,35 @@ def write_set(tmp_path):
         return tmp_path / name
 
     return write
+
+
+class Writer:
+    def __init__(self, root):
+        self.root, self.expected, self.count = root, set(), 0
+
+    def images(self, pattern, split="train"):
+        """Four of each class. With no `split`, they are expected to be left out."""
+        rows = []
+        for label in CLASSES * 4:
+            self.count += 1
+            path = self.root / pattern.format(label=label, n=self.count)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            pixels = np.random.default_rng(self.count).integers(0, 256, (8, 8, 3), np.uint8)
+            Image.fromarray(pixels).save(path)
+            rows.append({"name": path.name, "stem": path.stem, "label": label, "id": self.count})
+            self.expected |= {(path, label, split)} if split else set()
+        return rows
+
+    def table(self, name, header, line, rows):
+        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / name).write_text("\n".join([header, *(line.format_map(r) for r in rows)]))
+
+    def read(self, **options):
+        listing = list_source(DataSource(str(self.root), **options))
+        found = {(listing.root / e.path, e.label, SPLITS[e.split]) for e in listing.entries}
+        return found, " ".join(listing.warnings)
+
+
+@pytest.fixture
+def write(tmp_path):
+    return Writer(tmp_path)

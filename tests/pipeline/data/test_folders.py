@@ -11,6 +11,7 @@ from pipeline.data.dataset import Shape
 from pipeline.data.load import load_dataset, peek_shape
 from pipeline.data.sources import listing
 from pipeline.data.summary import summarise
+from pipeline.settings.schema import DataSource
 from profiling.errors import InputError
 from profiling.images import ImageSize
 
@@ -156,6 +157,10 @@ def test_a_split_that_lacks_a_class_shifts_no_label(write_set):
             "test": {"cat": 2, "dog": 2},
         },
         "warnings": [],
+        "labels_from": "the folders",
+        "splits_from": {"val": "the folders", "test": "the folders"},
+        "left_out": {},
+        "value_range": None,
         "image_size": 8,
         "image_height": 8,
         "image_width": 8,
@@ -244,11 +249,23 @@ def test_a_training_image_in_the_test_split_is_reported(write_set):
     assert "1 of 5 test images, such as test/cat/copy.bmp and train/cat/003.png" in warning
 
 
-def test_twelve_bit_values_in_sixteen_bit_files_are_reported(write_set):
+@pytest.mark.parametrize(("floor", "step"), [(0, 16), (29_000, 2)])
+def test_a_narrow_range_of_sixteen_bits_is_stretched_but_not_for_a_stored_run(
+    write_set, floor, step
+):
     def save(image, stem):
-        Image.fromarray(np.asarray(image).astype(np.uint16) * 16).save(f"{stem}.png")
+        values = np.asarray(image).astype(np.uint16)
+        values[0, :2] = 0, 255
+        Image.fromarray(floor + step * values).save(f"{stem}.png")
 
-    assert "12-bit" in load(write_set("set", save, mode="L")).warnings[0]
+    dataset = load(root := write_set("set", save, mode="L", size=(40, 40)))
+    black, white = dataset.value_range
+    assert floor <= black < floor + 20 * step < floor + 235 * step < white <= floor + 255 * step
+    assert len(np.unique(dataset.train.images)) > 200
+    assert "16-bit" in dataset.warnings[0]
+    stored = load_dataset(DataSource(str(root), rules=2))
+    assert len(np.unique(stored.train.images)) <= 17
+    assert "few grey levels" in stored.warnings[0]
 
 
 def test_limits_are_refused_before_any_decoding(write_set, monkeypatch):
@@ -273,5 +290,5 @@ def test_a_source_that_is_not_one_gets_the_choices(tmp_path):
     with pytest.raises(InputError, match="Unpack"):
         load(tmp_path / "set.rar")
     (tmp_path / "set.zip").touch()
-    with pytest.raises(InputError, match=r"one of its archives: set\.zip"):
+    with pytest.raises(InputError, match=r"Not read: set\.rar, set\.zip\. Unpack"):
         load(tmp_path)

@@ -3,47 +3,12 @@
 import json
 import shutil
 
-import numpy as np
 import pytest
-from PIL import Image
 
-from pipeline.data.load import list_source
-from pipeline.data.sources.listing import SPLITS, Entry, number_classes
-from pipeline.settings.schema import DataSource
+from pipeline.data.sources.listing import Entry, number_classes
 from profiling.errors import InputError
 
 CLASSES = "ant", "bee", "wood_louse"
-
-
-class Writer:
-    def __init__(self, root):
-        self.root, self.expected, self.count = root, set(), 0
-
-    def images(self, pattern, split="train"):
-        """Four of each class. With no `split`, they are expected to be left out."""
-        rows = []
-        for label in CLASSES * 4:
-            self.count += 1
-            path = self.root / pattern.format(label=label, n=self.count)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            pixels = np.random.default_rng(self.count).integers(0, 256, (8, 8, 3), np.uint8)
-            Image.fromarray(pixels).save(path)
-            rows.append({"name": path.name, "stem": path.stem, "label": label})
-            self.expected |= {(path, label, split)} if split else set()
-        return rows
-
-    def table(self, name, header, line, rows):
-        (self.root / name).write_text("\n".join([header, *(line.format_map(r) for r in rows)]))
-
-    def read(self, **options):
-        listing = list_source(DataSource(str(self.root), **options))
-        found = {(listing.root / e.path, e.label, SPLITS[e.split]) for e in listing.entries}
-        return found, " ".join(listing.warnings)
-
-
-@pytest.fixture
-def write(tmp_path):
-    return Writer(tmp_path)
 
 
 def competition(write):
@@ -212,7 +177,10 @@ def test_classes_with_the_same_subfolders_are_still_classes(write):
         write.images(kind + "/{label}/{n}.png")
     found, warnings = write.read()
     assert {label for _, label, _ in found} == {"healthy", "sick"}
-    assert "outer folders" in warnings
+    assert "--label-column inner-folder" in warnings
+    assert {label for _, label, _ in write.read(label_column="inner-folder")[0]} == {
+        f"{kind}/{name}" for kind in ("healthy", "sick") for name in CLASSES
+    }
 
 
 def test_folders_and_a_table_that_disagree_are_refused_with_both(write):

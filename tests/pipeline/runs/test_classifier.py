@@ -196,3 +196,48 @@ def test_evaluate_keeps_to_a_test_split_if_there_is_one(copy, images, held_out, 
     )
     status, _, message = command("evaluate", copy, "--data", held_out, "--precision", "fp16")
     assert (status, "that the run has: fp32, int8" in message) == (2, True)
+
+
+def test_hidden_folders_and_dead_links_are_passed_over(held_out, bundle, tmp_path):
+    for folder in ("shown", ".thumbnails", "shown/.trash"):
+        (tmp_path / folder).mkdir()
+        shutil.copy(next(held_out.rglob("*.png")), tmp_path / folder / "1.png")
+    assert device._find_images([tmp_path]) == [tmp_path / "shown/1.png"]
+    (tmp_path / "a.onnx").symlink_to(tmp_path / "gone")
+    model = shutil.copy(bundle / "model.onnx", tmp_path / "b.onnx")
+    assert device._find_models([tmp_path], bundle) == [model]
+
+
+def thermal_set(folder, floor):
+    """A table with two columns that could be the label."""
+    generator, lines = np.random.default_rng(floor), ["path,heat,site"]
+    folder.mkdir(exist_ok=True)
+    for index in range(60):
+        values = floor + 150 * (index % 2) + generator.integers(0, 100, (9, 9))
+        Image.fromarray(values.astype(np.uint16)).save(folder / f"{floor}-{index}.png")
+        lines.append(f"{floor}-{index}.png,{('cool', 'warm')[index % 2]},s{index % 3}")
+    with (folder / "labels.csv").open("a") as file:
+        file.write("\n".join(lines) + "\n")
+    return folder
+
+
+def test_a_thermal_run_keeps_its_range_and_its_column(tiny, command, tmp_path):
+    data = thermal_set(tmp_path / "data", 30_000)
+    changes = {"data": data, "label_column": "heat", "precision": "fp32", "baselines": "none"}
+    run = pipeline.run(tiny | changes, tmp_path / "run").folder
+    card = json.loads((run / "bundle/model.json").read_bytes())
+    assert card["value_range"] == pytest.approx([30_000, 30_249], abs=3)
+    for index, label in enumerate(("cool", "warm")):
+        path = data / f"30000-{index}.png"
+        for image in (path, np.asarray(Image.open(path))):
+            assert Classifier(run).predict(image).label == label
+
+    assert json.loads(command("evaluate", run, "--data", data, "--json")[1])["accuracy"] > 0.9
+    status, _, message = command("evaluate", run, "--data", data, "--label-column=site")
+    assert (status, "None of the labels (s0, s1, s2)" in message) == (2, True)
+
+    later = pipeline.run({"from": run, "data": thermal_set(data, 30_020)}, tmp_path / "later")
+    assert (
+        json.loads((later.folder / "bundle/model.json").read_bytes())["value_range"]
+        == card["value_range"]
+    )

@@ -63,6 +63,26 @@ def test_a_run_needs_neither_its_source_nor_its_teacher_again(
     assert (run / "models/searched/weights.safetensors").read_bytes() == weights
 
 
+@pytest.mark.parametrize("fault", ["gone", "damaged"])
+def test_a_teacher_that_is_put_back_is_taken(
+    taught, pretrained, command, tmp_path, monkeypatch, fault
+):
+    run = shutil.copytree(taught.folder, tmp_path / "run")
+    monkeypatch.chdir(tmp_path)
+    if fault == "damaged":
+        shutil.copytree(pretrained["teacher"], "other")
+        (tmp_path / "other/model.safetensors").write_text("half")
+    assert command("search", "--teacher=other", "--out", run)[0] == 2
+    shutil.copytree(pretrained["teacher"], "other", dirs_exist_ok=True)
+    assert command("search", "--teacher=other", "--out", run)[0] == 0
+
+    for path in (*run.glob("teacher/*/*.safetensors"), tmp_path / "other/model.safetensors"):
+        path.unlink() if fault == "gone" else path.write_text("half")
+    assert command("search", "--out", run)[0] == 2
+    shutil.copytree(pretrained["teacher"], "other", dirs_exist_ok=True)
+    assert command("search", "--out", run)[0] == 0
+
+
 def test_nor_does_a_run_that_goes_on_from_it(taught, command, tmp_path):
     assert command("search", "--from", taught.folder, "--out", tmp_path / "next")[0] == 0
     assert command("retrain", tmp_path / "next")[0] == 0

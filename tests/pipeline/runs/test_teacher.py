@@ -148,6 +148,15 @@ def test_new_unlabelled_photos_train_again_and_a_new_threshold_does_not(
     assert "Redoing search/teacher: its unlabelled changed" in command("search", "--out", run)[2]
 
 
+def test_a_later_stage_refuses_answers_that_were_for_other_photos(given, photos, command, tmp_path):
+    dump = shutil.copytree(photos / "dump", tmp_path / "dump")
+    flags = [f"--set={key}={value}" for key, value in (given | {"unlabelled": dump}).items()]
+    assert command("search", *flags, "--out", tmp_path / "run")[0] == 0
+    draw(next(dump.glob("a/b/*")), COLOURS["red"], 5000)
+    status, _, message = command("retrain", tmp_path / "run")
+    assert (status, "not for today's unlabelled photos" in message) == (2, True)
+
+
 def test_a_photo_that_taught_is_never_tested_once_it_is_labelled(taught, photos, command, tmp_path):
     data = shutil.copytree(photos / "data", tmp_path / "data")
     shutil.copy(sorted(photos.glob("dump/a/b/*"))[0], data / "test/red/labelled.png")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from pipeline.data.sources.listing import SPLIT_WORDS, TEST, TRAIN, VAL, some, words_of
+from pipeline.data.sources.listing import TEST, TRAIN, VAL, some, split_word, words_of
 from pipeline.data.sources.tables.files import has_suffix
 from pipeline.data.sources.tables.formats import NoLabelsError, Row
 from pipeline.settings.schema import DataSource
@@ -17,6 +17,8 @@ ID_HEADINGS = ("imageid", "img", "imgname", "imgid", "fname", "photo", "url", "n
 LABEL_HEADINGS = ("label", "class", "classname", "category")
 OTHER_LABEL_HEADINGS = ("labelname", "choice", "target", "tag", "classid", "labelid", "categoryid")
 SPLIT_HEADINGS = ("split", "subset", "set", "partition")
+UNDECIDED = "split"
+"""Edge Impulse's word for an image that may go to either split."""
 MARKS = {
     **dict.fromkeys(("isvalid", "isval", "isvalidation", "valid", "validation"), (VAL, TRAIN)),
     **dict.fromkeys(("istest", "test"), (TEST, TRAIN)),
@@ -113,7 +115,7 @@ class Finder:
         given = self._given(self.source.label_column, "label")
         left = [column for column in range(len(self.rows[0])) if column not in (path, given)]
         named = [c for c in headed(self.header, LABEL_HEADINGS + OTHER_LABEL_HEADINGS) if c in left]
-        named.sort(key=lambda column: all(v.lower() in SPLIT_WORDS for v in self._values(column)))
+        named.sort(key=lambda column: None not in map(split_word, self._values(column)))
         if given is None and len(left) > 1:
             if self._is_one_hot(left):  # Even if a class is called `label` or `valid`.
                 return Columns(path, tuple(left), True, None, {})
@@ -138,7 +140,10 @@ class Finder:
         return [row[column] for row in self.rows if row[column]]
 
     def _holds_splits(self, column: int) -> bool:
-        return all(row[column].lower() in SPLIT_WORDS for row in self.rows)
+        return all(self._is_split(row[column]) for row in self.rows)
+
+    def _is_split(self, cell: str) -> bool:
+        return split_word(cell) is not None or (cell == UNDECIDED and not self.source.is_old)
 
     def _is_one_hot(self, columns: list[int]) -> bool:
         binary = all(value.lower() in TRUTH for c in columns for value in self._values(c))
@@ -189,12 +194,8 @@ class Finder:
     def _split(self, columns: list[int]) -> int | None:
         """Splits under some other heading would otherwise be drawn again without a word."""
         named = [column for column in headed(self.header, SPLIT_HEADINGS) if column in columns]
-        found = (
-            column
-            for column in columns
-            if 2 * sum(value.lower() in SPLIT_WORDS for value in self._values(column))
-            > len(self.rows)
-        )
+        most = len(self.rows) / 2
+        found = (c for c in columns if sum(map(self._is_split, self._values(c))) > most)
         return next(chain(named, found), None)
 
     def _marks(self, columns: list[int]) -> dict[int, tuple[int, int]]:
@@ -231,8 +232,9 @@ class Finder:
         if not columns:
             raise NoLabelsError(f"{self.file} has no column of labels. Add one, headed `label`.")
         if len(columns) > 1:
+            named = (f"{self.name(c)} ({len(set(self._values(c)))} values)" for c in columns)
             raise InputError(
-                f"The columns {some(map(self.name, columns), 12)} of {self.file} could each "
-                "hold the labels. Choose one with --label-column."
+                f"The columns {some(named, 12)} of {self.file} could each hold the labels. Choose "
+                "one with --label-column."
             )
         return columns[0]

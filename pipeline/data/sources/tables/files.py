@@ -14,14 +14,12 @@ from urllib.parse import unquote
 from pipeline.data.sources.listing import IMAGE_SUFFIXES, is_mask, split_named
 from pipeline.data.sources.walking import contents_of
 
-_UPLOAD_PREFIX = re.compile("^[0-9a-f]{8}-")
-"""What Label Studio puts before the name of each file that it is given."""
+_UPLOAD_PREFIX, _UNSAFE = re.compile("^[0-9a-f]{8}-"), re.compile(r"[^\w.-]")
+"""What Label Studio puts before the name of each file that it is given, and drops from it."""
 
 
 def has_suffix(cell: str) -> bool:
-    return cell.partition("?")[0].lower().endswith(IMAGE_SUFFIXES) or cell.lower().endswith(
-        IMAGE_SUFFIXES
-    )
+    return any(text.lower().endswith(IMAGE_SUFFIXES) for text in (cell, cell.partition("?")[0]))
 
 
 def split_of_place(path: str) -> int | None:
@@ -34,8 +32,8 @@ def split_of_place(path: str) -> int | None:
 class Files:
     """The images under `root`. They are looked for only if a table's paths do not lead to them."""
 
-    def __init__(self, root: Path, images: Sequence[str] | None = None) -> None:
-        self.root, self._images = root, images
+    def __init__(self, root: Path, images: Sequence[str] | None, finds_renamed: bool) -> None:
+        self.root, self._images, self._finds_renamed = root, images, finds_renamed
 
     def as_written(self, cell: str, folder: str) -> str | None:
         """From the table's `folder`, from the root, or from the folder above."""
@@ -60,7 +58,8 @@ class Files:
         parts = _parts(cell)
         found = self._by_name.get(parts[-1], []) if parts else []
         if not found and "upload" in parts[:-1]:
-            found = self._by_name.get(_UPLOAD_PREFIX.sub("", parts[-1]), [])
+            name = _UPLOAD_PREFIX.sub("", parts[-1])
+            found = self._by_name.get(name) or self._by_name.get(f"/{name}", [])
 
         def shared(path: str) -> int:
             own = _parts(path)[:-1]
@@ -85,11 +84,12 @@ class Files:
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
-        """With its suffix and without."""
+        """With its suffix and without; and after a slash, as an upload would be renamed."""
         paths = defaultdict(list)
         for path in contents_of(self.root).images if self._images is None else self._images:
             name = _parts(path)[-1]
-            for key in {name, name.rpartition(".")[0] or name}:
+            spaced = name.replace(" ", "_") if self._finds_renamed else ""
+            for key in {name, name.rpartition(".")[0] or name, "/" + _UNSAFE.sub("", spaced)}:
                 paths[key].append(path)
         return dict(paths)
 

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, cast
 
 import webencodings
 
+from pipeline.data.sources.archives import DAMAGE
 from pipeline.data.sources.listing import IMAGE_SUFFIXES
 from profiling.errors import InputError
 
@@ -100,12 +101,11 @@ def _json(file: Path, worth: Worth) -> list[Sheet]:
     elif isinstance(whole, dict):
         lists = {key: value for key, value in whole.items() if isinstance(value, list)}
         if not any(isinstance(item, dict | list) for items in lists.values() for item in items[:1]):
-            lists = {
-                "": [
-                    {"path": key} | (v if isinstance(v, dict) else {"label": v})
-                    for key, v in whole.items()
-                ]
-            }
+            own = (
+                {"path": k} | (v if isinstance(v, dict) else {"label": v}) for k, v in whole.items()
+            )
+            keys = [(0, [key, ""]) for key in islice(whole, TOP_ROWS)]
+            lists = {"": list(own) if worth(keys) else []}  # Or else it is a file of settings.
     return [
         Sheet(name, _records(items), "record")
         for name, items in lists.items()
@@ -163,6 +163,8 @@ def _workbook(file: Path, worth: Worth) -> list[Sheet]:
         with zipfile.ZipFile(file) as packed:
             if sum(part.file_size for part in packed.infolist()) > MAX_TABLE_BYTES:
                 raise InputError(f"{file} unpacks to over the limit of {MAX_TABLE_BYTES:,} bytes.")
+            if part := packed.testzip():
+                raise ValueError(f"{part} fails its checksum")
         with (
             warnings.catch_warnings(action="ignore"),
             closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book,
@@ -173,7 +175,7 @@ def _workbook(file: Path, worth: Worth) -> list[Sheet]:
                 rows = enumerate((list(map(_cell, row)) for row in sheet.values), 1)
                 sheets.append(Sheet(sheet.title, [row for row in rows if any(row[1])], "row"))
             return sheets
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
+    except (*DAMAGE, SyntaxError, TypeError) as error:
         raise InputError(f"{file} is not a sound workbook ({error}). Save it again.") from error
 
 

@@ -13,7 +13,6 @@ from typing import NamedTuple
 from pipeline.data.sources.listing import (
     TRAIN,
     Entry,
-    Listing,
     check_image_count,
     is_split,
     is_untagged,
@@ -21,7 +20,7 @@ from pipeline.data.sources.listing import (
     split_in,
     split_named,
 )
-from pipeline.data.sources.tables.columns import TRUTH, Columns, Finder, find_header
+from pipeline.data.sources.tables.columns import TRUTH, UNDECIDED, Columns, Finder, find_header
 from pipeline.data.sources.tables.files import Files, has_suffix, split_of_place
 from pipeline.data.sources.tables.formats import (
     SEVERAL,
@@ -36,17 +35,22 @@ from profiling.errors import InputError
 
 SAMPLE_ROWS = 1000
 _ONE_EACH = "This classifies images with one label each"
+_NO_VALUE = re.compile(r"(?P<error>#[^\d\s].*[!?]|#N/?[A-Z]|Err:\d+)|nan|NaN|<NA>")
+"""A spreadsheet's error values in any language, and what pandas writes for a gap."""
+MOST_UNLABELLED, MOST_ERRORS = 0.5, 0.05
 
 
 class Labels(NamedTuple):
     entries: list[Entry]
-    has_heading: bool
-    warnings: list[str]
+    columns: Columns
+    heading: str
+    """What --label-column would name."""
+    unlabelled: list[str]
+    """Each image's path, and what it has in place of a label."""
 
-
-def list_table(file: Path, source: DataSource) -> Listing:
-    labels = read_table(file, Files(file.parent), source, None)
-    return Listing(file.parent, split_by_folders(labels.entries), tuple(labels.warnings))
+    def warnings(self, name: str) -> list[str]:
+        said = f"{name} gives {len(self.unlabelled):,} images no class, so they are not used: "
+        return [f"{said}{some(self.unlabelled, 3)}."] if self.unlabelled else []
 
 
 def split_by_folders(entries: list[Entry]) -> list[Entry]:
@@ -84,7 +88,7 @@ def read_table(file: Path, files: Files, source: DataSource, split: int | None) 
         )
     parts = [table.read(*sheet, own) for sheet, own in zip(sheets, splits, strict=True)]
     entries = sorted({e for part in parts for e in part.entries}, key=lambda e: (e.path, e.split))
-    return Labels(entries, parts[0].has_heading, [w for part in parts for w in part.warnings])
+    return parts[0]._replace(entries=entries, unlabelled=[p for t in parts for p in t.unlabelled])
 
 
 @dataclass
@@ -105,8 +109,14 @@ class _Table:
         return 0
 
     def read(self, sheet: Sheet, rows: list[Row], split: int | None) -> Labels:
-        start, header = next(filter(None, (find_header(rows[:TOP_ROWS], t) for t in self._tests())))
-        if not (rows := [row for row in rows[start:] if row[1] != header]):
+        remarks = [row for row in rows if row[1][0][:1] == "#" and not any(map(has_suffix, row[1]))]
+        if remarks != rows[:1] and not self.source.is_old:  # One alone may be the header.
+            lines = {line for line, _ in remarks}
+            rows = [row for row in rows if row[0] not in lines]
+        found = (find_header(rows[:TOP_ROWS], test) for test in self._tests())
+        start, header = next(filter(None, found), (len(rows), list[str]()))
+        rows = [row for row in rows[start:] if row[1] != header]
+        if not rows:
             raise NoLabelsError(
                 f"{self.file} lists no images. Add a row for each under the header."
             )
@@ -121,7 +131,7 @@ class _Table:
 
         entries: dict[Entry, None] = {}
         label_of: dict[str, str] = {}
-        unlabelled = []
+        unlabelled, errors = list[str](), 0
         has_splits = columns.split is not None and any(row[columns.split] for row in finder.rows)
         for line, cells in rows:
             try:
@@ -132,6 +142,13 @@ class _Table:
                     )
                 cells = cells + [""] * (width - len(cells))
                 cell, label = _path_and_label(cells, columns, finder)
+                gap = None if self.source.is_old else _NO_VALUE.fullmatch(label)
+                if not label and self.source.is_old and len(columns.labels) == 1:
+                    raise _RowError("the label is empty. Fill it in, or remove the row.")
+                if gap or not label:
+                    unlabelled += [f"{cell} ({label})" if gap else cell] if cell else []
+                    errors += bool(gap and gap["error"])
+                    continue
                 own = _split(cells, columns, has_splits)
                 path = self._path(cell, searches, self.likely_split if own is None else own, label)
                 if label_of.setdefault(path, label) != label:
@@ -141,16 +158,18 @@ class _Table:
                     )
             except _RowError as error:
                 raise InputError(f"{self.file}, {sheet.unit} {line}: {error}") from None
-            if label:
-                entries[Entry(path, label, (split or TRAIN) if own is None else own)] = None
-            else:
-                unlabelled.append(path)
+            entries[Entry(path, label, (split or TRAIN) if own is None else own)] = None
             check_image_count(len(entries), self.file)
+        heading = finder.name(columns.labels[0])
+        is_sparse = len(unlabelled) > MOST_UNLABELLED * len(rows) and len(columns.labels) == 1
+        if is_sparse or errors > MOST_ERRORS * len(rows):
+            raise InputError(
+                f"{len(unlabelled):,} of {len(rows):,} rows of {self.file} have no label under "
+                f"{heading}: {some(unlabelled, 3)}. Mend them, or choose another --label-column."
+            )
         if not self.source.label_column:
-            self._refuse_lists(set(label_of.values()), finder.name(columns.labels[0]))
-        warning = f"{self.file.name} gives {len(unlabelled):,} images no class, so they are not "
-        warning += f"used: {some(unlabelled, 3)}."
-        return Labels(list(entries), columns.has_heading, [warning] if unlabelled else [])
+            self._refuse_lists(set(label_of.values()), heading)
+        return Labels(list(entries), columns, heading, unlabelled)
 
     def _tests(self) -> list[Callable[[str], object]]:
         """Of whether a cell is an image, the cheapest first."""
@@ -193,9 +212,9 @@ class _RowError(Exception):
 
 
 def _path_and_label(cells: list[str], columns: Columns, finder: Finder) -> tuple[str, str]:
-    """The label is empty only where one-hot columns give none."""
+    """Both are empty in a row that is about the table itself."""
     path, label = cells[columns.path], cells[columns.labels[0]]
-    if is_one_hot := len(columns.labels) > 1:
+    if len(columns.labels) > 1:
         if strange := [c for c in columns.labels if cells[c] and cells[c].lower() not in TRUTH]:
             raise _RowError(f"{finder.name(strange[0])} is '{cells[strange[0]]}', and not 0 or 1.")
         names = list(map(finder.name, columns.labels))
@@ -211,10 +230,8 @@ def _path_and_label(cells: list[str], columns: Columns, finder: Finder) -> tuple
         )
     if re.search("[\0\r\n]", path + label):
         raise _RowError("a cell holds a line break or a NUL. Is a quote left unclosed?")
-    if not path or not (label or is_one_hot):
-        raise _RowError(
-            f"the {'label' if path else 'path'} is empty. Fill it in, or remove the row."
-        )
+    if label and not path:
+        raise _RowError("the path is empty. Fill it in, or remove the row.")
     return path, label
 
 
@@ -224,6 +241,6 @@ def _split(cells: list[str], columns: Columns, has_splits: bool) -> int | None:
     name = "" if columns.split is None else cells[columns.split]
     if not name and has_splits:
         raise _RowError("the split is empty. Give it on every row or on none.")
-    if name and split_named(name) is None:
+    if name and split_named(name) is None and name != UNDECIDED:
         raise _RowError(f"'{name}' is not a split. Use train, val or test.")
     return split_named(name)

@@ -1,0 +1,128 @@
+"""Which of a folder's tables give its labels, which give its splits, and which give nothing."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
+
+from pipeline.data.sources.listing import TEST, TRAIN, Entry, grouped, some
+from pipeline.data.sources.tables.files import Files, split_of_place
+from pipeline.data.sources.tables.formats import TABLE_READERS, NoLabelsError
+from pipeline.data.sources.tables.labels import Labels, read_table
+from pipeline.data.sources.tables.split_lists import read_lists, split_by_lists, split_of_list
+from pipeline.settings.schema import DataSource
+from profiling.errors import InputError
+
+MOST_TABLES, MOST_LISTS = 12, 100
+"""In one folder. More are each image's own notes."""
+MOST_DEPTH = 2
+_NOT_LABELS = re.compile(r"submission|predictions|^(readme|licen[cs]e|credits|attribution|~\$)")
+_FOR_SPLITS = " To give splits, keep one list of whole paths for each, named train, val or test."
+
+
+@dataclass
+class Tables:
+    files: Files
+    others: list[str]
+    """The files that are no images."""
+    prefix: str
+    """The folder in which the set begins."""
+    source: DataSource
+    warnings: list[str]
+    read: dict[str, Labels] = field(default_factory=dict)
+    accounted_for: set[str] = field(default_factory=set)
+    """Those that are used, or already warned of."""
+
+    def candidates(self, most: int = MOST_TABLES, depth: int = MOST_DEPTH) -> list[str]:
+        tables = (path for path in self.others if path.lower().endswith(tuple(TABLE_READERS)))
+        return [
+            path
+            for paths in grouped(posixpath.dirname, tables).values()
+            if len(paths) <= most and paths[0].count("/") <= self.prefix.count("/") + depth
+            for path in paths
+            if not _NOT_LABELS.search(posixpath.basename(path).lower())
+        ]
+
+    def with_labels(self, must_read: bool) -> dict[str, Labels]:
+        """Those that label images. One at fault gets a warning, unless the labels depend on it."""
+        found, faults = {}, {}
+        for name in self.candidates():
+            split = split_of_place(name.removeprefix(self.prefix))
+            try:
+                found[name] = read_table(self.files.root / name, self.files, self.source, split)
+            except NoLabelsError:
+                continue
+            except InputError as error:
+                faults[name] = split, error
+        self.read = found
+        # Not a legend of classes, nor a list of test images that all have one made-up label.
+        for is_likelier in (self._names_images, has_classes, lambda t: t.columns.has_heading):
+            found = {name: labels for name, labels in found.items() if is_likelier(labels)} or found
+        others = {name: t for name, t in found.items() if not _is_catalogue(name, found)}
+        found = found if self.source.is_old or (must_read and not others) else others
+        for name in sorted(faults, key=lambda name: "train" not in name.lower()):
+            split, fault = faults[name]
+            if must_read and (not found or split not in (None, TEST)):
+                raise fault
+            if split != TEST:  # A competition's test.csv has all but the labels.
+                self.warnings.append(f"The labels of {name} are not used. {fault}")
+                self.accounted_for.add(name)
+        return found
+
+    def _names_images(self, labels: Labels) -> bool:
+        return any(self.files.as_written(entry.path, "") for entry in labels.entries)
+
+    def split(self, entries: list[Entry], by_folders: bool) -> tuple[list[Entry], list[str]]:
+        """By any lists, and their names. Those that decide nothing get a warning."""
+        names = self.candidates(MOST_LISTS, MOST_DEPTH + 1)
+        if self.source.is_old or (not by_folders and self.accounted_for >= {*names}):
+            return entries, []
+        names = [name for name in names if not self.files.meant(PurePosixPath(name).stem, "")]
+        places = {name: split_of_list(name.removeprefix(self.prefix)) for name in names}
+        lists = read_lists(self.files, places, paths := {entry.path for entry in entries})
+        listed, used = split_by_lists(entries, lists)
+        classes, tested = {e.label for e in entries}, {e.label for e in listed if e.split == TEST}
+        if listed != entries and tested and (lacking := sorted(classes - tested)):
+            self.warnings.append(f"{some(used)} put no image of {some(lacking)} in the test split.")
+        unused = {n for n, own in lists.items() if len(own) > len(classes) or places[n] is not None}
+        unused |= {n for n, t in self.read.items() if paths.isdisjoint(e.path for e in t.entries)}
+        if names := sorted(unused - {*used, *self.accounted_for}):
+            advice = "" if tested else _FOR_SPLITS
+            if by_folders and (table := self.read.get(names[0])):
+                advice = f" For the labels, add --label-column {shlex.quote(table.heading)}."
+            self.warnings.append(f"These list its images and are not used: {some(names)}.{advice}")
+        return listed, used if listed != entries else []
+
+
+def has_classes(labels: Labels) -> bool:
+    is_a_test = all(entry.split == TEST for entry in labels.entries)
+    return not is_a_test or len({entry.label for entry in labels.entries}) > 1
+
+
+def _is_catalogue(name: str, tables: Mapping[str, Labels]) -> bool:
+    """In no split, with a picture for each label, or with none of the training list's labels."""
+    entries = tables[name].entries
+    own = {entry.label for entry in entries}
+    trained = {e.label for n, t in tables.items() if split_of_list(n) == TRAIN for e in t.entries}
+    is_in_a_split = split_of_list(name) is not None or any(e.split != TRAIN for e in entries)
+    return not is_in_a_split and (len(own) == len(entries) or bool(trained and not own & trained))
+
+
+def joined(tables: Mapping[str, Labels]) -> list[Entry]:
+    """A table of the whole set gives way to those of the splits."""
+    first: dict[str, tuple[str, Entry]] = {}
+    entries: set[Entry] = set()
+    for name in sorted(tables, key=lambda name: split_of_place(name) is None):
+        is_of_a_split = split_of_place(name) is not None
+        for entry in tables[name].entries:
+            other, before = first.setdefault(entry.path, (name, entry))
+            if other == name:
+                entries.add(entry)
+            elif before != entry and (is_of_a_split or replace(before, split=TRAIN) != entry):
+                raise InputError(
+                    f"{other} and {name} both label {entry.path}, in different ways. Move away "
+                    "every table whose labels you do not want."
+                )
+    return sorted(entries, key=lambda entry: (entry.path, entry.split))
