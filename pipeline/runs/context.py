@@ -69,6 +69,8 @@ class Context:
 
     @cached_property
     def photos(self) -> OtherPhotos:
+        if not (self.settings.unlabelled or self.settings.unknown):
+            return OtherPhotos(None, None, None, [])
         return read_photos(self.settings, self.dataset)
 
     @property

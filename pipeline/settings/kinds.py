@@ -32,7 +32,7 @@ def _alone_means(name: str) -> BeforeValidator:
 
 def _rising_pair(value: Any) -> tuple[int, int]:
     numbers = [int(item) for item in _items(value) if item.isdecimal()]
-    if len(numbers) != 2 or numbers[0] >= numbers[1]:
+    if len(numbers) != 2 or not numbers[0] < numbers[1] < 2**32:
         raise ValueError("the values of black and white, such as 7000,9000")
     return numbers[0], numbers[1]
 

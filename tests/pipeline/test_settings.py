@@ -100,7 +100,17 @@ def test_the_paper_preset_has_the_papers_settings():
 NUMBERS = [name for name in FIELDS if re.search(r"\b(int|float)\b", str(FIELDS[name].annotation))]
 
 
-@pytest.mark.parametrize("name", NUMBERS)
+OWN_FORMS = {"sure_accuracy": ("0", "100%", "1e40"), "value_range": ("7", "9,7", "-1,7", "0,1e40")}
+
+
+@pytest.mark.parametrize("name", OWN_FORMS)
+def test_a_share_or_a_range_out_of_bounds_gets_an_example(name):
+    for wrong in OWN_FORMS[name]:
+        with pytest.raises(InputError, match=f"{name} must be .* such as"):
+            settings(**{name: wrong})
+
+
+@pytest.mark.parametrize("name", [name for name in NUMBERS if name not in OWN_FORMS])
 def test_every_number_has_bounds_and_says_them(name):
     assert {"search.steps", "profile.threads", "max_latency"} <= set(NUMBERS)
     with pytest.raises(InputError, match=rf"{name} must be (from \S+ to|at most) \S+, not '1e40'"):

@@ -124,8 +124,8 @@ def test_an_image_that_exhausts_memory_is_skipped_and_named(bundle, held_out, mo
     huge, other, *_ = held_out.glob("*/*.png")
     read = classifier_module.read_image
 
-    def read_or_fail(path, *rest):
-        return np.empty(2**60, np.uint8) if path == huge else read(path, *rest)
+    def read_or_fail(path, *rest, **named):
+        return np.empty(2**60, np.uint8) if path == huge else read(path, *rest, **named)
 
     monkeypatch.setattr(classifier_module, "read_image", read_or_fail)
     assert device.main(bundle, ["predict", str(huge), str(other)]) == 2

@@ -67,13 +67,12 @@ def test_a_pretrained_run_with_a_teacher_does_too(pretrained, tmp_path):
     given = pretrained | {"baselines": "none", "precision": "fp32,int8"}
     moments = [
         ("search/checkpoint.older.safetensors", signal.SIGKILL, "search"),
-        ("teacher/fitted/checkpoint.older.safetensors", signal.SIGKILL, "retrain/teacher"),
         ("models/searched/checkpoint.older.safetensors", signal.SIGKILL, "retrain/searched"),
         ("models/searched/model.onnx", signal.SIGKILL, "export/searched"),
     ]
     kill_at_each(tmp_path / "killed", [f"--set={k}={v}" for k, v in given.items()], moments)
     killed, whole = (pipeline.run(given, tmp_path / name).folder for name in ("killed", "whole"))
-    for name in (*(n for n in RESULTS if "resnet" not in n), "teacher/fitted/weights.safetensors"):
+    for name in (*(n for n in RESULTS if "resnet" not in n), "teacher/head/targets.safetensors"):
         assert (killed / name).read_bytes() == (whole / name).read_bytes(), name
 
 

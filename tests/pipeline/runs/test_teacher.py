@@ -175,7 +175,7 @@ def test_a_photo_that_taught_is_never_tested_once_it_is_labelled(taught, photos,
         ("unknown", "absent", "takes a folder or a zip"),
         ("unknown", "broken", "cannot be read"),
         ("teacher", "none", "needs a teacher"),
-        ("sure_accuracy", "100%", "a share under 100%"),
+        ("sure_accuracy", "100%", "and under 100%"),
     ],
 )
 def test_bad_input_is_refused_before_a_run_is_made(
