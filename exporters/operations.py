@@ -16,7 +16,7 @@ from profiling.errors import RunError
 
 Kind = Literal[
     "conv", "norm", "linear", "add", "relu", "max", "average", "mean",
-    "concat", "slice", "pad", "shuffle",
+    "concat", "slice", "pad", "shuffle", "hard_swish", "multiply",
 ]  # fmt: skip
 """A `norm` is a lone BatchNorm, with the fields of a depthwise 1x1 convolution."""
 Dimensions = tuple[int, ...]
@@ -40,6 +40,8 @@ class Operation:
     start: Dimensions = (0, 0, 0)
     ceiling: float | None = None
     """Of the ReLU that it ends with, if it does."""
+    on_a_vector: bool = False
+    """Whether it comes after a mean. Its weights then share one scale, which saves RAM."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,12 @@ class Network:
     @property
     def output(self) -> str:
         return self.operations[-1].output
+
+    def from_black(self) -> "Network":
+        """With a black level of 0. It is exact but for the border, which is then padded black."""
+        first, *others = self.operations
+        bias = first.bias - first.weight.sum(axis=(1, 2, 3)) * np.float32(self.black_level / 255)
+        return replace(self, operations=(replace(first, bias=bias), *others), black_level=0)
 
     def for_integer_runtimes(self) -> "Network":
         """With each ReLU where it takes no memory of its own, or for the least time."""
@@ -78,9 +86,17 @@ def read_network(path: Path) -> Network:
         )
         if node.op_type in ("Flatten", "Reshape"):
             same_as[node.output[0]] = inputs[0]
+        elif node.op_type == "HardSigmoid":  # Its slope goes into the convolution before it.
+            last = operations.pop()
+            operations.append(replace(last, weight=last.weight / 6, bias=last.bias / 6 + 0.5))
+            operations.append(Operation("relu", inputs, node.output[0], ceiling=1.0))
         else:
             constants = [stored.get(name) for name in node.input[1:]]
-            operations.append(_operation(node, inputs, constants, sizes))
+            made = _operation(node, inputs, constants, sizes)
+            vectors = {
+                each.output for each in operations if each.on_a_vector or each.kind == "mean"
+            }
+            operations.append(replace(made, on_a_vector=vectors.issuperset(inputs)))
 
     mean, std = (stored[node.input[1]].reshape(1, -1, 1, 1) for node in (subtract, divide))
     level, first = round(255 * float(mean.mean())), operations[0]
@@ -136,6 +152,7 @@ def _operation(
     plain: dict[str, Kind] = {
         **{"Add": "add", "Concat": "concat", "MaxPool": "max", "AveragePool": "average"},
         **{"GlobalAveragePool": "mean", "ReduceMean": "mean"},
+        **{"HardSwish": "hard_swish", "Mul": "multiply"},
     }
     if node.op_type not in plain:
         raise RunError(f"The network has a {node.op_type} node, which has no 8-bit form here.")

@@ -31,7 +31,7 @@ class Quantised:
     network: Network
     activations: Mapping[str, QuantParams]
     weight_scales: Mapping[str, Floats]
-    """One for each output channel of a convolution, and one in all for the linear layer."""
+    """One for each output channel of a convolution, and one in all for a layer on a vector."""
 
     def filters(self, each: Operation) -> Filters:
         scales, input_scale = self.weight_scales[each.output], self.activations[each.inputs[0]][0]

@@ -37,10 +37,10 @@ def activation_ranges(network: Network, images: Images) -> Ranges:
 
 
 def quantise_all(network: Network, ranges: Ranges, weight_limit: int) -> Quantised:
-    """For integer runtimes. Only what has weights or sums may change the scale, as they demand."""
+    """For integer runtimes. What only moves or pools values keeps its scale, as they demand."""
     group_of: dict[str, frozenset[str]] = {}
     for each in network.operations:
-        rescales = each.weight.size or each.kind == "add"
+        rescales = each.weight.size or each.kind in ("add", "multiply", "hard_swish")
         group = frozenset([each.output]).union(*(group_of[n] for n in each.inputs if not rescales))
         group_of |= dict.fromkeys(group, group)
     activations = {INPUT_NAME: QuantParams(1 / 255, network.black_level)}
@@ -72,7 +72,7 @@ def _with_weight_scales(
     network: Network, activations: dict[str, QuantParams], layers: list[Operation], limit: int
 ) -> Quantised:
     def scales(each: Operation) -> Floats:
-        rows = 1 if each.kind == "linear" else len(each.weight)
+        rows = 1 if each.kind == "linear" or each.on_a_vector else len(each.weight)
         weight, bias = (np.abs(x).reshape(rows, -1).max(axis=1) for x in (each.weight, each.bias))
         # A bias has 32 bits, which would overflow in a channel whose weights have decayed.
         # The 1 is for what tuning may add.

@@ -53,6 +53,10 @@ def _result(each: Operation, inputs: list[Tensor], weights: Weights, network: Ne
             return functional.linear(first.flatten(1), *weights[each.output])
         case "add":
             return first + inputs[1]
+        case "multiply":
+            return first * inputs[1]
+        case "hard_swish":
+            return functional.hardswish(first)
         case "max":
             return functional.max_pool2d(first, *window, ceil_mode=not top)
         case "average":

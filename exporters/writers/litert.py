@@ -6,6 +6,7 @@ in a file half as large again.
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, assert_never
 
 import flatbuffers
@@ -18,7 +19,10 @@ from exporters.quantisation.quantised import Quantised
 from exporters.writers import arena
 from profiling.card import INPUT_NAME, OUTPUT_NAME
 
-_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4, "RESHAPE": 1}
+_VERSIONS = {
+    **{"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4},
+    **{"RESHAPE": 1, "HARD_SWISH": 1},
+}
 """At which each operator gained int8. For the others that is 2."""
 _NAMES = {
     code: name for name, code in vars(schema.BuiltinOperator).items() if isinstance(code, int)
@@ -179,13 +183,21 @@ class _Writer:
         )
         channels, height, width = self.dimensions[each.output]
         match each.kind:
-            case "conv" | "norm":
+            case "conv" | "norm" if not each.on_a_vector:
                 return self._convolution(each, inputs[0], relu)
-            case "linear":
-                inputs = inputs + self._filters(each, (0, 1))
+            case "conv" | "norm" | "linear":
+                flat = replace(each, weight=each.weight.reshape(channels, -1))
                 return self.operator(
-                    "FULLY_CONNECTED", inputs, result((1, channels)), "FullyConnected"
+                    "FULLY_CONNECTED",
+                    inputs + self._filters(flat, (0, 1)),
+                    result((1, channels)),
+                    "FullyConnected",
+                    fusedActivationFunction=relu,
                 )
+            case "multiply":
+                return self.operator("MUL", inputs, result(), "Mul")
+            case "hard_swish":
+                return self.operator("HARD_SWISH", inputs, result())
             case "add":
                 return self.operator("ADD", inputs, result(), "Add", fusedActivationFunction=relu)
             case "relu":

@@ -57,6 +57,10 @@ class OnnxWriter:
                 return self.add("Gemm", inputs, transB=1)
             case "add":
                 return self.add("Add", inputs)
+            case "multiply":
+                return self.add("Mul", inputs)
+            case "hard_swish":
+                return self.add("HardSwish", inputs)
             case "relu":
                 return str(first)
             case "max" | "average":

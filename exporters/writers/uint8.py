@@ -33,8 +33,8 @@ def encode_uint8(quantised: Quantised) -> bytes:
             values, scales, bias = quantised.filters(each)
             more = *params(source), values, scales, np.int8(0), *params(each.output), bias
             return writer.add("QLinearConv", [*inputs, *more], **window(each))
-        if each.kind in ("add", "average", "mean"):
-            # These have no standard 8-bit operator. A runtime fuses each with the nodes around it.
+        if each.kind in ("add", "multiply", "hard_swish", "average", "mean"):
+            # These have no standard 8-bit operator. A runtime fuses most with the nodes around it.
             result = writer.operation(each, list(map(as_float, each.inputs)))
             return writer.add("QuantizeLinear", [result, *params(each.output)])
         return writer.operation(each, inputs + params(source)[1:] if each.kind == "pad" else inputs)

@@ -148,7 +148,7 @@ def _share_recipe(runs: dict[Path, Values]) -> None:
 
 
 def _share_input_size(runs: dict[Path, Values]) -> None:
-    """Accuracies compare only on the same pixels. So all take the size of those that exist, or
+    """Splits are drawn from pixels. So all read the data at the size of those that exist, or
     else the smallest that any wants.
     """
     settings = {folder: _settings_of(folder, values) for folder, values in runs.items()}
@@ -157,6 +157,8 @@ def _share_input_size(runs: dict[Path, Values]) -> None:
     sizes = stored or [sized(Setup.of(own)).settings.image_size for own in budgets]
     if size := min(filter(None, sizes), key=lambda size: size.pixels, default=None):
         for values in runs.values():
+            if not values.get("image_size"):  # Each search may still choose its own model's.
+                values.setdefault("search.input_sizes", True)
             values["image_size"] = size.to_json()
 
 

@@ -64,7 +64,9 @@ class Targets:
     train: NDArray[np.float32]
     unlabelled: NDArray[np.float32]
     val: NDArray[np.float32] | None = None
-    """Given where the validation split's labels are only the teacher's answers."""
+    """For the first validation images."""
+    names_val: bool = False
+    """Whether the validation split's labels are only the teacher's answers."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,9 @@ class Shape:
     @property
     def size(self) -> ImageSize:
         return ImageSize(self.height, self.width)
+
+    def at(self, size: ImageSize) -> "Shape":
+        return replace(self, height=size.height, width=size.width)
 
 
 @dataclass(frozen=True)
@@ -133,7 +138,7 @@ class Dataset:
     def val_probabilities(self) -> NDArray[np.float32]:
         """Of each class for each validation image: by its label, or else by the teacher."""
         classes = len(self.classes)
-        if not self.targets or self.targets.val is None:
+        if not self.targets or self.targets.val is None or not self.targets.names_val:
             return np.asarray(self.val.labels[:, None] == np.arange(classes), np.float32)
         return probabilities_of(self.targets.val[:, :classes]).astype(np.float32)
 

@@ -64,7 +64,7 @@ def peek_shape(source: str | DataSource, image_size: ImageSize | None = None) ->
     if (name := _whole(source).place) not in NAMED_SOURCES:
         return load_dataset(source, image_size).shape
     shape = NAMED_SOURCES[name].shape
-    return replace(shape, **(image_size or shape.size)._asdict())
+    return shape.at(image_size or shape.size)
 
 
 def photo_size(source: str | DataSource) -> ImageSize:

@@ -75,6 +75,30 @@ class Relu:
 
 
 @dataclass(frozen=True)
+class HardSwish:
+    channels: int
+    stride = 1
+    params = 0
+
+
+@dataclass(frozen=True)
+class SqueezeExcite:
+    """Scales each channel by a hard sigmoid of two small layers on the image's mean."""
+
+    channels: int
+    squeezed: int
+    stride = 1
+
+    @property
+    def weights(self) -> int:
+        return 2 * self.channels * self.squeezed
+
+    @property
+    def params(self) -> int:
+        return self.weights + self.channels + self.squeezed
+
+
+@dataclass(frozen=True)
 class Pool:
     """A pool that, like a convolution, rounds an odd size up. An average leaves padding out."""
 
@@ -121,7 +145,10 @@ class LiveTensors:
     params = 0
 
 
-Layer = Conv | FactorisedReduce | Norm | Relu | Pool | Join | Classify | LiveTensors
+Layer = (
+    Conv | FactorisedReduce | SqueezeExcite | Classify
+    | Norm | Relu | HardSwish | Pool | Join | LiveTensors
+)  # fmt: skip
 Layers = tuple[Layer, ...]
 Block = tuple[Layers, ImageSize]
 """Layers that run in a row, and the size of the image that the first one reads."""
@@ -140,7 +167,9 @@ def macs(layer: Layer, size: ImageSize) -> int:
             return layer.params * size.reduced(layer.stride).pixels
         case Classify():
             return layer.channels * layer.classes
-        case Norm() | Relu() | Pool() | Join() | LiveTensors():
+        case SqueezeExcite():
+            return layer.weights
+        case Norm() | Relu() | HardSwish() | Pool() | Join() | LiveTensors():
             return 0
     assert_never(layer)
 
@@ -181,7 +210,11 @@ def live_values(layer: Layer, size: ImageSize) -> int:
             return reads + layer.channels
         case Join("add"):
             return 2 * reads + writes
-        case Conv() | FactorisedReduce() | Norm() | Relu() | Pool() | Join() | LiveTensors():
+        case SqueezeExcite():
+            return reads + layer.channels + writes
+        case Conv() | FactorisedReduce() | Pool() | Join():
+            return reads + writes
+        case Norm() | Relu() | HardSwish() | LiveTensors():
             return reads + writes
     assert_never(layer)
 

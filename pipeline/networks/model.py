@@ -1,6 +1,7 @@
 """What is trained and deployed: a candidate's module, behind the normalisation of its input."""
 
 from abc import ABC, abstractmethod
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -55,6 +56,21 @@ class AuxiliaryNetwork(nn.Module, ABC):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.forward_intermediate(images)[0]
+
+
+@torch.no_grad()
+def pad_with_black(model: Model) -> None:
+    """Move the input's mean into the first BatchNorm, so that only the first padding changes.
+
+    LiteRT pads with its input's zero point, which programs expect to be black.
+    """
+    first, norm = (
+        next(module for module in model.modules() if isinstance(module, kind))
+        for kind in (nn.Conv2d, nn.BatchNorm2d)
+    )
+    shift = model.normalise.mean / model.normalise.std
+    cast(Tensor, norm.running_mean).add_((first.weight * shift).sum(dim=(1, 2, 3)))
+    model.normalise.mean.zero_()
 
 
 def classifier_name(model: nn.Module) -> str:

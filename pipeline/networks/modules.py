@@ -11,12 +11,14 @@ from pipeline.networks.layers import (
     Classify,
     Conv,
     FactorisedReduce,
+    HardSwish,
     Join,
     Layer,
     Layers,
     Norm,
     Pool,
     Relu,
+    SqueezeExcite,
     is_pooled_norm,
 )
 from pipeline.networks.units import Unit
@@ -83,18 +85,35 @@ def shuffle_channels(groups: Sequence[Tensor], training: bool) -> Tensor:
     return joined.transpose(1, 2).reshape(-1, len(groups) * channels, height, width)
 
 
+def _pooled(images: Tensor, training: bool) -> Tensor:
+    if training:
+        # In this order the gradient comes back channels-last, as the layers below need it.
+        return images.permute(0, 2, 3, 1).mean(dim=(1, 2))[:, :, None, None]
+    return functional.adaptive_avg_pool2d(images, 1)
+
+
+class Excitation(nn.Module):
+    """Its convolutions have timm's names."""
+
+    def __init__(self, layer: SqueezeExcite) -> None:
+        super().__init__()
+        self.conv_reduce = nn.Conv2d(layer.channels, layer.squeezed, 1)
+        self.conv_expand = nn.Conv2d(layer.squeezed, layer.channels, 1)
+
+    def forward(self, images: Tensor, filters: tuple[Tensor, Tensor] | None = None) -> Tensor:
+        """`filters` stand in for the first convolution's weight and bias."""
+        pooled = _pooled(images, self.training or images.requires_grad)
+        squeezed = functional.conv2d(pooled, *filters) if filters else self.conv_reduce(pooled)
+        return images * functional.hardsigmoid(self.conv_expand(squeezed.relu()))
+
+
 class ClassifierHead(nn.Module):
     def __init__(self, layer: Classify) -> None:
         super().__init__()
         self.linear = nn.Linear(layer.channels, layer.classes)
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.training:
-            # In this order the gradient comes back channels-last, as the layers below need it.
-            pooled = images.permute(0, 2, 3, 1).mean(dim=(1, 2))
-        else:
-            pooled = functional.adaptive_avg_pool2d(images, 1)
-        logits: Tensor = self.linear(pooled.flatten(1))
+        logits: Tensor = self.linear(_pooled(images, self.training).flatten(1))
         return logits
 
 
@@ -121,6 +140,10 @@ def _module(layer: Layer, searching: bool) -> nn.Module:
             )
         case Relu(_, capped):
             return nn.ReLU6() if capped else nn.ReLU()
+        case HardSwish():
+            return nn.Hardswish()
+        case SqueezeExcite():
+            return Excitation(layer)
         case Pool("max", _, stride, 2):
             return nn.MaxPool2d(2, stride, ceil_mode=True)
         case Pool("max", _, stride, 3):

@@ -9,6 +9,7 @@ from pipeline.networks.candidate import Candidate
 from pipeline.report.checks import Checks
 from pipeline.settings.schema import Settings
 from pipeline.targets.target import Target
+from profiling.images import ImageSize
 
 Kind = Literal["searched", "control", "baseline"]
 
@@ -19,6 +20,7 @@ Timings = dict[str, Any]
 @dataclass(frozen=True)
 class ModelRecord:
     network: Candidate
+    input_size: ImageSize
     kind: Kind
     scaled: bool
     """Made for this run's budget, and so not the same in every run."""

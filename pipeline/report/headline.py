@@ -34,7 +34,7 @@ def headline(run: FinishedRun, table: pd.DataFrame) -> Iterator[str]:
     yield (
         f"Data: {PurePath(run.settings.data).name}, with {images['train']:,} training images of "
         f"{len(run.data['classes']):,} classes ({some(run.data['classes'], 8)}). The input is "
-        f"{run.data['image_width']}x{run.data['image_height']}, "
+        f"{run.models[SEARCHED].input_size}, "
         f"{'grey' if run.data['channels'] == 1 else 'RGB'}."
     )
     yield from run.checks.lines() if run.checks else ()

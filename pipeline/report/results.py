@@ -18,7 +18,7 @@ COLUMNS = [
     *("name", "kind", "params", "macs", "file_bytes", "precision", "runtime", "target"),
     *("accuracy", *LATENCIES, "within_budget", "pareto", "rank"),
     *("accuracy_low", "accuracy_high", "peak_activation_bytes", "hardware", "run", "file"),
-    *("pretrained", "ram_bytes"),
+    *("pretrained", "ram_bytes", "input_size"),
 ]
 
 
@@ -89,6 +89,7 @@ def _rows(run: FinishedRun, timings: Timings) -> Iterator[dict[str, Any]]:
             "model": name,
             "kind": model.kind,
             "pretrained": model.network.origin and model.network.origin.name,
+            "input_size": str(model.input_size),
             "scaled": model.scaled,
             "params": model.params,
             "macs": model.macs,

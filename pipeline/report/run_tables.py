@@ -1,7 +1,7 @@
 """The tables of a report on runs."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pandas as pd
@@ -13,11 +13,14 @@ from pipeline.report.table import Table, confusion_tables, size_in_words
 from pipeline.report.verdict import main_rows
 from pipeline.settings.schema import SEARCHED
 
-_FINALISTS = (
-    "The search's finalists. The lower loss (the mean of validation and training) goes on, or "
-    "in a near tie the clearly fewer MACs. From nothing, a shallower network's is raised a little, "
-    "since it is quicker to begin. The unsearched network stays to the last round"
+_RULE = (
+    "The lower loss goes on, or in a near tie the clearly fewer MACs. The first stays to the last "
+    "round. From nothing, a shallower network's loss is raised a little, since it begins sooner"
 )
+_TRIALS = {
+    "outlines": f"The search's outlines, with predicted costs. {_RULE}",
+    "finalists": f"The search's finalists. {_RULE}",
+}
 
 
 def _accuracy(row: Any) -> list[str]:
@@ -31,7 +34,8 @@ def _accuracy(row: Any) -> list[str]:
 
 def rankings(table: pd.DataFrame) -> Iterator[Table]:
     header = [
-        *("Rank", "Model", "Type", "Params", "MACs", "File", "RAM", "Acc. %", "95% range"),
+        *("Rank", "Model", "Type", "Input", "Params", "MACs", "File", "RAM"),
+        *("Acc. %", "95% range"),
         *("Mean ms", "p50 ms", "p90 ms", "p99 ms", "Fits", "Pareto"),
     ]
     any_pretrained = bool(table["pretrained"].notna().any())
@@ -40,7 +44,7 @@ def rankings(table: pd.DataFrame) -> Iterator[Table]:
         records: list[Any] = list(group.itertuples())
         rows = [
             [
-                *(str(row.rank), row.name, row.precision, f"{row.params:,}"),
+                *(str(row.rank), row.name, row.precision, row.input_size, f"{row.params:,}"),
                 *(f"{row.macs / 1e6:.1f}M", size_in_words(row.file_bytes)),
                 *(size_in_words(row.ram_bytes), *_accuracy(row)),
                 *(f"{getattr(row, f'latency_{f}_ms'):.3f}" for f in ("mean", "p50", "p90", "p99")),
@@ -100,21 +104,31 @@ def stage_hours(run: FinishedRun) -> Table:
     )
 
 
-def finalists(run: FinishedRun) -> list[Table]:
-    if len(networks := run.plan.get("finalists", ())) < 2:
-        return []
-    steps = list(networks[0]["losses"])
-    rows = [
-        [
-            *(each["origin"], each["network"], f"{each['params']:,}", f"{each['macs'] / 1e6:.1f}M"),
-            *(f"{each['losses'][step]:.3f}" if step in each["losses"] else "" for step in steps),
-            "yes" if each["won"] else "",
+def trials(run: FinishedRun) -> Iterator[Table]:
+    budget = run.settings.budget
+    costs: dict[str, Callable[[Any], str]] = {
+        "Input": lambda each: each.get("input", str(run.models[SEARCHED].input_size)),
+        "Params": lambda each: f"{each['params']:,}",
+        "MACs": lambda each: f"{each['macs'] / 1e6:.1f}M",
+    }
+    if budget.ram_bytes:
+        costs["RAM"] = lambda each: size_in_words(n) if (n := each.get("ram_bytes")) else ""
+    if budget.latency_ms:
+        costs["ms"] = lambda each: f"{ms:.3f}" if (ms := each.get("latency_ms")) else ""
+    for key, title in _TRIALS.items():
+        if len(tried := run.plan.get(key, ())) < 2:
+            continue
+        steps = list(tried[0]["losses"])
+        rows = [
+            [
+                *(each["origin"], each["network"], *(cost(each) for cost in costs.values())),
+                *(f"{each['losses'][n]:.3f}" if n in each["losses"] else "" for n in steps),
+                "yes" if each["won"] else "",
+            ]
+            for each in tried
         ]
-        for each in networks
-    ]
-    header = ["Finalist", "Network", "Params", "MACs", *(f"Loss at step {n}" for n in steps), "Won"]
-    won = tuple(index for index, each in enumerate(networks) if each["won"])
-    return [Table(_FINALISTS, header, rows, (0, 1), won)]
+        header = ["Candidate", "Network", *costs, *(f"Loss at step {n}" for n in steps), "Won"]
+        yield Table(title, header, rows, (0, 1), tuple(i for i, x in enumerate(tried) if x["won"]))
 
 
 def by_class(run: FinishedRun) -> list[Table]:

@@ -101,9 +101,11 @@ def _gain(run: FinishedRun, ours: Row, rivals: list[Row]) -> Iterator[str]:
 
 def _beginnings(run: FinishedRun, rivals: list[Row]) -> Iterator[str]:
     if origin := run.models[SEARCHED].network.origin:
-        alike = [SEARCHED, *(row["model"] for row in rivals if pd.notna(row["pretrained"]))]
+        alike = [SEARCHED, *(row["model"] for row in rivals if row["pretrained"] == origin.name)]
         line = f"Pretrained, from {origin.name} (licence: {origin.licence}): {', '.join(alike)}."
-        if others := [row["model"] for row in rivals if row["model"] not in alike]:
+        for row in (row for row in rivals if pd.notna(row["pretrained"])):
+            line += "" if row["model"] in alike else f" From {row['pretrained']}: {row['model']}."
+        if others := [row["model"] for row in rivals if pd.isna(row["pretrained"])]:
             line += f" Trained from nothing, so a lead is not the search's: {', '.join(others)}."
         yield line
     if run.teacher:

@@ -88,7 +88,7 @@ def _section(run: FinishedRun, table: pd.DataFrame, drawn: bool) -> dict[str, An
         "mistakes": checks.mistakes if checks and drawn else [],
         "accuracy_tables": [*(checks.tables() if checks else ()), *run_tables.by_class(run)],
         "pictures": _pictures(run) if drawn else [],
-        "finalists": run_tables.finalists(run),
+        "finalists": list(run_tables.trials(run)),
         "hours": run_tables.stage_hours(run),
     }
 

@@ -2,17 +2,18 @@
 
 import hashlib
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from pipeline.console import say, warn
-from pipeline.data.dataset import Dataset, Photos
+from pipeline.data.dataset import Dataset, Photos, Split
 from pipeline.data.identity import KnownImages
-from pipeline.data.load import load_dataset
+from pipeline.data.load import load_dataset, photo_size
 from pipeline.data.photos import load_photos
+from pipeline.data.resizing import decoded_again, resampled
 from pipeline.data.sources.listing import some
 from pipeline.networks.family import DesignSpec
 from pipeline.runs.state.environment import environment
@@ -25,10 +26,13 @@ from pipeline.runs.state.inputs import (
     SearchedSpace,
     Training,
 )
+from pipeline.search.outline import Outline
+from pipeline.search.space import SearchSpace
 from pipeline.settings.schema import Settings
 from pipeline.targets.target import Target
 from pipeline.training.compute import Compute, choose_device
 from profiling.errors import InputError
+from profiling.images import ImageSize
 
 SKIPPED_TO_NAME = 20
 CLASSES_TO_NAME = 100
@@ -56,6 +60,33 @@ class Context:
     @property
     def target(self) -> Target:
         return self.run.setup.target
+
+    @property
+    def outline(self) -> Outline | None:
+        return None
+
+    @property
+    def space(self) -> SearchSpace:
+        return self.run.setup.space.within(self.outline)
+
+    def within(self, outline: Outline | None) -> "Context":
+        """The same run, with its images at an outline's size."""
+        return _Outlined(self.run, self, outline) if outline else self
+
+    def of(self, model: str) -> "Context":
+        return self.within(self.run.outline(model))
+
+    def test_at(self, size: ImageSize) -> Split:
+        """Read as a device reads them, which the `dataset` of an outline's are not quite."""
+        return decoded_again(self.dataset.test, size, f"{self.settings.data} test")
+
+    @property
+    def test(self) -> Split:
+        return self.test_at(self.dataset.shape.size)
+
+    @cached_property
+    def photo_size(self) -> ImageSize:
+        return photo_size(self.settings.source)
 
     @property
     def spec(self) -> DesignSpec:
@@ -123,6 +154,57 @@ class Context:
         settings = self.settings
         recipes = settings.seed, settings.train, settings.augment
         return Training(origin, *recipes, settings.teacher, self.photo_inputs)
+
+
+@dataclass
+class _Outlined(Context):
+    """Whatever their number, larger sizes are resampled from one more decoding."""
+
+    whole: Context
+    own: Outline
+
+    @property
+    def outline(self) -> Outline:
+        return self.own
+
+    def within(self, outline: Outline | None) -> Context:
+        return self.whole.within(outline)
+
+    def test_at(self, size: ImageSize) -> Split:
+        return self.whole.test_at(size)
+
+    @property
+    def spec(self) -> DesignSpec:
+        return self.run.setup.spec(self.run.shape.at(self.own.size))
+
+    @cached_property
+    def compute(self) -> Compute:
+        return self.whole.compute
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        whole = self.whole.dataset
+        train, val = (self._resized(getattr(whole, name), name) for name in ("train", "val"))
+        return replace(whole, train=train, val=val, test=resampled(whole.test, self.own.size))
+
+    @cached_property
+    def photos(self) -> OtherPhotos:
+        def resized(photos: Photos | None, name: str) -> Photos | None:
+            return photos and replace(photos, split=self._resized(photos.split, name))
+
+        whole = self.whole.photos
+        return OtherPhotos(
+            resized(whole.unlabelled, "unlabelled"),
+            resized(whole.unknown, "unknown"),
+            resized(whole.unknown_held_out, "unknown"),
+            whole.warnings,
+        )
+
+    def _resized(self, split: Split, name: str) -> Split:
+        if self.own.size.pixels > self.run.shape.size.pixels:
+            largest = self.run.setup.space.largest_input(self.whole.photo_size)
+            split = decoded_again(split, largest, f"{self.settings.data} {name}")
+        return resampled(split, self.own.size)
 
 
 def read_data(settings: Settings, seen: KnownImages | None) -> Dataset:

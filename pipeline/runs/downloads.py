@@ -1,13 +1,14 @@
 """The networks that a run takes from outside: which can be had, and doing without the others."""
 
 from dataclasses import replace
+from itertools import islice
 
 from pipeline.console import warn
 from pipeline.data.load import photo_size
 from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.runs.setup import Setup
 from pipeline.settings.given import changed
-from pipeline.settings.kinds import ANY_SOURCE, DEFAULT_TEACHER, SOURCES
+from pipeline.settings.kinds import ANY_SOURCE, DEFAULT_TEACHER, FORMER_SOURCE, SOURCES
 from pipeline.settings.schema import Settings, Values
 from profiling.errors import InputError
 
@@ -18,19 +19,26 @@ MOST_PHOTOS_TAUGHT = {"quick": 3000, "standard": 100_000}
 def with_source(
     given: Values, setup: Setup, before: Settings | None
 ) -> tuple[Values, Setup, list[str]]:
-    """For `--pretrained` alone, the run's own source or the first that can be had; and warnings."""
+    """For `--pretrained` alone, the run's own sources or those that can be had; and warnings."""
     if given.get("pretrained") != ANY_SOURCE:
         return given, setup, []
-    if before and before.pretrained in SOURCES:
-        name, missing = str(before.pretrained), list[str]()
+    warnings = []
+    if before and before.pretrained in (*SOURCES, FORMER_SOURCE):
+        names = [str(before.pretrained), *setup.settings.other_sources]
     else:
+        wanted = len(SOURCES) if setup.has_outlines else 1
+        names = list(islice(filter(_can_be_had, SOURCES), wanted))
+        tried = SOURCES[: SOURCES.index(names[-1])] if len(names) == wanted else SOURCES
         # If none can be had, the first is refused when it is fetched.
-        name = next(filter(_can_be_had, SOURCES), SOURCES[0])
-        missing = list(SOURCES[: SOURCES.index(name)])
-    warnings = [f"{each} could not be downloaded, so this run uses {name}." for each in missing]
+        names = names or [FORMER_SOURCE if _can_be_had(FORMER_SOURCE) else SOURCES[0]]
+        warnings = [
+            f"{name} could not be downloaded, so this run uses {' and '.join(names)}."
+            for name in tried
+            if name not in names and _can_be_had(names[0])
+        ]
     for warning in warnings:
         warn(warning)
-    chosen = {"pretrained": name}
+    chosen = {"pretrained": names[0], "other_sources": given.get("other_sources", tuple(names[1:]))}
     return given | chosen, replace(setup, settings=changed(setup.settings, chosen)), warnings
 
 

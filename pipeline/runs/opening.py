@@ -46,7 +46,8 @@ from pipeline.runs.state.folder import (
 from pipeline.runs.state.format1 import FORMAT, as_first_named
 from pipeline.runs.state.naming import default_folder
 from pipeline.runs.warm_start import WarmStart
-from pipeline.settings.given import combine, values_of
+from pipeline.settings.given import changed, combine, values_of
+from pipeline.settings.kinds import ANY_SOURCE, FORMER_SOURCE
 from pipeline.settings.schema import Settings, Values
 from pipeline.targets.fitting import NothingFitsError
 from pipeline.training.compute import choose_device
@@ -147,6 +148,9 @@ def _setup_of(given: Values, earlier: Run | None) -> Setup:
 def _folder_for(given: Values) -> Path:
     """The default one, unless the run exists under what was once its default name."""
     folder = default_folder(settings := resolve(given))
+    if given.get("pretrained") == ANY_SOURCE and not folder.exists():
+        older = default_folder(changed(settings, {"pretrained": FORMER_SOURCE}))
+        folder = older if is_run(older) else folder
     if folder.exists() or "space" in given or not (first := as_first_named(settings)):
         return folder
     older = default_folder(first)
@@ -209,8 +213,8 @@ def _updated(run: Run, given: Values) -> Context:
             )
         for stage in run.record["stages"].values():
             stage["state"] = "pending"
-    changed = {"settings": values_of(settings), "given": combine(run.given, given), **contents}
-    context = Context(Run(run.folder, run.record | changed))
+    updated = {"settings": values_of(settings), "given": combine(run.given, given), **contents}
+    context = Context(Run(run.folder, run.record | updated))
     context.dataset, context.photos = dataset, photos
     context.run.save()
     _note_images(context)

@@ -8,8 +8,8 @@ from pipeline.runs.catalogue import TARGETS, check_names
 from pipeline.runs.state.folder import Run
 from pipeline.runs.state.format1 import has_field_recipe
 from pipeline.settings.given import changed, combine, settings_from, values_of
-from pipeline.settings.kinds import ANY_SOURCE, DEFAULT_TEACHER, SOURCES
-from pipeline.settings.presets import TEACHER_SIDES, default_space, preset_values
+from pipeline.settings.kinds import ANY_SOURCE, DEFAULT_TEACHER, FORMER_SOURCE, SOURCES
+from pipeline.settings.presets import TEACHER_SIDES, default_space, following, preset_values
 from pipeline.settings.schema import DATA_RULES, FULL_RANGE, Settings, Values
 from profiling.errors import InputError
 from profiling.runtimes.cuda_driver import gpu_problem
@@ -18,7 +18,12 @@ RATES = "train.learning_rate", "train.weight_decay", "train.label_smoothing"
 RECIPE_SETTINGS = (
     "augment.",
     "plan.image_side",
+    "plan.pads_after",
     "search.finalists",
+    "search.outlines",
+    "train.black_padding",
+    "train.frozen_if_cut",
+    "train.rate_by_weights",
     "train.calibrate",
     "train.early_scale",
     "train.validation_margin",
@@ -63,7 +68,7 @@ def resolve(
     values = _all_values(given, stored, every)
     if values.get("pretrained") == ANY_SOURCE:
         before = stored and stored.pretrained
-        values["pretrained"] = before if before in SOURCES else SOURCES[0]
+        values["pretrained"] = before if before in (*SOURCES, FORMER_SOURCE) else SOURCES[0]
     settings = settings_from(values | _teaching(values, given, stored, every))
     if stored and "budget_precision" not in every:
         # The run chose it, and chooses again if its grounds have changed.
@@ -90,10 +95,11 @@ def _all_values(given: Values, stored: Settings | None, every: Values) -> Values
         if given.get("space", space) != space:
             raise InputError(f"That genotype belongs to --space {space}. Leave out --space.")
     if stored and kept and stored.space == space:
-        return combine(values_of(stored), given) | {"space": space}
+        fixed = {"search.input_sizes": False} if given.get("image_size") else {}
+        return combine(values_of(stored), fixed | given) | {"space": space}
     rules = every.get("data_rules", stored.data_rules if stored else DATA_RULES)
     own_images = has_field_recipe(rules) and every.get("data", "cifar10") not in NAMED_SOURCES
-    values = preset_values(preset, method, space, own_images)
+    values = preset_values(preset, method, space, own_images) | following(every)
     if (
         stored
         and stored.preset == preset != "paper"

@@ -13,6 +13,7 @@ from pipeline.networks.cells.genotype import load_genotype
 from pipeline.networks.family import DesignSpec, Family
 from pipeline.networks.fixed import FixedNetwork
 from pipeline.runs.catalogue import SPACES, TARGETS
+from pipeline.search.outline import Outline
 from pipeline.search.space import Meter, SearchSpace
 from pipeline.settings.schema import Settings
 from pipeline.targets.fitting import fit, require_to_fit
@@ -42,6 +43,9 @@ class Setup:
     def space(self) -> SearchSpace:
         return SPACES[self.settings.space](self.settings, self.source_folder)
 
+    def read(self, stored: Stored) -> Candidate:
+        return self.space.within(Outline.of(stored)).read(stored)
+
     @property
     def is_given(self) -> bool:
         return bool(self.genotype or self.carried)
@@ -49,12 +53,20 @@ class Setup:
     def given(self) -> Family[Any] | None:
         """The family of a network that needs no scores."""
         if self.carried:
-            return FixedNetwork(self.space.read(self.carried))
+            return FixedNetwork(self.read(self.carried))
         return self.space.given(self.genotype) if self.genotype else None
 
     @property
     def searches(self) -> bool:
         return not self.is_given and self.settings.method != "random"
+
+    @property
+    def has_outlines(self) -> bool:
+        return (
+            self.searches
+            and self.settings.search.outlines > 1
+            and bool(self.settings.budget.limits)
+        )
 
     def with_input_size(self, meter: Meter | None = None) -> "Setup":
         """With the size that its space wants for the photos, unless one was given."""

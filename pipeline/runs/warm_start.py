@@ -10,7 +10,7 @@ import torch
 
 from pipeline.budget import FULL
 from pipeline.console import say, warn
-from pipeline.data.dataset import Dataset
+from pipeline.data.dataset import Dataset, noise_dataset
 from pipeline.data.identity import KnownImages, encode_seen
 from pipeline.data.load import load_dataset
 from pipeline.networks.fixed import FixedNetwork
@@ -75,6 +75,7 @@ class WarmStart:
             "classes": run.record["data"]["classes"],
             "network": None,
             "model": self._model_copy,
+            "input_size": run.shape_of(SEARCHED).size,
             "model_sha256": run.files(SEARCHED)[run.shipped()]["sha256"],
         }
         if lost := [name for name in note["classes"] if name not in dataset.classes]:
@@ -82,7 +83,7 @@ class WarmStart:
         if reason := self._reason_to_search(setup, dataset):
             say(f"Searching anew, without the weights of {run.folder}: {reason}.")
             return setup, note
-        settings, network = setup.settings, run.network(SEARCHED).to_json()
+        settings, network = setup.settings, run.stored_network(SEARCHED)
         note |= {"network": network, "shaping": {key: getattr(settings, key) for key in _SHAPING}}
         if not given.keys() & set(_LENGTH):
             note["steps_to_shorten"] = settings.train.total_steps(len(dataset.train))
@@ -111,9 +112,13 @@ class WarmStart:
         before, now = self.run.settings, setup.settings
         if other := [key for key in _SHAPING if getattr(before, key) != getattr(now, key)]:
             return f"--{other[0]} differs"
-        network, spec = self.run.network(SEARCHED), setup.spec(dataset.shape)
+        outline = self.run.outline(SEARCHED)
+        if outline and outline.source not in (None, now.pretrained, *now.other_sources):
+            return f"it came from {outline.source}"
+        shape = dataset.shape.at(self.run.shape_of(SEARCHED).size)
+        network, spec = self.run.network(SEARCHED), setup.spec(shape)
         least = FixedNetwork(network).smallest(spec)
-        if not spec.budget.fits(measured(setup.target, dataset, least)):
+        if not spec.budget.fits(measured(setup.target, noise_dataset(shape, 16), least)):
             return "its network does not fit the budget"
         if now.budget != before.budget and spec.usage(network) < FULL:
             return "its network leaves much of the budget unused"

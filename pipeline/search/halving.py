@@ -28,11 +28,13 @@ def winner(work: Sequence[float], total_steps: int, loss_at: Callable[[int, int]
     """`work` is each finalist's, for one image, and `loss_at` trains one as far as a step.
 
     The first finalist is the one to beat. It stays to the last round, since a network that is quick
-    to begin need not end better.
+    to begin need not end better. Where a round shows no spread, later ones would buy nothing.
     """
     left = list(range(len(work)))
     for step in round_ends(len(work), total_steps):
-        ranked = _ranked({index: loss_at(index, step) for index in left}, work)
+        ranked = _ranked(losses := {index: loss_at(index, step) for index in left}, work)
+        if max(losses.values()) <= (1 + TIE) * min(losses.values()):
+            return ranked[0]
         if (kept := math.ceil(len(left) / 2)) > 1:
             ranked.sort(key=bool)
         left = sorted(ranked[:kept])

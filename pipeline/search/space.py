@@ -12,6 +12,7 @@ from pipeline.budget import Cost
 from pipeline.data.dataset import Dataset, Shape
 from pipeline.networks.candidate import Candidate, Stored
 from pipeline.networks.family import DesignSpec, Family
+from pipeline.search.outline import Outline
 from profiling.errors import InputError
 from profiling.images import ImageSize
 
@@ -32,8 +33,10 @@ class SearchSpace(ABC):
     Its candidates are stored under the keys `genotype`, for what the search chose, and `plan`.
     """
 
-    source_files: Sequence[str] = ()
-    """What `save_source` writes."""
+    @property
+    def source_files(self) -> Sequence[str]:
+        """What `save_source` writes."""
+        return ()
 
     @abstractmethod
     def read(self, stored: Stored) -> Candidate: ...
@@ -56,6 +59,17 @@ class SearchSpace(ABC):
     @abstractmethod
     def decoded(self, scores: Scores, spec: DesignSpec) -> Family[Any]:
         """The networks that `scores` favour, from a search in `spec`."""
+
+    def outlines(self, spec: DesignSpec, photos: ImageSize) -> Iterable[Outline]:
+        """Those to try beside the run's own, the most promising first."""
+        return ()
+
+    def within(self, outline: Outline | None) -> "SearchSpace":
+        return self
+
+    def largest_input(self, photos: ImageSize) -> ImageSize:
+        """No outline's is larger."""
+        return photos
 
     def other_shapes(
         self, known: Sequence[Candidate], scores: Scores, spec: DesignSpec

@@ -10,6 +10,7 @@ from typing import Annotated, Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
+from pipeline.settings.kinds import ANY_SOURCE
 from pipeline.settings.schema import FIELDS, SECTIONS, Settings, Values, bounds
 from profiling.errors import InputError
 
@@ -71,6 +72,8 @@ def combine(earlier: Values, later: Values) -> Values:
     elif later.get("genotype") or later.get("space", "pretrained") != "pretrained":
         earlier = {key: value for key, value in earlier.items() if key != "pretrained"}
     cleared: Values = {}
+    if earlier.get("other_sources") and later.get("pretrained", ANY_SOURCE) != ANY_SOURCE:
+        cleared["other_sources"] = ()
     for section in ("search", "train"):
         if later.keys() & {f"{section}.steps", f"{section}.epochs"}:
             cleared |= {f"{section}.{key}": value for key, value in _NO_LENGTH.items()}

@@ -17,8 +17,10 @@ from pipeline.settings.amounts import (
 from profiling.images import ImageSize
 
 ANY_SOURCE = "true"
-"""`--pretrained` alone, which takes the first of SOURCES that can be had."""
-SOURCES = "tf_efficientnet_lite0.in1k", "mobilenetv2_100.ra_in1k"
+"""`--pretrained` alone, which tries those of SOURCES that can be had."""
+SOURCES = "mobilenetv2_100.ra_in1k", "mobilenetv3_small_100.lamb_in1k"
+FORMER_SOURCE = "tf_efficientnet_lite0.in1k"
+"""It once came first. So it may be the only one in a cache, or in a default folder's name."""
 DEFAULT_TEACHER = "vit_small_patch14_dinov2.lvd142m"
 
 
@@ -42,6 +44,11 @@ def _items(value: Any) -> list[str]:
     return [name for item in items if (name := str(item).strip().lower()) != "none"]
 
 
+def _places(value: Any) -> list[Any]:
+    items = value if isinstance(value, list | tuple) else str(value).split(",")
+    return [name for item in items if (name := str(item).strip()).lower() not in ("", "none")]
+
+
 ANY_CASE = _from_text(str.lower)
 WHOLE = _from_text(parse_count)
 LISTED = BeforeValidator(_items)
@@ -57,6 +64,7 @@ Column = Annotated[str, _from_text(str)]
 """A heading, or a position from 1."""
 Place = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, Path) else v)]
 """A path, or the name of something that is built in."""
+Places = Annotated[tuple[Place, ...], BeforeValidator(_places), ONCE_EACH]
 PRETRAINED, TEACHER = _alone_means(ANY_SOURCE), _alone_means(DEFAULT_TEACHER)
 Share = Annotated[float, _from_text(parse_share)]
 ValueRange = Annotated[tuple[int, int], BeforeValidator(_rising_pair)]

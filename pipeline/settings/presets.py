@@ -32,6 +32,7 @@ _QUICK: Values = {
     "search.steps": 300,
     "search.batch_size": 32,
     "search.finalists": 4,
+    "search.outlines": 8,
     "compute.spare_core": True,
     "train.steps": 600,
     "train.validations": 3,
@@ -54,6 +55,7 @@ _STANDARD: Values = {
     "search.cells": 5,
     "search.steps": 1500,
     "search.finalists": 4,
+    "search.outlines": 8,
     "search.batch_size": 128,
     "train.epochs": 60.0,
     "train.steps": 12_000,
@@ -78,17 +80,21 @@ _PRETRAINED: Values = {
     "augment.crop": 0,
     "augment.cutout": 0,
     "train.label_smoothing": 0.1,
+    "train.rate_by_weights": True,
+    "train.frozen_if_cut": False,
 }
 _PRETRAINED_BY_PRESET: dict[str, Values] = {
     "smoke": {"plan.image_side": 32},
     "quick": {
         "plan.image_side": 152,
         "search.steps": 100,
+        "search.finalists": 2,
         "search.batch_size": 16,
         "train.steps": 1200,
         "train.batch_size": 32,
         "train.frozen_stride": 2,
         "train.early_scale": 0.55,
+        "train.early_scale_from": 30_000_000,
         "compute.spare_core": False,  # Its operations are large enough to gain by every core.
     },
     "standard": {
@@ -160,6 +166,16 @@ def default_space(preset: str, method: str, given: Values, was_darts: bool = Fal
     timed = any(given.get(limit) for limit in ("max_latency", "max_macs", "max_ram"))
     in_a_hurry = preset == "quick" or (preset == "standard" and timed and not was_darts)
     return "edge" if in_a_hurry and method in ("mc-darts", "random") else "darts"
+
+
+def following(given: Values) -> Values:
+    """What a new run takes from the other settings that it was given."""
+    for_litert = str(given.get("runtime")).startswith("litert")
+    return {
+        "search.input_sizes": not given.get("image_size"),
+        "plan.pads_after": for_litert,
+        "train.black_padding": for_litert,
+    }
 
 
 def preset_values(preset: str, method: str, space: str, own_images: bool) -> Values:

@@ -27,6 +27,7 @@ from pipeline.settings.kinds import (
     Number,
     Pixels,
     Place,
+    Places,
     Share,
     Switch,
     ValueRange,
@@ -98,6 +99,7 @@ class Proportions(StemSettings):
 class PlanSettings(Proportions):
     fill: Switch = True
     image_side: Count = within(112, 16, 512)
+    pads_after: Switch = False
 
 
 class Recipe(Section):
@@ -133,7 +135,12 @@ class SearchRecipe(Recipe):
     penalty: Number = within(0.001, 0, 10**9)
 
 
-class SearchSettings(SearchRecipe):
+class OutlineSettings(Section):
+    outlines: Count = within(1, 1, 32)
+    input_sizes: Switch = False
+
+
+class SearchSettings(SearchRecipe, OutlineSettings):
     convolution_share: Number = within(0.5, 0, 1)
     finalists: Count = within(1, 1, 32)
 
@@ -145,8 +152,13 @@ class TrainRecipe(Recipe):
     auxiliary_weight: Number = within(0.0, 0, 10**6)
     class_weights: Switch = False
     tuning_rate: Number = within(0.003, 0, _MAX_RATE)
+    rate_by_weights: Switch = False
     frozen_stride: Count = within(0, 0, 32)
+    frozen_if_cut: Switch = True
+    black_padding: Switch = False
     early_scale: Number = within(1.0, 0.25, 1)
+    early_scale_from: Count = within(0, 0, _HUGE)
+    """In MACs. A smaller network saves little time by it, and loses up to three points."""
     calibrate: Switch = False
     validations: Count = within(5, 1, 10**9)
     validation_margin: Number = within(0.0, 0, 100)
@@ -220,6 +232,8 @@ class Settings(Section):
     method: Annotated[Method, ANY_CASE] = "mc-darts"
     space: Name = "darts"
     pretrained: Annotated[Place | None, PRETRAINED] = None
+    other_sources: Places = ()
+    """That the search tries beside `pretrained`."""
     teacher: Annotated[Place | None, TEACHER] = None
     teacher_side: Count | None = within(None, 28, 1024)
     """A frozen teacher sees about this many pixels squared. Without it, one is fine-tuned."""

@@ -45,6 +45,8 @@ class EightBitFormat:
     runtime: str
     """That scores it."""
     integer_only: bool = True
+    from_black: bool = False
+    """Whether its input's zero point is black, as programs that read it expect."""
 
     def write(self, export: Export, path: Path, max_bytes: float = math.inf) -> dict[str, Any]:
         """Layers may be kept in float, unless it is integer-only, up to `max_bytes`."""
@@ -54,6 +56,7 @@ class EightBitFormat:
 
         network, train, val = read_network(export.source), export.dataset.train, export.dataset.val
         network = network.for_integer_runtimes() if self.integer_only else network
+        network = network.from_black() if self.from_black else network
         layers = [each.output for each in network.operations if each.kind in ("conv", "linear")]
         rows = _sample(len(train), RANGE_IMAGES if export.trained else _UNTRAINED_IMAGES)
         ranges = quantiser.activation_ranges(network, train.images[rows])

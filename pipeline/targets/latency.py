@@ -16,6 +16,7 @@ from pipeline.networks.layers import (
     Classify,
     Conv,
     FactorisedReduce,
+    HardSwish,
     Join,
     Layer,
     Layers,
@@ -23,6 +24,7 @@ from pipeline.networks.layers import (
     Norm,
     Pool,
     Relu,
+    SqueezeExcite,
     is_pooled_norm,
 )
 from pipeline.settings.schema import Settings
@@ -89,6 +91,11 @@ class LatencyModel:
                 return self._between("conv1", layer.channels, layer.classes, 2) / 2
             case Norm() | Relu():
                 return self.at("norm" if isinstance(layer, Norm) else "relu", layer.channels, size)
+            case HardSwish():
+                return 2 * self.at("relu", layer.channels, size)
+            case SqueezeExcite():
+                small = self._between("conv1", layer.channels, layer.squeezed, 2)
+                return 2 * (small + self.at("add", layer.channels, size))
             case LiveTensors():
                 return 0.0
         assert_never(layer)

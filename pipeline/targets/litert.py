@@ -74,4 +74,4 @@ class LiteRt(OnnxCpu):
     def _write(self, export: Export, path: Path) -> dict[str, Any]:
         from exporters.writers.litert import encode_litert
 
-        return EightBitFormat(encode_litert, 127, EXACT_LITERT).write(export, path)
+        return EightBitFormat(encode_litert, 127, EXACT_LITERT, from_black=True).write(export, path)

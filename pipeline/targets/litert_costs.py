@@ -9,12 +9,14 @@ from pipeline.networks.layers import (
     Classify,
     Conv,
     FactorisedReduce,
+    HardSwish,
     Join,
     Layers,
     LiveTensors,
     Norm,
     Pool,
     Relu,
+    SqueezeExcite,
     is_pooled_norm,
     split_live,
     width_of,
@@ -82,6 +84,13 @@ def _operators(layers: Layers, size: ImageSize) -> Iterator[_Operator]:
                 yield _Operator(reads, writes, layer.channels, layer.channels)
             case Relu() if before is None and len(layers) > 1:
                 yield _Operator(reads, writes)
+            case HardSwish():
+                yield _Operator(reads, writes)
+            case SqueezeExcite(channels, squeezed):
+                yield _Operator(reads, channels)
+                for biases in (squeezed, channels):
+                    yield _Operator(reads + squeezed, channels, channels * squeezed + 4 * biases)
+                yield _Operator(reads + channels, writes)
             case Pool():
                 if off_centre and layer.kernel == 3:
                     yield _Operator(reads, reads)

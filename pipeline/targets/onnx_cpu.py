@@ -15,6 +15,7 @@ from pipeline.networks.layers import (
     Classify,
     Conv,
     FactorisedReduce,
+    HardSwish,
     Join,
     Layer,
     Layers,
@@ -22,6 +23,7 @@ from pipeline.networks.layers import (
     Norm,
     Pool,
     Relu,
+    SqueezeExcite,
     live_values,
     split_live,
     width_of,
@@ -152,8 +154,11 @@ def _file_bytes(layer: Layer, precision: str) -> int:
             return weight * layer.params + 5 * each_filter * layer.outputs + 5 * nodes
         case Classify():
             return weight * layer.params + each_filter * layer.classes + 5 * nodes
+        case SqueezeExcite():
+            filters = layer.channels + layer.squeezed
+            return weight * layer.weights + each_filter * filters + 3 * nodes
         case Norm() | LiveTensors():
             return 0
-        case Relu() | Pool() | Join():
+        case Relu() | HardSwish() | Pool() | Join():
             return _BYTES_OF_A_NODE
     assert_never(layer)

@@ -54,14 +54,16 @@ def are_of_no_class(labelled: Floats, others: Floats) -> NDArray[np.bool_]:
 
 
 @torch.no_grad()
-def fit_head(features: Floats, labels: NDArray[np.int64], classes: int) -> Head:
-    """`features` are those of the labelled photos, and then of any others."""
-    points, count = _standardised(features), len(labels)
+def fit_head(features: Floats, labels: NDArray[np.int64], classes: int, unseen: int = 0) -> Head:
+    """`features` are those of the labelled photos, and then of any others. It only answers for the
+    last `unseen`, and does not learn from them.
+    """
+    points, count, end = _standardised(features), len(labels), len(features) - unseen
     # Splits are in order of hashes, so their first rows are a random sample.
-    first = min(count, max(3 * LANDMARKS // 4, LANDMARKS - len(points) + count))
-    landmarks = torch.cat([points[:first], points[count : count + LANDMARKS - first]])
+    first = min(count, max(3 * LANDMARKS // 4, LANDMARKS - end + count))
+    landmarks = torch.cat([points[:first], points[count:end][: LANDMARKS - first]])
     embedded = _nystrom(points, landmarks)
-    known, rest = embedded[:count], embedded[count:]
+    known, rest = embedded[:count], embedded[count:end]
     truth = torch.from_numpy(labels)
     wanted = functional.one_hot(truth, classes) - 1 / classes
     prior, gram = PENALTY * torch.eye(len(landmarks)), _gram(known)

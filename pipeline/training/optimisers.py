@@ -6,7 +6,8 @@ place, and captured in a CUDA graph. The schedule's `rate_factor` is a tensor fo
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from statistics import median
 from typing import Protocol
 
 import torch
@@ -17,6 +18,8 @@ from pipeline.settings.schema import Recipe
 MOMENTUM = 0.9
 ADAM_RATE_OF_MUON = 0.4
 """Under Muon, Adam trains what is not a filter, at this share of the rate."""
+USUAL_WEIGHT = 0.2
+"""The root mean square of MobileNetV2's filters, which the tuning rate suits."""
 
 
 class Optimiser(Protocol):
@@ -42,15 +45,22 @@ class Sgd:
 
 
 class Adam:
-    """`decay` is added to the gradient, as in `torch.optim.Adam`."""
+    """`decay` is added to the gradient, as in `torch.optim.Adam`. `shares` are of the rate."""
 
     def __init__(
-        self, parameters: Sequence[Tensor], rate: float, betas: tuple[float, float], decay: float
+        self,
+        parameters: Sequence[Tensor],
+        rate: float,
+        betas: tuple[float, float],
+        decay: float,
+        shares: Mapping[Tensor, float] | None = None,
     ) -> None:
         self.parameters, self.rate, self.betas, self.decay = list(parameters), rate, betas, decay
         self.sizes = [parameter.numel() for parameter in parameters]
         flat = parameters[0].new_zeros(sum(self.sizes))
         self.state = [flat, flat.clone(), flat.new_zeros(())]
+        own = (p.new_full([p.numel()], (shares or {}).get(p, 1.0)) for p in parameters)
+        self.shares = torch.cat(list(own))
 
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor], rate_factor: Tensor) -> None:
@@ -63,7 +73,7 @@ class Adam:
         mean.lerp_(gradient, 1 - first)
         square.lerp_(gradient.square(), 1 - second)
         scale = (square / (1 - second**steps)).sqrt() + 1e-8
-        update = self.rate * rate_factor / (1 - first**steps) * mean / scale
+        update = self.rate * rate_factor / (1 - first**steps) * mean / scale * self.shares
         parts = zip(update.split(self.sizes), self.parameters, strict=True)
         torch._foreach_sub_(self.parameters, [part.view_as(p) for part, p in parts])
 
@@ -116,9 +126,15 @@ def optimiser_for(model: nn.Module, recipe: Recipe) -> Optimiser:
     return kind(list(model.parameters()), recipe.learning_rate, recipe.weight_decay)
 
 
-def tuner_for(model: nn.Module, rate: float) -> Optimiser:
-    """For weights that began pretrained, which Adam moves less roughly than Muon does."""
-    return Adam([p for p in model.parameters() if p.requires_grad], rate, (0.9, 0.99), 0.0)
+def tuner_for(model: nn.Module, rate: float, inherited: Sequence[Tensor] = ()) -> Optimiser:
+    """For weights that began pretrained, which Adam moves less roughly than Muon does.
+
+    Adam's steps have one size, whatever the weights'. So where the `inherited` filters are small,
+    they learn more slowly, or they would forget what they knew.
+    """
+    sizes = [float(p.detach().square().mean().sqrt()) for p in inherited]
+    shares = dict.fromkeys(inherited, min(1.0, median(sizes or [1]) / USUAL_WEIGHT) ** 1.25)
+    return Adam([p for p in model.parameters() if p.requires_grad], rate, (0.9, 0.99), 0.0, shares)
 
 
 def gradient_step(

@@ -12,12 +12,12 @@ from torch.nn import functional
 from pipeline.data.augment.training import Augmentation
 from pipeline.data.batches import DeviceSplit, Rows, TrainingBatches, resized, to_unit_range
 from pipeline.data.dataset import Dataset
-from pipeline.networks.model import AuxiliaryNetwork, Model
+from pipeline.networks.model import AuxiliaryNetwork, Model, count_macs
 from pipeline.networks.modules import PooledNorm
 from pipeline.settings.schema import AugmentSettings, TrainRecipe
 from pipeline.training.accelerate import accelerate
 from pipeline.training.compute import Compute
-from pipeline.training.objectives import OBJECTIVES, Batch, Job, Outputs
+from pipeline.training.objectives import OBJECTIVES, Batch, FeatureMatching, Job, Outputs
 from pipeline.training.optimisers import gradient_step, optimiser_for, rate_factor_at, tuner_for
 from pipeline.training.temperature import best_factor, scale_logits
 
@@ -53,6 +53,8 @@ class Retraining:
         self.early_size = [round(scale * side) for side in size]
         # A CUDA graph has one shape.
         is_resized = scale < 1 and device.type == "cpu"
+        if is_resized and settings.early_scale_from:
+            is_resized = count_macs(model, dataset.shape) >= settings.early_scale_from
         self.early_steps = int(EARLY_SHARE * self.total_steps) if is_resized else 0
         job = Job(model, dataset, settings, augment, device, teacher and teacher.to(device).eval())
         self.objectives = {kind(job): weight for kind in OBJECTIVES if (weight := kind.weight(job))}
@@ -65,9 +67,13 @@ class Retraining:
             if isinstance(norm, nn.BatchNorm2d):
                 # On a very short schedule, running statistics would still remember their start.
                 norm.momentum = min(1.0, max(0.1, 10 / self.total_steps))
+        self.fill = model.normalise.mean[:, : dataset.shape.channels]
+        if settings.black_padding:  # The model's own mean is then black.
+            self.fill = torch.tensor(dataset.mean, device=device).view(1, -1, 1, 1)
         self.positive = [m.weight.detach() for m in model.modules() if isinstance(m, PooledNorm)]
+        filters = [p for p in model.parameters() if p.dim() == 4 and settings.rate_by_weights]
         self.optimiser = (
-            tuner_for(trained, settings.tuning_rate)
+            tuner_for(trained, settings.tuning_rate, filters)
             if pretrained
             else optimiser_for(trained, settings)
         )
@@ -107,9 +113,8 @@ class Retraining:
             self._validate(self.validation_steps.index(index + 1))
 
     def _update(self, images: Tensor, labels: Tensor, targets: Tensor, unknown: Tensor) -> Tensor:
-        mean = self.model.normalise.mean[:, : images.shape[3]]
-        pixels = self.augmentation(images, mean)
-        unknown = self.augmentation(unknown, mean) if len(unknown) else pixels[:0]
+        pixels = self.augmentation(images, self.fill)
+        unknown = self.augmentation(unknown, self.fill) if len(unknown) else pixels[:0]
         losses = self._losses(Batch(pixels, labels, targets, unknown))
         terms = [
             weight * loss for weight, loss in zip(self.objectives.values(), losses, strict=True)
@@ -187,7 +192,7 @@ class Retraining:
 
     @property
     def _val_truth(self) -> Tensor:
-        is_labelled = not self.dataset.targets or self.dataset.targets.val is None
+        is_labelled = not self.dataset.targets or not self.dataset.targets.names_val
         return torch.tensor(
             self.val.split.labels if is_labelled else self.dataset.val_probabilities
         )
@@ -197,11 +202,30 @@ class Retraining:
 
         All networks see the same batches, so the second is a far less noisy guide to how well one
         learns (Ru et al. 2021). Only the first shows one that learns its images by heart.
+
+        A pretrained one soon does, so with a teacher it is scored on held-out images alone.
         """
+        if self.pretrained and self.dataset.targets and self.dataset.targets.val is not None:
+            return self._held_out_loss(torch.tensor(self.dataset.targets.val))
         labels = self._val_truth
         logits = self._val_logits(self.weights) if self.pretrained else self._val_logits_midway()
         held_out = functional.cross_entropy(best_factor(logits, labels) * logits, labels)
         return (float(held_out) + float(self.losses[steps // 2 : steps].mean())) / 2
+
+    @torch.no_grad()
+    def _held_out_loss(self, targets: Tensor) -> float:
+        """Against the teacher's answers and features, which are steadier than a few labels."""
+        matching = next(each for each in self.objectives if isinstance(each, FeatureMatching))
+        count, classes, pooled, parts = len(targets), len(self.dataset.classes), [], []
+        self.model.eval()
+        for rows in np.array_split(np.arange(count), math.ceil(count / self.settings.batch_size)):
+            parts.append(self._logits(self.weights, [rows]))
+            pooled.append(matching.pooled.float())
+        self.model.train()
+        logits, answers = torch.cat(parts), targets[:, :classes].softmax(dim=1)
+        wrong = functional.cross_entropy(best_factor(logits, answers) * logits, answers)
+        unlike = matching.held_out_loss(torch.cat(pooled), targets[:, classes:])
+        return float(wrong) + self.objectives[matching] * float(unlike)
 
     def final_weights(self) -> dict[str, Tensor]:
         weights = dict(self.best)

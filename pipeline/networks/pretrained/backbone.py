@@ -3,24 +3,27 @@
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 from pipeline.networks.candidate import Origin, Stored
 from pipeline.networks.layers import (
     Block,
     Conv,
+    HardSwish,
     Join,
     Layer,
     Layers,
     Norm,
     Pool,
     Relu,
+    SqueezeExcite,
     branches,
     size_after,
 )
 from profiling.images import ImageSize
 
-_LAYERS = {kind.__name__: kind for kind in (Conv, Norm, Relu, Pool)}
+_LAYERS = {kind.__name__: kind for kind in (Conv, Norm, Relu, HardSwish, SqueezeExcite, Pool)}
 
 
 def is_dense(layer: Layer) -> bool:
@@ -54,7 +57,8 @@ class BackboneBlock:
     @property
     def expansion(self) -> "BackboneBlock":
         """The layers that make its widest features, on which a network may end."""
-        return BackboneBlock(self.main[: self.dense[-1]] if len(self.dense) > 1 else self.main)
+        layers = self.main[: self.dense[-1]] if len(self.dense) > 1 else self.main
+        return BackboneBlock(tuple(takewhile(lambda x: not isinstance(x, SqueezeExcite), layers)))
 
     def narrowed(self, inputs: int, inner: int, outputs: int) -> "BackboneBlock":
         main = _narrowed(self.main, inputs, [*[inner] * (len(self.dense) - 1), outputs])
@@ -77,7 +81,7 @@ def _narrowed(layers: Layers, width: int, outputs: list[int]) -> Layers:
         if isinstance(layer, Conv):
             inputs, width = width, width if layer.depthwise else next(later)
             result.append(replace(layer, inputs=inputs, outputs=width))
-        elif isinstance(layer, Norm | Relu | Pool):
+        elif isinstance(layer, Norm | Relu | HardSwish | SqueezeExcite | Pool):
             result.append(replace(layer, channels=width))
     return tuple(result)
 
@@ -90,6 +94,33 @@ class Backbone:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     blocks: tuple[BackboneBlock, ...]
+    is_repadded: bool = False
+
+    @property
+    def can_drop_a_stride(self) -> bool:
+        return self.blocks[1].side is None and any(x.stride > 1 for x in self.blocks[1].main)
+
+    @cached_property
+    def without_a_stride(self) -> "Backbone":
+        """For an input of half the size: all later maps are as before, and the first take a quarter
+        of the RAM.
+        """
+        stem, first, *later = self.blocks
+        main = tuple(replace(x, stride=1) if isinstance(x, Conv) else x for x in first.main)
+        return replace(self, blocks=(stem, replace(first, main=main), *later))
+
+    @cached_property
+    def repadded(self) -> "Backbone":
+        """Padded as LiteRT pads, which saves it a copy of each map that a stride reads. The same
+        weights serve, since the maps only move by a pixel.
+        """
+
+        def moved(layer: Layer) -> Layer:
+            strided = isinstance(layer, Conv) and layer.stride > 1 and layer.kernel > 1
+            return replace(layer, pads_after=True) if isinstance(layer, Conv) and strided else layer
+
+        blocks = tuple(replace(block, main=tuple(map(moved, block.main))) for block in self.blocks)
+        return replace(self, blocks=blocks, is_repadded=True)
 
     @cached_property
     def whole(self) -> tuple[int, ...]:

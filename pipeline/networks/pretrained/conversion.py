@@ -7,7 +7,7 @@ import torch
 from timm.layers import BatchNormAct2d, Conv2dSame, ConvNormAct
 from torch import nn
 
-from pipeline.networks.layers import Conv, Layer, Layers, Norm, Pool, Relu
+from pipeline.networks.layers import Conv, HardSwish, Layer, Layers, Norm, Pool, Relu, SqueezeExcite
 from pipeline.networks.pretrained.backbone import Backbone, BackboneBlock
 from pipeline.networks.pretrained.hub import TimmModel
 from pipeline.networks.pretrained.module import BlockModule
@@ -15,6 +15,7 @@ from profiling.errors import InputError
 
 SUPPORTED = (
     "EfficientNet-Lite (tf_efficientnet_lite0.in1k), MobileNetV2 (mobilenetv2_100.ra_in1k), "
+    "MobileNetV3 (mobilenetv3_small_100.lamb_in1k), "
     "MobileNetV4-conv (mobilenetv4_conv_small.e2400_r224_in1k) and ResNets (resnet18.a1_in1k)"
 )
 _INVERTED = (
@@ -132,6 +133,10 @@ def _layer(leaf: Any, width: int) -> Layer:
             return Norm(width, leaf.eps)
         case nn.ReLU() | nn.ReLU6():
             return Relu(width, capped=isinstance(leaf, nn.ReLU6))
+        case nn.Hardswish():
+            return HardSwish(width)
+        case nn.Module(conv_reduce=nn.Conv2d() as first, act1=nn.ReLU(), gate=nn.Hardsigmoid()):
+            return SqueezeExcite(width, first.out_channels)
         case nn.MaxPool2d(kernel_size=3, stride=2):
             return Pool("max", width, 2)
         case nn.AvgPool2d(kernel_size=2, stride=2):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from pipeline.networks.kernels import convolve
 from pipeline.networks.layers import Classify
-from pipeline.networks.modules import ClassifierHead, Convolution, build
+from pipeline.networks.modules import ClassifierHead, Convolution, Excitation, build
 from pipeline.networks.pretrained.backbone import BackboneBlock
 
 Filters = tuple[Tensor, Tensor]
@@ -21,6 +21,13 @@ def folded(convolution: Convolution, norm: nn.BatchNorm2d) -> Filters:
     return convolution.weight * scale[:, None, None, None], bias
 
 
+def filters_at(layers: nn.Sequential, place: int) -> Filters:
+    """Those by which a convolution or an excitation reads its input's channels."""
+    if isinstance(module := layers[place], Excitation):
+        return module.conv_reduce.weight, cast(Tensor, module.conv_reduce.bias)
+    return folded(cast(Convolution, module), cast(nn.BatchNorm2d, layers[place + 1]))
+
+
 def run_folded(
     layers: Iterable[nn.Module], images: Tensor, filters: Mapping[nn.Module, Filters] | None = None
 ) -> Tensor:
@@ -31,6 +38,8 @@ def run_folded(
             norm = cast(nn.BatchNorm2d, next(modules))
             weight, bias = (filters or {}).get(module) or folded(module, norm)
             images = convolve(images, weight, module.layer, bias)
+        elif isinstance(module, Excitation):
+            images = module(images, (filters or {}).get(module))
         elif isinstance(module, nn.ReLU6) and not images.requires_grad:
             images = images.clamp_(0, 6)
         else:
@@ -80,10 +89,10 @@ class SubnetModule(nn.Module):
         return logits
 
     @torch.no_grad()
-    def freeze(self, stride: int) -> None:
+    def freeze(self, stride: int, most_blocks: int) -> None:
         """Fix the blocks that read maps of this stride or finer: most of the time, few weights."""
         reached = 1
-        for block in cast(Iterable[BlockModule], self.links.values()):
+        for block in cast(list[BlockModule], [*self.links.values()][:most_blocks]):
             if reached > stride:
                 break
             block.requires_grad_(False).frozen = True

@@ -28,6 +28,16 @@ class Source:
         """Downloads nothing."""
         return self._saved_backbone() or self._converted(with_weights=False)[0]
 
+    def blocks_as(self, backbone: Backbone) -> "nn.ModuleList":
+        """For a backbone that differs from its own only in strides and padding."""
+        from torch import nn
+
+        from pipeline.networks.pretrained.module import BlockModule
+
+        blocks = nn.ModuleList(map(BlockModule, backbone.blocks)).eval()
+        blocks.load_state_dict(self.blocks().state_dict())
+        return blocks
+
     def blocks(self) -> "nn.ModuleList":
         """New modules with the pretrained weights."""
         from torch import nn

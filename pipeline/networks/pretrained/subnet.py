@@ -43,7 +43,8 @@ class Subnet(Candidate):
         return SubnetModule(self.kept_blocks(shape), Classify(self.widths[-1], shape.classes))
 
     def to_json(self) -> Stored:
-        genotype = {"pretrained": self.origin.name, "widths": list(self.widths)}
+        genotype: Stored = {"pretrained": self.origin.name, "widths": list(self.widths)}
+        genotype |= {"pads_after": True} if self.backbone.is_repadded else {}
         return {"genotype": genotype, "plan": {"blocks": self._blocks_kept}}
 
     @property

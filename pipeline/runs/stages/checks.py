@@ -1,5 +1,6 @@
 """The part of export that tries the shipped file: its threshold, its mistakes, changed images."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from pipeline.training.threshold import SHARE_KEPT, for_accuracy, keeping
 from profiling.classifier import probabilities_of
 from profiling.errors import InputError
 from profiling.files import sha256, write_json
+from profiling.images import ImageSize
 from profiling.runtimes.runner import Images
 
 OTHER_SHARES = 0.95, 0.8, 0.7, 0.5
@@ -48,7 +50,7 @@ def _checks(context: Context, model: Path) -> Checks:
     def shares(images: Images) -> Probabilities:
         return probabilities_of(context.target.logits(model, images))
 
-    dataset, taught = context.dataset, training_set(context)
+    dataset, taught = replace(context.dataset, test=context.test), training_set(context)
     on_val = shares(taught.val.images[:MOST_IMAGES])
     on_test = shares(dataset.test.images)
     sureness, right = on_test.max(axis=1), on_test.argmax(axis=1) == dataset.test.labels
@@ -97,7 +99,8 @@ def _comparison(context: Context, right: NDArray[np.bool_]) -> Comparison | None
     model = context.run.folder / EARLIER_FOLDER / earlier["model"]
     if not context.run.is_intact(model, earlier["model_sha256"]):
         raise InputError(f"{model} is missing or damaged. {FROM_AGAIN}")
-    logits = context.target.logits(model, dataset.test.images)
+    size = ImageSize(*earlier.get("input_size", context.run.shape.size))
+    logits = context.target.logits(model, context.test_at(size).images)
     return Comparison(
         name=earlier["name"],
         images=int(known.sum()),

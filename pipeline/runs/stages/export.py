@@ -30,13 +30,13 @@ def export(context: Context) -> None:
     with context.run.stage("export"):
         ship(context)
         for name in context.run.models[1:]:
-            _export_one(context, name)
+            _export_one(context.of(name), name)
 
 
 def ship(context: Context) -> None:
     """Export the searched model, and bring the bundle up to date."""
     run, folder = context.run, context.run.model_folder(SEARCHED)
-    _export_one(context, SEARCHED)
+    _export_one(context := context.of(SEARCHED), SEARCHED)
     files = {file.name: folder / file.name for file in context.target.files.values()}
     shipped = context.target.files[run.shipped()].name
     threshold = checked(context, folder / shipped).unsure_below
@@ -74,7 +74,7 @@ def _export_one(context: Context, name: str) -> None:
         if trained:
             metrics["files"] = write(folder, training_set(context))
         else:
-            metrics["files"] = link_untrained(run, run.network(name), paths, write)
+            metrics["files"] = link_untrained(run, name, paths, write)
         write_json(folder / METRICS_FILE, metrics)
 
     outputs = [*paths.values(), folder / METRICS_FILE]
@@ -82,7 +82,7 @@ def _export_one(context: Context, name: str) -> None:
 
 
 def _write(context: Context, name: str, key: str, export: Export) -> dict[str, Any]:
-    target, test = context.target, context.dataset.test
+    target = context.target
     path = export.source.with_name(target.files[key].name)
     entry = dict(target.files[key].write(export, path))
     entry |= {"sha256": sha256(path), "file_bytes": path.stat().st_size, "accuracy": None}
@@ -97,6 +97,7 @@ def _write(context: Context, name: str, key: str, export: Export) -> dict[str, A
     if name == SEARCHED and key == target.sized_file:
         _require_to_fit(context, path, file_cost(entry))
     if export.trained:
+        test = context.test
         guesses = target.logits(path, test.images).argmax(axis=1)
         entry["accuracy"] = float((guesses == test.labels).mean())
         if name == SEARCHED:

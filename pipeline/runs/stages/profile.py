@@ -122,7 +122,7 @@ def _share_of(
     for row in own(measured["rows"]):
         path = paths[row["sha256"]]
         if RUNTIMES[row["runtime"]].on_gpu and files[path]["accuracy"] is not None:
-            test = context.dataset.test
+            test = context.of(path.parent.name).test
             try:
                 guesses = predict(path, test.images, row["runtime"]).argmax(axis=1)
             except RunError as error:
@@ -137,7 +137,8 @@ def _share_of(
 def _build_engines(context: Context) -> dict[str, str | None]:
     """For each of the bundle's precisions, why it has no engine, or None if it has one."""
     settings = context.settings
-    if not any(name.startswith("tensorrt") for name in settings.profile.runtimes or RUNTIMES):
+    usual = RUNTIMES if context.target.is_timed_here else ()
+    if not any(name.startswith("tensorrt") for name in settings.profile.runtimes or usual):
         return {}
     taken = [p for p in settings.precision if RUNTIMES["tensorrt"].takes(Path(MODEL_FILES[p]))]
     problems: dict[str, str | None] = dict.fromkeys(taken, builder_problem())

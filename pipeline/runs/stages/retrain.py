@@ -12,18 +12,19 @@ from pipeline.budget import Budget, Cost
 from pipeline.console import say, warn
 from pipeline.networks.candidate import Candidate
 from pipeline.networks.family import Family
-from pipeline.networks.model import Model, count_macs, count_params
+from pipeline.networks.model import Model, count_macs, count_params, pad_with_black
 from pipeline.runs.catalogue import BASELINES, SPACE_BASELINES, is_scaled
 from pipeline.runs.context import Context
 from pipeline.runs.measuring import fitted
-from pipeline.runs.stages.finalists import copy_finalist_checkpoint, discard_finalists
 from pipeline.runs.stages.search import found_network
 from pipeline.runs.stages.teacher import training_set
 from pipeline.runs.stages.trainers import retraining, starting_model, train, unsearched
+from pipeline.runs.stages.trials import copy_trial_checkpoint, discard_trials
 from pipeline.runs.state import inputs
 from pipeline.runs.state.folder import METRICS_FILE, NETWORK_FILE, WEIGHTS_FILE, read_json
 from pipeline.runs.state.tasks import Task
 from pipeline.runs.warm_start import carry_weights, shortened
+from pipeline.search.outline import Outline, with_outline
 from pipeline.settings.schema import SEARCHED
 from pipeline.targets.fitting import NothingFitsError
 from pipeline.training import checkpoint
@@ -40,6 +41,7 @@ class _ModelChoice:
     """What `choose` depends on."""
     choose: Callable[[], Candidate]
     trained: bool = True
+    outline: Outline | None = None
 
 
 def retrain(context: Context, after_searched: Callable[[], None] = lambda: None) -> None:
@@ -54,7 +56,7 @@ def retrain(context: Context, after_searched: Callable[[], None] = lambda: None)
                 warn(f"{name} is left out: even its smallest is over the budget.")
             if name == SEARCHED and run.settings.baselines:
                 after_searched()
-        discard_finalists(context)
+        discard_trials(context)
         context.require_same_data()
         if models != run.models:
             run.record["models"] = models
@@ -87,8 +89,10 @@ def _choice_of(context: Context, name: str) -> _ModelChoice:
     if own and own.scales:
         origin = inputs.Starting(budget, context.decoding)
         return _ModelChoice(name, origin, lambda: scaled(unsearched(context)))
-    network = context.run.setup.space.whole() if own else found_network(context.run)
-    return _ModelChoice(name, inputs.Found(network, settings.pretrained), lambda: network, not own)
+    network, outline = found_network(context.run)
+    network = context.within(outline).space.whole() if own else network
+    found = inputs.Found(network, settings.pretrained, outline)
+    return _ModelChoice(name, found, lambda: network, not own, outline)
 
 
 def _budget_to_match(context: Context) -> Budget:
@@ -110,7 +114,7 @@ def _retrain_one(context: Context, choice: _ModelChoice, teacher: LoadTeacher) -
     )
 
     def make() -> None:
-        _make(context, choice, teacher)
+        _make(context.within(choice.outline), choice, teacher)
         context.compute.release()
 
     task.ensure(make)
@@ -130,13 +134,13 @@ def _make(context: Context, choice: _ModelChoice, teacher: LoadTeacher) -> None:
     run, folder = context.run, context.run.model_folder(choice.name)
     # A rival's shape may rest on a timing, so a resumed run keeps the one that it began with.
     if not (folder / NETWORK_FILE).exists():
-        write_json(folder / NETWORK_FILE, choice.choose().to_json())
+        write_json(folder / NETWORK_FILE, with_outline(choice.choose().to_json(), choice.outline))
     network = run.network(choice.name)
     cost, training = context.spec.cost(network), None
     if (
         choice.trained
         and choice.name != SEARCHED
-        and network == run.network(SEARCHED)
+        and (network, choice.outline) == (run.network(SEARCHED), run.outline(SEARCHED))
         and not run.setup.carried
     ):
         say(f"{choice.name} is the searched network itself, so it needs no training of its own.")
@@ -145,7 +149,7 @@ def _make(context: Context, choice: _ModelChoice, teacher: LoadTeacher) -> None:
     elif choice.trained:
         training = _train(context, choice.name, network, teacher())
     metrics = {"params": cost.params, "macs": cost.macs, "training": training}
-    write_json(folder / METRICS_FILE, metrics | {"predicted_ms": run.predicted_ms(network)})
+    write_json(folder / METRICS_FILE, metrics | {"predicted_ms": run.predicted_ms(choice.name)})
 
 
 def _train(
@@ -161,7 +165,9 @@ def _train(
         )
     if name == SEARCHED and run.setup.carried:
         carry_weights(run, model)
+        if run.settings.train.black_padding:
+            pad_with_black(model)
         recipe = shortened(run, len(context.dataset.train), training_set(context).training_images)
     elif not teacher:
-        copy_finalist_checkpoint(context, network, folder)
+        copy_trial_checkpoint(context, network, folder)
     return train(retraining(context, model, network, recipe, teacher), name, folder, run.save)

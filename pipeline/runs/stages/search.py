@@ -12,17 +12,20 @@ import torch
 
 from pipeline.budget import Cost
 from pipeline.console import say, warn
-from pipeline.networks.candidate import Candidate
+from pipeline.networks.candidate import Candidate, Stored
 from pipeline.networks.tensor_files import load_or_refuse, save_tensors
 from pipeline.runs.context import Context
 from pipeline.runs.measuring import fitted
-from pipeline.runs.stages.finalists import discard_finalists, has_finalists, train_finalists
+from pipeline.runs.stages.finalists import has_finalists, train_finalists
+from pipeline.runs.stages.outlines import choose_outline
 from pipeline.runs.stages.teacher import keep_teacher, teach
 from pipeline.runs.stages.trainers import search_trainer
+from pipeline.runs.stages.trials import discard_trials
 from pipeline.runs.state import inputs
-from pipeline.runs.state.folder import SOURCE_FOLDER, Run, read_json
+from pipeline.runs.state.folder import FINALISTS_FOLDER, SOURCE_FOLDER, Run, read_json
 from pipeline.runs.state.tasks import Task
 from pipeline.search.algorithm import UPDATES, Search
+from pipeline.search.outline import Outline, with_outline
 from pipeline.search.space import Scores
 from pipeline.training import checkpoint
 from pipeline.training.loop import run_steps
@@ -33,48 +36,47 @@ SCORES_FILE = "scores.safetensors"
 LEAST_ALPHA_MOVEMENT = 0.01
 """Ten times the noise that α starts with."""
 
+Learning = inputs.NoSearch | inputs.RandomScores | inputs.Searching
+
 
 def search(context: Context) -> None:
     run, folder = context.run, context.run.folder / "search"
-    learning = _learning_inputs(context)
-    finalists = run.settings.search.finalists if has_finalists(run.setup) else 1
-    fitting: inputs.Inputs = inputs.Fitting(
-        learning, context.decoding, run.setup.genotype, finalists
-    )
-    if finalists > 1:
-        fitting = replace(context.training(fitting), teacher=run.settings.frozen_teacher)
     learned = folder / "history.csv", folder / SCORES_FILE
     chosen = folder / "genotype.json", folder / "plan.json"
     with run.stage("search"):
         _keep_sources(context)
         teach(context)
+        outline, tried = choose_outline(context)
+        context = context.within(outline)
+        learning = _learning_inputs(context)
         task = Task(run, "search", learning, learned, keep=folder, spared=learned)
         task.ensure(lambda: _learn(context, folder))
         checkpoint.discard(folder)
-        task = Task(run, "search/fit", fitting, chosen, spared=chosen)
+        task = Task(run, "search/fit", _fitting_inputs(context, learning), chosen, spared=chosen)
         task.clear_if_stale()
         if not task.was_begun:
-            discard_finalists(context)
-        task.ensure(lambda: _fit(context, folder))
+            discard_trials(context, FINALISTS_FOLDER)
+        task.ensure(lambda: _fit(context, folder, tried))
 
 
-def found_network(run: Run) -> Candidate:
+def found_network(run: Run) -> tuple[Candidate, Outline | None]:
     folder = run.folder / "search"
     genotype = {"genotype": read_json(run.intact(folder / "genotype.json"))}
-    return run.setup.space.read(read_json(run.intact(folder / "plan.json")) | genotype)
+    stored = read_json(run.intact(folder / "plan.json")) | genotype
+    return run.setup.read(stored), Outline.of(stored)
 
 
 def _keep_sources(context: Context) -> None:
     """So that from here on the run needs no network, nor any file of the user's but the data."""
     run, folder = context.run, context.run.folder / SOURCE_FOLDER
     if outputs := [folder / name for name in run.setup.space.source_files]:
-        needs = inputs.Pretrained(run.settings.pretrained)
+        needs = inputs.Pretrained(run.settings.pretrained, run.settings.other_sources)
         task = Task(run, "search/source", needs, outputs, keep=folder)
         task.ensure(partial(run.setup.space.save_source, folder))
     keep_teacher(context)
 
 
-def _learning_inputs(context: Context) -> inputs.NoSearch | inputs.RandomScores | inputs.Searching:
+def _learning_inputs(context: Context) -> Learning:
     settings = context.settings
     if context.run.setup.is_given:
         return inputs.NoSearch()
@@ -84,8 +86,17 @@ def _learning_inputs(context: Context) -> inputs.NoSearch | inputs.RandomScores 
         )
     recipes = settings.search, settings.augment, settings.train.class_weights
     return inputs.Searching(
-        settings.method, settings.seed, context.decoding.searched_space, *recipes
+        settings.method, settings.seed, context.decoding.searched_space, *recipes, context.outline
     )
+
+
+def _fitting_inputs(context: Context, learning: Learning) -> inputs.Inputs:
+    settings, setup = context.settings, context.run.setup
+    finalists = settings.search.finalists if has_finalists(setup) else 1
+    fitting = inputs.Fitting(learning, context.decoding, setup.genotype, finalists)
+    if finalists == 1:
+        return fitting
+    return replace(context.training(fitting), teacher=settings.frozen_teacher)
 
 
 def _learn(context: Context, folder: Path) -> None:
@@ -98,7 +109,7 @@ def _learn(context: Context, folder: Path) -> None:
         # The control: scores by chance, which go through the same decoder and fitter.
         # A given genotype needs none.
         generator = np.random.default_rng(context.settings.seed)
-        scores, history = generator.normal(size=setup.space.scores_shape(context.spec)), []
+        scores, history = generator.normal(size=context.space.scores_shape(context.spec)), []
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([HISTORY_COLUMNS, *history])
     write_text(folder / "history.csv", text.getvalue())
@@ -106,7 +117,7 @@ def _learn(context: Context, folder: Path) -> None:
 
 
 def _train_supernet(context: Context, folder: Path) -> tuple[Scores, list[Sequence[object]]]:
-    trainer = search_trainer(context.run.setup, context.dataset, context.compute)
+    trainer = search_trainer(context.run.setup, context.dataset, context.compute, context.outline)
     run_steps(trainer, "Searching", folder, context.compute, context.run.save)
     learned = trainer.supernet.read()
     if (learned.alpha - trainer.initial.alpha).abs().max() < LEAST_ALPHA_MOVEMENT:
@@ -126,25 +137,26 @@ def _history(trainer: Search) -> list[Sequence[object]]:
     return history
 
 
-def _fit(context: Context, folder: Path) -> None:
-    setup, spec = context.run.setup, context.spec
-    scores = np.zeros(setup.space.scores_shape(spec))
+def _fit(context: Context, folder: Path, outlines: list[Stored]) -> None:
+    setup, space, spec = context.run.setup, context.space, context.spec
+    scores = np.zeros(space.scores_shape(spec))
     if not setup.is_given:
         load_or_refuse(folder / SCORES_FILE, {"scores": torch.from_numpy(scores)})
     if has_finalists(setup):
         with context.compute.sparing_a_core():
             stored, finalists = train_finalists(context, scores)
-        network, cost = setup.space.read(stored), Cost(**stored["expected"])
+        network, cost = space.read(stored), Cost(**stored["expected"])
         stored |= {"finalists": finalists}
     else:
-        family = setup.given() or setup.space.decoded(scores, spec)
+        family = setup.given() or space.decoded(scores, spec)
         network, cost = fitted(family, spec, context.target, context.dataset)
-        stored = network.to_json() | {"expected": asdict(cost)}
+        stored = with_outline(network.to_json(), context.outline) | {"expected": asdict(cost)}
+    stored |= {"outlines": outlines} if outlines[1:] else {}
     stored["target"] = context.target.calibrated_on
     write_json(folder / "genotype.json", stored.pop("genotype"))
     write_json(folder / "plan.json", stored)
-    say(f"Chose {network}: {cost.params:,} parameters.")
-    if warning_about := setup.space.warning_about(network, spec):
+    say(f"Chose {network}, on {spec.shape.size} pixels: {cost.params:,} parameters.")
+    if warning_about := space.warning_about(network, spec):
         warn(warning_about)
     if spec.plan.fill and 0 < spec.budget.usage(cost) < 0.75:
         say(

@@ -96,7 +96,9 @@ def training_set(context: Context) -> Dataset:
     unlabelled = context.photos.unlabelled and context.photos.unlabelled[stored["in_use"]]
     train, rest = np.split(stored["targets"], [len(stored["targets"]) - stored["in_use"].sum()])
     if not unlabelled or len(train) == len(dataset.train):
-        return replace(dataset, unlabelled=unlabelled, targets=Targets(train, rest))
+        return replace(
+            dataset, unlabelled=unlabelled, targets=Targets(train, rest, stored.get("held_out"))
+        )
     # The validation images train too, and photos that the teacher has named take their place.
     count, pair = _to_hold_out(len(rest)), (dataset.train, dataset.val)
     return replace(
@@ -104,7 +106,7 @@ def training_set(context: Context) -> Dataset:
         train=Split(*(np.concatenate([getattr(s, a) for s in pair]) for a in ("images", "labels"))),
         val=Split(unlabelled[:count].images, rest[:count, : len(dataset.classes)].argmax(axis=1)),
         unlabelled=unlabelled[count:],
-        targets=Targets(train, rest[count:], rest[:count]),
+        targets=Targets(train, rest[count:], rest[:count], names_val=True),
     )
 
 
@@ -119,7 +121,7 @@ def _fit(context: Context, folder: Path) -> None:
     model, size = extractor(source, photo_size(settings.source), settings.teacher_side or 0)
     has_few = len(dataset.train) <= FEW_LABELS and len(dataset.val) < FEW_VALIDATION_IMAGES
     train, val = Photos.of(dataset.train), Photos.of(dataset.val)
-    parts = [train, val[: None if has_few else 0], context.photos.unlabelled or train[:0]]
+    parts = [train, val[:MOST_HELD_OUT], context.photos.unlabelled or train[:0]]
     known, of_val, others = features_of(model, size, parts, context.compute)
     del model
     context.compute.release()
@@ -133,9 +135,11 @@ def _fit(context: Context, folder: Path) -> None:
         )
     if uses_val := has_few and _to_hold_out(count) > 2 * len(val):
         known, labels = np.concatenate([known, of_val]), np.r_[labels, dataset.val.labels]
-    head = fit_head(np.concatenate([known, others[in_use]]), labels, len(dataset.classes))
-    tensors = {"targets": torch.from_numpy(head.targets), "in_use": torch.from_numpy(in_use)}
-    save_tensors(folder / TARGETS_FILE, tensors)
+    features = np.concatenate([known, others[in_use], of_val])
+    head = fit_head(features, labels, len(dataset.classes), unseen=len(of_val))
+    targets, held_out = np.split(head.targets, [-len(of_val)])
+    arrays = {"targets": targets, "held_out": held_out, "in_use": in_use}
+    save_tensors(folder / TARGETS_FILE, {name: torch.tensor(x) for name, x in arrays.items()})
     metrics = {
         **vars(source.origin),
         "cross_validated_accuracy": head.accuracy,

@@ -8,13 +8,14 @@ from pipeline.console import say
 from pipeline.data.dataset import Dataset
 from pipeline.networks.candidate import Candidate
 from pipeline.networks.family import Family
-from pipeline.networks.model import Model
+from pipeline.networks.model import Model, pad_with_black
 from pipeline.networks.tensor_files import load_or_refuse, save_tensors
 from pipeline.runs.context import Context
 from pipeline.runs.setup import Setup
 from pipeline.runs.stages.teacher import training_set
 from pipeline.runs.state.folder import WEIGHTS_FILE
 from pipeline.search.algorithm import Search
+from pipeline.search.outline import Outline
 from pipeline.search.supernet import Supernet
 from pipeline.settings.schema import TrainRecipe
 from pipeline.training.compute import Compute
@@ -22,29 +23,34 @@ from pipeline.training.loop import run_steps
 from pipeline.training.retrain import Retraining
 
 
-def seeded_supernet(setup: Setup, dataset: Dataset, compute: Compute) -> Supernet:
+def seeded_supernet(
+    setup: Setup, dataset: Dataset, compute: Compute, outline: Outline | None
+) -> Supernet:
     compute.seed(setup.settings.seed)
-    return setup.space.supernet(setup.spec(dataset.shape), dataset, compute.device)
+    return setup.space.within(outline).supernet(setup.spec(dataset.shape), dataset, compute.device)
 
 
-def search_trainer(setup: Setup, dataset: Dataset, compute: Compute) -> Search:
-    settings, supernet = setup.settings, seeded_supernet(setup, dataset, compute)
+def search_trainer(
+    setup: Setup, dataset: Dataset, compute: Compute, outline: Outline | None = None
+) -> Search:
+    settings, supernet = setup.settings, seeded_supernet(setup, dataset, compute, outline)
     recipes = settings.search, settings.augment, settings.train.class_weights
     return Search(supernet, dataset, *recipes, compute, settings.seed)
 
 
 def unsearched(context: Context) -> Family[Candidate]:
     """What α decodes to before its first step."""
-    setup = context.run.setup
-    scores = seeded_supernet(setup, context.dataset, context.compute).read().scores()
-    return setup.space.decoded(scores, context.spec)
+    supernet = seeded_supernet(context.run.setup, context.dataset, context.compute, context.outline)
+    return context.space.decoded(supernet.read().scores(), context.spec)
 
 
 def starting_model(context: Context, network: Candidate) -> Model:
     context.compute.seed(context.settings.seed)
     model = Model.of(network, context.dataset)
     if network.origin:
-        context.run.setup.space.inherit_weights(network, model.body, context.dataset)
+        context.space.inherit_weights(network, model.body, context.dataset)
+    if context.settings.train.black_padding:
+        pad_with_black(model)
     return model
 
 

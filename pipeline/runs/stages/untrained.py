@@ -13,7 +13,6 @@ from typing import Any
 
 from pipeline.data.cache.entries import cache_folder, locked
 from pipeline.data.dataset import Dataset, noise_dataset
-from pipeline.networks.candidate import Candidate
 from pipeline.runs.state.environment import library_versions
 from pipeline.runs.state.folder import Run
 from profiling.files import sha256, write_json
@@ -27,12 +26,12 @@ Entries = dict[str, Any]
 
 def link_untrained(
     run: Run,
-    network: Candidate,
+    name: str,
     paths: Mapping[str, Path],
     write: Callable[[Path, Dataset], Entries],
 ) -> Entries:
     """`write` is given the folder to write in, and images to find ranges on."""
-    shape, target = run.shape, run.setup.target
+    network, shape, target = run.network(name), run.shape_of(name), run.setup.target
     pricing = run.settings.runtime, target.sized_file, target.can_measure_ram
     about = FORMAT, network.to_json(), list(network.blocks(shape)), shape, list(paths), pricing
     key = hashlib.sha256(ascii((about, library_versions())).encode()).hexdigest()[:24]

@@ -14,10 +14,11 @@ from filelock import FileLock, Timeout
 from pipeline.console import warn
 from pipeline.data.dataset import Shape
 from pipeline.data.identity import KnownImages, read_seen
-from pipeline.networks.candidate import Candidate
+from pipeline.networks.candidate import Candidate, Stored
 from pipeline.runs.catalogue import BASELINES, SPACE_BASELINES, check_names
 from pipeline.runs.setup import Setup
 from pipeline.runs.state.format1 import FORMAT, migrated
+from pipeline.search.outline import Outline
 from pipeline.settings.given import checked, settings_from
 from pipeline.settings.schema import SEARCHED
 from profiling.errors import InputError, RunError, damaged
@@ -33,6 +34,7 @@ IMAGES_FILE = "images.safetensors"
 CHECKS_FILE = "checks.json"
 TEACHER_FOLDER = "teacher"
 FINALISTS_FOLDER = Path("search", "finals")
+OUTLINES_FOLDER = Path("outlines")
 NETWORK_FILE = "network.json"
 METRICS_FILE = "metrics.json"
 WEIGHTS_FILE = "weights.safetensors"
@@ -160,11 +162,19 @@ class Run:
         )
 
     def network(self, name: str) -> Candidate:
-        reader = BASELINES.get(name) or self.setup.space
-        network: Candidate = reader.read(
-            read_json(self.intact(self.model_folder(name) / NETWORK_FILE))
-        )
+        network: Candidate = (BASELINES.get(name) or self.setup).read(self.stored_network(name))
         return network
+
+    def stored_network(self, name: str) -> Stored:
+        stored: Stored = read_json(self.intact(self.model_folder(name) / NETWORK_FILE))
+        return stored
+
+    def outline(self, name: str) -> Outline | None:
+        return Outline.of(self.stored_network(name))
+
+    def shape_of(self, name: str) -> Shape:
+        """The data's, at the size of that model's input."""
+        return self.shape.at(outline.size) if (outline := self.outline(name)) else self.shape
 
     def shipped(self) -> str:
         """The key of the searched model's file that the bundle uses."""
@@ -187,12 +197,12 @@ class Run:
         mend = f"`pipeline run --out {self.folder}` makes it again."
         return read_seen(path, mend) if path.exists() else None
 
-    def predicted_ms(self, network: Candidate) -> float | None:
+    def predicted_ms(self, name: str) -> float | None:
         """On the device that a limit on latency is for, if its calibration is still at hand."""
         path = Path(self.settings.target or "")
         if not path.is_file() or sha256(path) != self.record["target_sha256"]:
             return None
-        return self.setup.spec(self.shape).cost(network).latency_ms
+        return self.setup.spec(self.shape_of(name)).cost(self.network(name)).latency_ms
 
     def has_done(self, stage: str) -> bool:
         return bool(self.record["stages"][stage]["state"] == "done")

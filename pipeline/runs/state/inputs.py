@@ -9,8 +9,10 @@ from typing import Any
 
 from pipeline.budget import Budget
 from pipeline.networks.candidate import Candidate, Stored
+from pipeline.search.outline import Outline, with_outline
 from pipeline.settings.schema import (
     AugmentSettings,
+    OutlineSettings,
     PlanSettings,
     Proportions,
     SearchAugment,
@@ -42,6 +44,8 @@ class Inputs:
                     values |= {f"{name}.{key}": getattr(value, key) for key in kept}
                 case Candidate():
                     values[name] = value.to_json()
+                case Outline():
+                    values |= with_outline({}, value)
                 case Budget():
                     values[name] = value.limits
                 case _:
@@ -74,6 +78,7 @@ class SearchedSpace(Inputs):
 @dataclass(frozen=True)
 class Pretrained(Inputs):
     pretrained: str | None
+    other_sources: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -117,6 +122,7 @@ class Searching(Inputs):
     search: SearchRecipe
     augment: SearchAugment
     class_weights: bool = _setting("train.class_weights")
+    outline: Outline | None = None
 
 
 @dataclass(frozen=True)
@@ -124,6 +130,13 @@ class Decoding(Inputs):
     searched_space: SearchedSpace
     plan: PlanSettings
     convolution_share: float = _setting("search.convolution_share")
+
+
+@dataclass(frozen=True)
+class Outlining(Inputs):
+    decoding: Decoding
+    other_sources: tuple[str, ...]
+    search: OutlineSettings
 
 
 @dataclass(frozen=True)
@@ -138,6 +151,7 @@ class Fitting(Inputs):
 class Found(Inputs):
     network: Candidate
     pretrained: str | None
+    outline: Outline | None
 
 
 @dataclass(frozen=True)

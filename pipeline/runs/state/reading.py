@@ -143,11 +143,12 @@ def _model(run: Run, name: str, plan: dict[str, Any]) -> ModelRecord:
     )
     return ModelRecord(
         network,
+        run.shape_of(name).size,
         _kind(run, name),
         is_scaled(name),
         metrics["params"],
         metrics["macs"],
-        predicted_ms or run.predicted_ms(network),
+        predicted_ms or run.predicted_ms(name),
         metrics["training"],
         metrics["files"],
     )

@@ -147,6 +147,7 @@ def _changes(before: Values, inputs: Inputs) -> list[str]:
     """An input that is newer than the record stood at None or, if a setting, at its default."""
     now = inputs.stored()
     newer = {key: FIELDS[key].default if key in FIELDS else None for key in now.keys() - before}
+    newer = json.loads(json.dumps(newer))
     for earlier in (before, newer):
         if keys := [key for key in now if key in earlier and earlier[key] != now[key]]:
             return [_describe(key, earlier[key], now[key]) for key in keys]

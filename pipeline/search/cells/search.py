@@ -14,9 +14,11 @@ from pipeline.networks.cells.stack import Stack
 from pipeline.networks.family import DesignSpec
 from pipeline.search.cells.families import Decoded, Given, first_plan
 from pipeline.search.cells.planner import USEFUL_CHANNELS, Planner
+from pipeline.search.outline import Outline
 from pipeline.search.space import Scores, SearchSpace
 from pipeline.settings.schema import MAX_CELLS, Settings
 from pipeline.targets.fitting import fit
+from profiling.images import ImageSize
 
 if TYPE_CHECKING:
     import torch
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
 
 BARRED = -50.0
 """The score of an operation that the target is slow at. No search makes up so much."""
+LARGER, SMALLER = (1.5, 2.0), (0.75,)
+LEAST_SIDE, MOST_SIDE = 24, 128
 
 
 class CellSearch(SearchSpace):
@@ -67,6 +71,18 @@ class CellSearch(SearchSpace):
         scores = scores.copy()
         scores[..., self._slow(spec)] = BARRED
         return Decoded(planner, scores, self.settings.search.convolution_share)
+
+    def outlines(self, spec: DesignSpec, photos: ImageSize) -> list[Outline]:
+        """More pixels, if the photos have them; and fewer, if those cost anything."""
+        if not self.settings.search.input_sizes:
+            return []
+        own, most = spec.shape.size, self.largest_input(photos).side
+        scales = (*LARGER, *(SMALLER if spec.budget.on_pixels.limits else ()))
+        sizes = (ImageSize(*(round(scale * side) for side in own)) for scale in scales)
+        return [Outline(size) for size in sizes if LEAST_SIDE <= size.side <= most]
+
+    def largest_input(self, photos: ImageSize) -> ImageSize:
+        return ImageSize.of(min(round(photos.side), MOST_SIDE))
 
     def other_shapes(
         self, known: Sequence[Candidate], scores: Scores, spec: DesignSpec

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from pipeline.data.batches import to_unit_range
 from pipeline.data.dataset import Dataset
 from pipeline.networks.model import Normalise
-from pipeline.networks.modules import Convolution
+from pipeline.networks.modules import Convolution, Excitation
 from pipeline.networks.pretrained.backbone import Backbone
 from pipeline.networks.pretrained.module import BlockModule, SubnetModule, folded
 from pipeline.networks.pretrained.subnet import Subnet
@@ -92,6 +92,11 @@ class ChannelRanking:
             for name, module in source.named_modules():
                 if reader := self.reconstructions.get(module):
                     mask = torch.arange(len(reader.mean)) < subnet.widths[reader.block]
+                    if isinstance(module, Excitation):
+                        weight, bias = (f"{name}.conv_reduce.{x}" for x in ("weight", "bias"))
+                        tensors[weight], constant = reader.refit(tensors[weight], mask)
+                        tensors[bias] = tensors[bias] + constant
+                        continue
                     branch, place = name.split(".")
                     mean = f"{branch}.{int(place) + 1}.running_mean"
                     tensors[f"{name}.weight"], constant = reader.refit(module.weight, mask)
@@ -117,12 +122,18 @@ def rank_channels(
     if dataset.shape.channels == 1:
         _read_grey(blocks[0], backbone, normalise)
     wiring = list(_wiring(backbone, blocks))
-    reads = {module: read for module, read, _ in wiring if read and _mixes(module)}
+    reads = {
+        module: read
+        for module, read, _ in wiring
+        if read and (_mixes(module) or isinstance(module, Excitation))
+    }
     moments = _observed(blocks, list(reads), normalise, dataset)
 
     # A group is ranked for the last convolution on a main branch to read it.
     norms = {a: b for block in blocks for a, b in zip(block.main, block.main[1:], strict=False)}
-    rankers = {group: module for module, group in reads.items() if module in norms}
+    rankers = {
+        group: module for module, group in reads.items() if module in norms and _mixes(module)
+    }
     orders = {}
     lost = {index: torch.zeros(backbone.whole[index] + 1) for index in range(len(blocks))}
     for group in dict.fromkeys(written for *_, written in wiring if written):
@@ -139,12 +150,14 @@ def rank_channels(
             branch, result = (moments[module].covariance.trace() for module in (block.main, block))
             lost[index] *= (branch / result).clamp(max=1)
 
-    for module, read, written in wiring:
-        _reorder(
-            module,
-            orders[read] if read and _mixes(module) else None,
-            orders.get(written or (-1, 0)),
-        )
+    for module, _, written in wiring:
+        inputs = orders[reads[module]] if module in reads else None
+        outputs = orders.get(written or (-1, 0))
+        if isinstance(module, Excitation):
+            _reorder(module.conv_reduce, inputs, None)
+            _reorder(module.conv_expand, None, outputs)
+        else:
+            _reorder(module, inputs, outputs)
     readers = {}
     for module, group in reads.items():
         order, seen = orders[group], moments[module]
@@ -226,7 +239,7 @@ def _reorder(module: nn.Module, inputs: Tensor | None, outputs: Tensor | None) -
     for tensor in module.state_dict().values():
         if outputs is not None and tensor.dim():
             tensor.copy_(tensor[outputs])
-        if inputs is not None:
+        if inputs is not None and tensor.dim() > 1:
             tensor.copy_(tensor[:, inputs])
 
 

@@ -30,6 +30,8 @@ class Choices:
     """α is flat: a row of columns for each block, and then an entry for ending on each."""
 
     backbone: Backbone
+    last_block: int | None = None
+    """If that is settled."""
 
     @cached_property
     def widths(self) -> NDArray[np.int64]:
@@ -53,6 +55,8 @@ class Choices:
 
     @cached_property
     def endings(self) -> list[int]:
+        if self.last_block is not None:
+            return [self.last_block]
         return [index for index in range(len(self.widths)) if self.backbone.can_end_at(index)]
 
     @property
@@ -83,8 +87,10 @@ class Choices:
         """As many whole blocks as fit, ending on as much of the next as does.
 
         A limit on RAM binds in the first blocks, whose maps are largest. Ending there would leave
-        nothing, so those are narrowed to it.
+        nothing, so those are narrowed to it. At a settled depth all are whole, even if over.
         """
+        if self.last_block is not None:
+            return self.subnet([-1] * (self.last_block + 1))
         cuts = (
             self.subnet([*columns, last])
             for end in reversed(self.endings)

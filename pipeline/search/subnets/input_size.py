@@ -21,6 +21,15 @@ the first few need narrowing. Latency has less, since a fit leaves headroom unde
 MOST_OBLONG = 3.0
 
 
+def input_sizes(photos: ImageSize, most_side: int, step: int = STEP) -> list[ImageSize]:
+    """The largest first."""
+    ratio = min(max(photos) / min(photos), MOST_OBLONG)
+    side = min(most_side, max(photos.side, LEAST_SIDE))
+    shorts = range(STEP * max(1, round(side / math.sqrt(ratio) / STEP)), 0, -step)
+    pairs = ((short, 2 * round(short * ratio / 2)) for short in shorts)
+    return [ImageSize(*(pair if photos.width >= photos.height else pair[::-1])) for pair in pairs]
+
+
 def input_size(
     choices: Choices,
     spec: DesignSpec,
@@ -29,17 +38,12 @@ def input_size(
     meter: Meter | None = None,
 ) -> ImageSize:
     """A size that is too large leaves only the first blocks, so `meter` has a say too."""
-    ratio = min(max(photos) / min(photos), MOST_OBLONG)
-    side = min(most_side, max(photos.side, LEAST_SIDE))
-    shorts = range(STEP * max(1, round(side / math.sqrt(ratio) / STEP)), 0, -STEP)
-    pairs = ((short, 2 * round(short * ratio / 2)) for short in shorts)
-    sizes = [ImageSize(*(pair if photos.width >= photos.height else pair[::-1])) for pair in pairs]
-
+    sizes = input_sizes(photos, most_side)
     useful = useful_subnet(choices, spec)
     limits = spec.budget.on_pixels.limits
     eased = spec.budget.on_pixels.changed({name: REACH[name] * limits[name] for name in limits})
     for size in sizes:
-        trial = replace(spec, shape=replace(spec.shape, **size._asdict()), budget=eased)
+        trial = replace(spec, shape=spec.shape.at(size), budget=eased)
         if size.side <= 2 * USEFUL_STRIDE:
             break
         if trial.fits(useful) and (not meter or eased.fits(meter(useful, trial.shape))):

@@ -1,19 +1,26 @@
 """A pretrained network, as a run searches within it."""
 
+import os
+import zlib
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from functools import cached_property
+from itertools import chain, takewhile, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from pipeline.data.dataset import Dataset
 from pipeline.networks.candidate import Candidate, Stored
 from pipeline.networks.family import DesignSpec
+from pipeline.networks.pretrained.backbone import Backbone
 from pipeline.networks.pretrained.source import FILES, Source
 from pipeline.networks.pretrained.subnet import Subnet
+from pipeline.search.outline import Outline
 from pipeline.search.space import Meter, Scores, SearchSpace
 from pipeline.search.subnets.choices import Choices
 from pipeline.search.subnets.decoder import DecodedSubnets
-from pipeline.search.subnets.input_size import input_size, useful_subnet
+from pipeline.search.subnets.input_size import input_size, input_sizes, useful_subnet
+from pipeline.search.subnets.outlines import outlines_of
 from pipeline.settings.schema import Settings
 from pipeline.targets.fitting import fit
 from profiling.images import ImageSize
@@ -26,19 +33,55 @@ if TYPE_CHECKING:
     from pipeline.search.supernet import Supernet
 
 
-class SubnetSearch(SearchSpace):
-    source_files: Sequence[str] = FILES
+FINE_STEP = 2
+"""Between the short sides that an outline may have."""
+LEAST_SIDE = 24
 
-    def __init__(self, settings: Settings, folder: Path | None) -> None:
-        self.settings, self.source = settings, Source(str(settings.pretrained), folder)
-        self._rankings: dict[tuple[int, str], ChannelRanking] = {}
+
+class SubnetSearch(SearchSpace):
+    def __init__(
+        self, settings: Settings, folder: Path | None, outline: Outline | None = None
+    ) -> None:
+        self.settings, self.folder, self.outline = settings, folder, outline
+        given = outline.source if outline and outline.source else str(settings.pretrained)
+        self.source = Source(given, folder and folder / self._place_of(given))
+        self._rankings: dict[tuple[int, str, ImageSize], ChannelRanking] = {}
+        self._outlined: dict[Outline, SubnetSearch] = {}
+
+    @property
+    def source_files(self) -> Sequence[str]:
+        return [str(self._place_of(given) / name) for given in self._sources for name in FILES]
 
     @cached_property
     def choices(self) -> Choices:
-        return Choices(self.source.backbone)
+        backbone = self._backbone.repadded if self.settings.plan.pads_after else self._backbone
+        return Choices(backbone, self.outline.last_block if self.outline else None)
 
     def read(self, stored: Stored) -> Subnet:
-        return Subnet(self.choices.backbone, tuple(stored["genotype"]["widths"]))
+        genotype = stored["genotype"]
+        backbone = self._backbone.repadded if genotype.get("pads_after") else self._backbone
+        return Subnet(backbone, tuple(genotype["widths"]))
+
+    def outlines(self, spec: DesignSpec, photos: ImageSize) -> Iterator[Outline]:
+        """The sources take turns."""
+        sizes = input_sizes(photos, self.settings.plan.image_side, FINE_STEP)
+        sizes = [size for size in sizes if size.side >= LEAST_SIDE]
+        sizes = sizes if self.settings.search.input_sizes else [spec.shape.size]
+        each = []
+        for given in reversed(self._sources):
+            # Under a limit on weights alone, the run's own outline is already that of its source.
+            if spec.budget.on_pixels.limits or given != self.source.given:
+                backbone = self.within(Outline(spec.shape.size, given)).choices.backbone
+                each.append(outlines_of(given, backbone, spec, sizes))
+        return filter(None, chain.from_iterable(zip_longest(*each)))
+
+    def within(self, outline: Outline | None) -> "SubnetSearch":
+        if outline and outline not in self._outlined:
+            self._outlined[outline] = SubnetSearch(self.settings, self.folder, outline)
+        return self._outlined[outline] if outline else self
+
+    def largest_input(self, photos: ImageSize) -> ImageSize:
+        return input_sizes(photos, self.settings.plan.image_side)[0]
 
     def smallest(self, spec: DesignSpec) -> Subnet:
         return self.choices.smallest(spec)
@@ -56,7 +99,7 @@ class SubnetSearch(SearchSpace):
         from pipeline.search.subnets.supernet import SubnetSupernet
 
         spec = spec.able_to_hold(self.smallest(spec))
-        ranking = self._ranking(self.choices.reach(spec) + 1, dataset)
+        ranking = deepcopy(self._ranking(self.choices.reach(spec) + 1, dataset))  # It is moved.
         return SubnetSupernet(self.choices, ranking, spec, device)
 
     def decoded(self, scores: Scores, spec: DesignSpec) -> DecodedSubnets:
@@ -94,21 +137,49 @@ class SubnetSearch(SearchSpace):
         )
 
     def fetch(self) -> None:
-        self.source.blocks()
+        for given in self._sources:
+            Source(given, self.folder and self.folder / self._place_of(given)).blocks()
 
     def save_source(self, folder: Path) -> None:
-        self.source.save_source(folder)
+        for given in self._sources:
+            place = self._place_of(given)
+            Source(given, self.folder and self.folder / place).save_source(folder / place)
 
     def inherit_weights(
         self, candidate: Candidate, body: "torch.nn.Module", dataset: Dataset
     ) -> None:
         subnet, network = cast(Subnet, candidate), cast("SubnetModule", body)
-        if (key := (len(subnet.widths), dataset.fingerprint)) not in self._rankings:
-            self._rankings[key] = self._ranking(len(subnet.widths), dataset)
-        self._rankings[key].inherit_weights(subnet, network)
-        network.freeze(self.settings.train.frozen_stride)
+        self._ranking(len(subnet.widths), dataset).inherit_weights(subnet, network)
+        recipe, as_it_was = self.settings.train, len(subnet.widths)
+        if not recipe.frozen_if_cut:
+            whole = map(int.__eq__, subnet.widths, subnet.backbone.whole)
+            as_it_was = sum(takewhile(bool, whole))
+            as_it_was = min(as_it_was, 1) if self._drops_a_stride else as_it_was
+        network.freeze(recipe.frozen_stride, as_it_was)
+
+    @property
+    def _sources(self) -> list[str]:
+        return list(dict.fromkeys([str(self.settings.pretrained), *self.settings.other_sources]))
+
+    def _place_of(self, given: str) -> Path:
+        """In the run's folder of sources."""
+        if given == self.settings.pretrained:
+            return Path()
+        return Path(f"other-{zlib.crc32(os.fsencode(given)):08x}")
+
+    @property
+    def _drops_a_stride(self) -> bool:
+        return bool(self.outline and self.outline.drops_a_stride)
+
+    @property
+    def _backbone(self) -> Backbone:
+        own = self.source.backbone
+        return own.without_a_stride if self._drops_a_stride else own
 
     def _ranking(self, depth: int, dataset: Dataset) -> "ChannelRanking":
         from pipeline.search.subnets.channel_ranking import rank_channels
 
-        return rank_channels(self.choices.backbone, self.source.blocks(), depth, dataset)
+        if (key := (depth, dataset.fingerprint, dataset.shape.size)) not in self._rankings:
+            blocks = self.source.blocks_as(backbone := self.choices.backbone)
+            self._rankings[key] = rank_channels(backbone, blocks, depth, dataset)
+        return self._rankings[key]

@@ -6,7 +6,6 @@ The pretrained weights stay as they are, so w is the classifiers alone.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,7 +14,7 @@ from torch.nn import functional
 
 from pipeline.networks.family import DesignSpec
 from pipeline.networks.model import Normalise
-from pipeline.networks.pretrained.module import Filters, folded, run_folded
+from pipeline.networks.pretrained.module import Filters, filters_at, run_folded
 from pipeline.search.space import Scores
 from pipeline.search.subnets.channel_ranking import ChannelRanking
 from pipeline.search.subnets.choices import SKIP, Choices
@@ -23,6 +22,8 @@ from pipeline.search.supernet import Learning, Size, Snapshot, Supernet
 
 LOSS_OF_VARIANCE = 1.0
 """How far behind the whole width α starts one that would lose all of its block's variance."""
+LOSS_OF_THE_LAST = 1.0
+"""The same for a settled last block, all of whose channels the classifier reads."""
 HEAD_START = 0.1
 """How far ahead α starts the plain cut's ending."""
 OUT_OF_REACH = -50.0
@@ -135,7 +136,7 @@ class SubnetSupernet(Supernet):
         for branch in (branch for block in self.blocks for branch in (block.main, block.side)):
             for place, module in enumerate(branch):
                 if reader := self.ranking.reconstructions.get(module):
-                    weight, bias = folded(cast(Any, module), cast(Any, branch[place + 1]))
+                    weight, bias = filters_at(branch, place)
                     weight, constant = reader.refit(weight, masks[reader.block])
                     filters[module] = weight, bias + constant
         return filters
@@ -146,6 +147,9 @@ class SubnetSupernet(Supernet):
         table, endings = self.choices.split(alpha)
         for index, widths in enumerate(self.choices.widths[: len(self.blocks)]):
             table[index] = -LOSS_OF_VARIANCE * self.ranking.lost[index][widths]
+        if (last := self.choices.last_block) is not None:
+            shares = torch.from_numpy(self.choices.widths[last] / self.choices.widths[last, -1])
+            table[last] = -LOSS_OF_THE_LAST * (1 - shares) ** 2
         cut = self.choices.plain_cut(self.spec).widths
         for row, widths, kept in zip(
             table, torch.from_numpy(self.choices.widths), cut, strict=False

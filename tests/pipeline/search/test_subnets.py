@@ -32,6 +32,8 @@ CPU = torch.device("cpu")
 SOURCES = {
     "tf_efficientnet_lite0": {},
     "mobilenetv2_035": {},
+    "mobilenetv3_small_050": {},
+    "mobilenetv3_large_075": {},
     "mobilenetv4_conv_small_035": {},
     "resnet18": {"channels": (64, 32, 48, 64)},
     "resnet26d": {"channels": (16, 16, 32, 32)},

@@ -1,0 +1,61 @@
+"""The search's first level: the source, the input's size and the depth, by brief training."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+from pipeline.console import say
+from pipeline.networks.candidate import Stored
+from pipeline.runs.context import Context
+from pipeline.runs.stages.trainers import unsearched
+from pipeline.runs.stages.trials import discard_trials, run_trials, trial
+from pipeline.runs.state import inputs
+from pipeline.runs.state.folder import OUTLINES_FOLDER, read_json
+from pipeline.runs.state.tasks import Task
+from pipeline.search.outline import Outline, with_outline
+from pipeline.targets.fitting import fit
+from profiling.files import write_json
+
+OUTLINE_FILE = "outline.json"
+
+
+def choose_outline(context: Context) -> tuple[Outline | None, list[Stored]]:
+    """And for the report, how each did."""
+    if not (setup := context.run.setup).has_outlines:
+        return Outline.of(setup.carried), []
+    settings, path = context.settings, context.run.folder / OUTLINE_FILE
+    choices = inputs.Outlining(context.decoding, settings.other_sources, settings.search)
+    needs = replace(context.training(choices), teacher=settings.frozen_teacher)
+    task = Task(context.run, "search/outline", needs, [path], spared=[path])
+    task.clear_if_stale()
+    if not task.was_begun:
+        discard_trials(context, OUTLINES_FOLDER)
+
+    def choose() -> None:
+        with context.compute.sparing_a_core():
+            won, tried = run_trials(context, OUTLINES_FOLDER, "Outline", lambda: _trials(context))
+        write_json(path, with_outline({"tried": tried}, Outline.of(won)))
+        if tried[1:]:
+            best = next(each for each in tried if each["won"])
+            say(f"Of {len(tried)} outlines, the best is {best['network']}, on {best['input']}.")
+
+    task.ensure(choose)
+    stored = read_json(path)
+    return Outline.of(stored), stored["tried"]
+
+
+def _trials(context: Context) -> Iterator[Stored]:
+    """Priced by prediction. The winner is measured later, with the finalists."""
+
+    def distinct() -> Iterator[Stored]:
+        seen = set()
+        for outline in (None, *context.space.outlines(context.spec, context.photo_size)):
+            own = context.within(outline)
+            network = fit(unsearched(own), own.spec)
+            blocks = network.origin, *network.blocks(own.spec.shape)
+            if blocks not in seen and (not outline or own.spec.fits(network)):
+                seen.add(blocks)
+                origin = "another outline" if outline else "unsearched"
+                yield trial(origin, own, network, own.spec.cost(network))
+
+    return islice(distinct(), context.settings.search.outlines)

@@ -1,0 +1,116 @@
+"""Successive halving on real training: a few networks begin, and one goes on.
+
+A step depends only on its number, so a trial's checkpoint is just what the network's own training
+would have reached by then.
+"""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from pipeline.budget import Cost
+from pipeline.networks.candidate import Candidate, Stored
+from pipeline.networks.tensor_files import read_tensors, save_tensors
+from pipeline.runs.context import Context
+from pipeline.runs.stages.teacher import training_set
+from pipeline.runs.stages.trainers import retraining, starting_model
+from pipeline.runs.state.folder import FINALISTS_FOLDER, OUTLINES_FOLDER
+from pipeline.search import halving
+from pipeline.search.outline import Outline, with_outline
+from pipeline.training import checkpoint
+from pipeline.training.loop import run_steps
+from profiling.errors import InputError
+from profiling.files import write_json
+
+LIST_FILE = "finalists.json"
+_FOLDERS = FINALISTS_FOLDER, OUTLINES_FOLDER
+
+
+def trial(origin: str, context: Context, network: Candidate, cost: Cost) -> Stored:
+    stored = with_outline(network.to_json(), context.outline)
+    return {"origin": origin, "network": stored, "expected": asdict(cost), "losses": {}}
+
+
+def run_trials(
+    context: Context, place: Path, label: str, make: Callable[[], Iterable[Stored]]
+) -> tuple[Stored, list[Stored]]:
+    """The winner, with its expected cost; and for the report, how each did."""
+    folder = context.run.folder / place
+    # A shape may rest on a timing, so a resumed run keeps those that it began with.
+    try:
+        trials = json.loads((path := folder / LIST_FILE).read_bytes())
+    except (FileNotFoundError, ValueError):
+        shutil.rmtree(folder, ignore_errors=True)
+        write_json(path, trials := list(make()))
+    contexts = [context.within(Outline.of(each["network"])) for each in trials]
+    networks = [own.space.read(each["network"]) for own, each in zip(contexts, trials, strict=True)]
+    depths = [len(list(network.blocks(context.spec.shape))) for network in networks]
+
+    def loss_at(index: int, step: int) -> float:
+        losses, network = trials[index]["losses"], networks[index]
+        if str(step) not in losses:
+            name = f"{label} {index + 1} of {len(trials)}"
+            handicap = 1.0 if network.origin else halving.handicap(depths[index], depths[0])
+            losses[str(step)] = handicap * _loss_at(contexts[index], network, folder, name, step)
+            write_json(path, trials)
+            context.compute.release()
+        return float(losses[str(step)])
+
+    steps = context.settings.train.total_steps(training_set(context).training_images)
+    best = halving.winner([each["expected"]["macs"] for each in trials], steps, loss_at)
+    results = [
+        {
+            "origin": each["origin"],
+            "network": networks[index].in_detail(),
+            "input": str(contexts[index].spec.shape.size),
+            **{key: each["expected"][key] for key in ("params", "macs", "ram_bytes", "latency_ms")},
+            "losses": each["losses"],
+            "won": index == best,
+        }
+        for index, each in enumerate(trials)
+    ]
+    return trials[best]["network"] | {"expected": trials[best]["expected"]}, results
+
+
+def copy_trial_checkpoint(
+    context: Context, network: Candidate, folder: Path, most_steps: float = float("inf")
+) -> None:
+    """If `network` had a trial, its training in `folder` starts from where that stopped."""
+    if any((folder / name).exists() for name in checkpoint.NAMES):
+        return
+    reached = {}
+    for place in _FOLDERS:
+        path = context.run.folder / place / _name_of(context, network) / checkpoint.NAMES[0]
+        # One that is damaged costs only its steps.
+        with suppress(FileNotFoundError, ValueError, KeyError):
+            if (steps := int((tensors := read_tensors(path))["steps_done"])) <= most_steps:
+                reached[steps] = tensors
+    if reached:
+        save_tensors(folder / checkpoint.NAMES[0], reached[max(reached)])
+
+
+def discard_trials(context: Context, *places: Path) -> None:
+    for place in places or _FOLDERS:
+        shutil.rmtree(context.run.folder / place, ignore_errors=True)
+
+
+def _loss_at(context: Context, network: Candidate, folder: Path, label: str, step: int) -> float:
+    trainer = retraining(context, starting_model(context, network), network)
+    copy_trial_checkpoint(context, network, own := folder / _name_of(context, network), step)
+    try:
+        done = checkpoint.restore(own, trainer.state)
+    except InputError:  # One that is damaged costs only its steps.
+        checkpoint.discard(own)
+        done = 0
+    if done < step:
+        run_steps(trainer, label, own, context.compute, context.run.save, until=step)
+    return trainer.loss_after(step)
+
+
+def _name_of(context: Context, network: Candidate) -> str:
+    stored = with_outline(network.to_json(), context.outline)
+    return hashlib.sha256(json.dumps(stored).encode()).hexdigest()[:16]

@@ -1,0 +1,77 @@
+"""Ways to spend a budget on one source: a few depths, each on the largest input that it allows."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+
+from pipeline.budget import FULL, Budget
+from pipeline.networks.family import DesignSpec
+from pipeline.networks.pretrained.backbone import Backbone
+from pipeline.networks.pretrained.subnet import Subnet
+from pipeline.search.outline import Outline
+from pipeline.search.subnets.input_size import USEFUL_STRIDE
+from profiling.images import ImageSize
+
+OVERREACH = {"params": 1.25, "file_bytes": 1.25, "macs": 1.08, "latency_ms": 1.0}
+"""How far over a limit whole blocks are taken. Narrower ones close the gap."""
+RAM_OVERREACHES = 1.45, 1.1
+"""Only a few blocks set the peak. Narrowing those buys resolution, and costs what they knew."""
+GROWTH = 1.9
+"""In parameters, from one depth to the next that is tried."""
+LEAST_LAST_MAP = 10
+"""In pixels. Pretrained blocks score poorly on less."""
+
+
+def outlines_of(
+    source: str, backbone: Backbone, spec: DesignSpec, sizes: Sequence[ImageSize]
+) -> Iterator[Outline]:
+    """The deepest first. `sizes` are those allowed, the largest first."""
+    limits_ram = bool(spec.budget.ram_bytes)
+    drops = [True, False] if limits_ram and backbone.can_drop_a_stride and sizes[1:] else [False]
+    depths = _depths(backbone, spec)
+    found: dict[Outline, None] = {}
+    for last, drop, ram in product(depths, drops, RAM_OVERREACHES[: 1 + limits_ram]):
+        own = backbone.without_a_stride if drop else backbone
+        whole, eased = Subnet(own, own.whole[: last + 1]), _eased(spec.budget, ram)
+        specs = (replace(spec, shape=spec.shape.at(size), budget=eased) for size in sizes)
+        if not (sized := next((each for each in specs if each.fits(whole)), None)):
+            continue
+        size = sized.shape.size
+        is_full = spec.budget.usage(sized.cost(whole)) >= FULL or last == depths[0]
+        is_coarse = size.reduced(_stride_at(own, last)).pixels < LEAST_LAST_MAP
+        if is_full and (not is_coarse or last == depths[-1]):
+            found[Outline(size, source, last, drop)] = None
+    yield from found
+
+
+def _eased(budget: Budget, ram: float) -> Budget:
+    factors = OVERREACH | {"ram_bytes": ram}
+    return budget.changed({name: factors[name] * limit for name, limit in budget.limits.items()})
+
+
+def _depths(backbone: Backbone, spec: DesignSpec) -> list[int]:
+    """Last blocks: the deepest that the weights allow, and a ladder up to that."""
+    pixels = dict.fromkeys(spec.budget.on_pixels.limits)
+    by_weights = spec.limited_to(_eased(spec.budget, 1).changed(pixels))
+    wholes = {
+        end: Subnet(backbone, backbone.whole[: end + 1])
+        for end in range(len(backbone.blocks))
+        if backbone.can_end_at(end)
+    }
+    params = {
+        end: spec.cost(whole).params for end, whole in wholes.items() if by_weights.fits(whole)
+    }
+    ladder: list[int] = []
+    for end in params:
+        is_useful = _stride_at(backbone, end - 1) >= USEFUL_STRIDE
+        if is_useful and (not ladder or params[end] >= GROWTH * params[ladder[-1]]):
+            ladder.append(end)
+    if not params or not (by_weights.budget.limits or not ladder):
+        return ladder[::-1]
+    deepest = max(params)
+    return [deepest, *(end for end in ladder[::-1] if 1.5 * params[end] <= params[deepest])]
+
+
+def _stride_at(backbone: Backbone, last: int) -> int:
+    return math.prod(layer.stride for block in backbone.blocks[: last + 1] for layer in block.main)
