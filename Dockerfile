@@ -22,6 +22,7 @@ RUN useradd --create-home --non-unique --uid 1000 pipeline \
     && chmod 1777 /cache
 ENV PATH=/opt/venv/bin:/usr/local/bin:/usr/bin:/bin \
     PIPELINE_CACHE=/cache \
+    HF_HOME=/cache/huggingface \
     MPLCONFIGDIR=/cache/matplotlib \
     USER=pipeline \
     ORT_DISABLE_TELEMETRY=1

@@ -19,6 +19,7 @@ from pipeline.runs.setup import Setup
 from pipeline.search.cells.decoder import strongest
 from pipeline.search.subnets.choices import Choices
 from pipeline.settings.given import checked
+from pipeline.settings.kinds import SOURCES
 
 
 def random_networks(count, seed, pretrained):
@@ -38,7 +39,8 @@ def random_networks(count, seed, pretrained):
         return kind(depths, (width, 2 * width, 4 * width), pick(1, 2, 4), True, pick(False, True))
 
     def subnet():
-        choices = Choices(Source(pretrained, None).backbone)
+        backbone = Source(pick(*pretrained), None).backbone
+        choices = Choices(pick(backbone, backbone.repadded))
         columns = [
             pick(*np.flatnonzero(row)) for row in choices.allowed[: pick(*choices.endings[:9])]
         ]
@@ -48,6 +50,7 @@ def random_networks(count, seed, pretrained):
         *(partial(cells, s) for s in CELL_SPACES.values()),
         partial(rival, ResNet),
         partial(rival, ShuffleNet),
+        subnet,
         subnet,
     ]
     for index in range(count):
@@ -73,7 +76,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--networks", type=int, default=30)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--pretrained", default="tf_efficientnet_lite0.in1k", help="not downloaded")
+    parser.add_argument("--pretrained", nargs="+", default=SOURCES, help="not downloaded")
     arguments = parser.parse_args()
     networks = random_networks(arguments.networks, arguments.seed, arguments.pretrained)
     table = pd.DataFrame(compared(networks))

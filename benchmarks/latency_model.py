@@ -1,6 +1,6 @@
 """Compare predicted with measured latency, on random networks that calibration never saw.
 
-Some of the calibration's own blocks are timed again in the networks' rounds. They show how far the
+A few of the calibration's own networks are timed again in their rounds. They show how far the
 machine's speed has moved since, which no prediction can know.
 """
 
@@ -10,64 +10,68 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from arena import random_networks
 
-from exporters.blocks import calibration_blocks
-from pipeline.data.load import load_dataset
-from pipeline.networks.cells.genotype import CELL_SPACES
-from pipeline.networks.cells.skeleton import Plan
-from pipeline.networks.cells.stack import Stack
+from pipeline.data.dataset import noise_dataset
+from pipeline.networks.layers import split_live
 from pipeline.runs.measuring import untrained_model, write_source
-from pipeline.search.cells.decoder import strongest
-from pipeline.targets.latency import LatencyModel
-from profiling.images import ImageSize
+from pipeline.runs.resolving import resolve
+from pipeline.runs.setup import Setup
+from pipeline.settings.kinds import SOURCES
+from pipeline.targets.latency.model import Prices
+from pipeline.targets.latency.networks import calibration_files, in_fp32, in_litert
+from pipeline.targets.target import Export
 from profiling.timing.benchmark import measure
-from profiling.timing.calibration import block_name, calibrate
+from profiling.timing.calibration import calibrate
+
+ENCODERS = {"onnxruntime-cpu": in_fp32, "litert": in_litert}
+PROBES = 5
+
+
+def file_of(target, network, shape, folder):
+    dataset = noise_dataset(shape, 16)
+    source = write_source(untrained_model(network, dataset), dataset, folder)
+    file = target.files[target.timed_file]
+    file.write(Export(source, dataset, False, True), folder / file.name)
+    return folder / file.name
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--networks", type=int, default=30)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--runtime", choices=ENCODERS, default="onnxruntime-cpu")
     arguments = parser.parse_args()
-    generator = np.random.default_rng(arguments.seed)
-    dataset = load_dataset("demo", ImageSize(32, 32))
+    runtime = arguments.runtime
+    target = Setup.of(resolve({"preset": "quick", "max_params": 1, "runtime": runtime})).target
+    networks = list(random_networks(arguments.networks, arguments.seed, SOURCES))
+    files = calibration_files(ENCODERS[runtime])
     with tempfile.TemporaryDirectory() as folder:
-        networks, paths = [], []
-        for index in range(arguments.networks):
-            space = list(CELL_SPACES.values())[index % len(CELL_SPACES)]
-            scores = generator.normal(size=(2, len(space.edges), len(space.operations)))
-            choices = range(3, 7), (8, 16, 24, 32, 48), (1, 2)
-            plan = Plan(*(int(generator.choice(values)) for values in choices))
-            networks.append(Stack(strongest(space, scores), plan))
-            model = untrained_model(networks[-1], dataset)
-            paths.append(write_source(model, dataset, Path(folder, str(index))))
-        blocks = calibration_blocks()
-        calibration = calibrate(blocks)
-        probes = [name for name in blocks if name.endswith(block_name("", 32, 16))]
-        for name in probes:
-            paths.append(Path(folder, f"{name}.onnx"))
-            paths[-1].write_bytes(blocks[name])
-        rows = measure(paths, ["onnxruntime-cpu"], seconds=0.5)["rows"]
+        paths = [file_of(target, *each, Path(folder, str(i))) for i, each in enumerate(networks)]
+        for name in list(files)[:PROBES]:
+            paths.append(Path(folder, name))
+            paths[-1].write_bytes(files[name])
+        timed = calibrate(files, runtime)["networks"]
+        rows = measure(paths, [runtime], seconds=0.25)["rows"]
     timings, again = np.split([row["latency_p50_ms"] for row in rows], [len(networks)])
-    drift = np.median(again / [calibration["block_ms"][name] for name in probes])
-    predict = LatencyModel(calibration)
+    drift = np.median(again / [each["ms"] for each in timed[:PROBES]])
+    predict = Prices(timed)
     table = pd.DataFrame(
         {
-            "space": stack.genotype.space.name,
-            **vars(stack.plan),
-            "predicted_ms": sum(predict(*block) for block in stack.blocks(dataset.shape)),
+            "network": f"{type(network).__name__} of {network} on {shape.size}",
+            "predicted_ms": sum(
+                predict(split_live(x)[1], size) for x, size in network.blocks(shape)
+            ),
             "measured_ms": timing,
         }
-        for stack, timing in zip(networks, timings, strict=True)
+        for (network, shape), timing in zip(networks, timings, strict=True)
     )
     table["error"] = table["predicted_ms"] / table["measured_ms"] - 1
-    print(table.sort_values(["space", "channels"]).round(3).to_string(index=False))
+    print(table.sort_values("network").round(3).to_string(index=False))
     correlation = table["predicted_ms"].rank().corr(table["measured_ms"].rank())
     print(f"Median error {table['error'].abs().median():.1%}, rank correlation {correlation:.3f}")
     steady = ((table["error"] + 1) * drift - 1).abs().median()
-    print(
-        f"The blocks' own time moved by {drift - 1:+.1%}. Without that, the error is {steady:.1%}"
-    )
+    print(f"The machine's speed moved by {drift - 1:+.1%}. Without that, the error is {steady:.1%}")
 
 
 if __name__ == "__main__":

@@ -11,11 +11,10 @@ from string import Template
 
 import profiling
 from exporters import firmware
-from exporters.blocks import calibration_blocks
 from profiling.card import ALL_FILES, CARD_FILE, ModelCard
 from profiling.files import replacing, sha256, write_json, write_text
 from profiling.runtimes.engines import engine_beside, record_beside
-from profiling.timing.calibration import BLOCKS_FILE, DEFAULT_RUNTIME
+from profiling.timing.calibration import NETWORKS_FILE
 
 PROGRAM_FILE = "device.pyz"
 FIRMWARE_FOLDER = "micro"
@@ -50,7 +49,7 @@ class Extras:
     readme: str = ""
     runtime_package: str = "onnxruntime"
     """That runs the shipped file."""
-    blocks: Mapping[str, Mapping[str, bytes]] = field(default_factory=dict)
+    networks: Mapping[str, Mapping[str, bytes]] = field(default_factory=dict)
     """For calibrating a device, by runtime."""
 
 
@@ -76,7 +75,7 @@ def write_bundle(
     for name, text in texts.items():
         write_text(folder / name, text)
     write_json(folder / CARD_FILE, card.to_json())
-    _write_program(folder / PROGRAM_FILE, {DEFAULT_RUNTIME: calibration_blocks(), **extras.blocks})
+    _write_program(folder / PROGRAM_FILE, extras.networks)
     return [folder / name for name in (*files, *texts, CARD_FILE, PROGRAM_FILE)]
 
 
@@ -100,17 +99,16 @@ def _update_model(path: Path, source: Path | None) -> None:
             shutil.copyfile(source, scratch)
 
 
-def _write_program(path: Path, blocks_by_runtime: Mapping[str, Mapping[str, bytes]]) -> None:
+def _write_program(path: Path, networks: Mapping[str, Mapping[str, bytes]]) -> None:
     sources = {"__main__.py": _MAIN.encode(), "classifier.py": _CLASSIFIER.encode()}
     for module in (package := Path(profiling.__file__).parent).rglob("*.py"):
         sources[module.relative_to(package.parent).as_posix()] = module.read_bytes()
-    # Packed uncompressed, so that the outer archive compresses the many near copies together.
-    for runtime, blocks in blocks_by_runtime.items():
+    for runtime, files in networks.items():
         packed = io.BytesIO()
         with zipfile.ZipFile(packed, "w") as archive:
-            for name, content in blocks.items():
-                archive.writestr(zipfile.ZipInfo(name), content)
-        sources[f"profiling/{BLOCKS_FILE.format(runtime=runtime)}"] = packed.getvalue()
+            for name, content in files.items():
+                archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+        sources[f"profiling/{NETWORKS_FILE.format(runtime=runtime)}"] = packed.getvalue()
 
     with replacing(path) as scratch:
         scratch.write_bytes(b"#!/usr/bin/env python3\n")

@@ -1,6 +1,8 @@
 """A bundle's model, for paths, PIL images and frames. The same class serves host and device."""
 
 import os
+import threading
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +14,7 @@ from PIL import Image
 
 from profiling.card import CARD_FILE, ModelCard, default_model, read_card
 from profiling.errors import InputError, RunError
+from profiling.frames import picture_of
 from profiling.images import prepare_image, read_image
 from profiling.runtimes.registry import RUNTIMES, logits_of, usual_runtime
 from profiling.runtimes.runner import Floats, Images
@@ -43,6 +46,7 @@ class Classifier:
         self._model = folder / model if model else default_model(folder, self._card)
         if not self._model.is_file():
             raise InputError(f"There is no file {self._model}. Name one of the bundle's models.")
+        self._lock = threading.Lock()
         self._runner = RUNTIMES[usual_runtime(self._model, self._card.runtime)].load(
             self._model, None
         )
@@ -51,39 +55,38 @@ class Classifier:
     def classes(self) -> tuple[str, ...]:
         return self._card.classes
 
-    def predict(self, image: Picture, *, bgr: bool = False) -> Answer:
+    def predict(self, image: Picture, *, bgr: bool = False, format: str | None = None) -> Answer:
         """Takes a path, a PIL image, or a uint8 array of height x width, with 1, 3 or 4 channels
         or none. An array's colours are RGB, or with `bgr` in OpenCV's order. A grey one may
-        be uint16.
+        be uint16. `format` names an array's: rgb, bgr, grey, yuv420, yuv420-video or yuv422.
+
+        Any thread may call it.
         """
-        pixels = pixels_for(self._card, image, bgr)
-        return answers(self._card, self._model, logits_of(self._runner, pixels[None]))[0]
+        pixels = pixels_for(self._card, image, bgr, format)
+        is_flat = isinstance(image, np.ndarray) and image.shape[2:] in ((), (1,))
+        if is_flat and format is None and self._card.channels == 3:
+            warnings.warn(
+                "This frame is taken for a grey picture, and the model learned from colour. "
+                'If it is YUV, give format="yuv420". If it is grey, give format="grey".',
+                stacklevel=2,
+            )
+        with self._lock:  # LiteRT's interpreter has one set of tensors.
+            logits = logits_of(self._runner, pixels[None])
+        return answers(self._card, self._model, logits)[0]
 
 
-def pixels_for(card: ModelCard, image: Picture, bgr: bool = False) -> Images:
+def pixels_for(
+    card: ModelCard, image: Picture, bgr: bool = False, format: str | None = None
+) -> Images:
+    if format is not None and not isinstance(image, np.ndarray):
+        raise InputError(
+            "Only an array has a format to name. Leave it out for a file or a picture."
+        )
     if isinstance(image, str | os.PathLike):
         return read_image(Path(image), card.image_size, card.channels, value_range=card.value_range)
     if not isinstance(image, Image.Image):
-        image = _from_frame(image, bgr)
+        image = picture_of(image, format, bgr)
     return prepare_image(image, card.image_size, card.channels, value_range=card.value_range)
-
-
-def _from_frame(frame: Any, bgr: bool) -> Image.Image:
-    is_array = isinstance(frame, np.ndarray)
-    shaped = (
-        is_array and frame.size and frame.shape[2:] in ((), (1,), (3,), (4,)) and frame.ndim > 1
-    )
-    is_deep = shaped and frame.dtype == np.uint16 and frame.shape[2:] in ((), (1,))
-    if not shaped or not (frame.dtype == np.uint8 or is_deep):
-        found = (
-            f"a {frame.dtype} array of shape {frame.shape}" if is_array else type(frame).__name__
-        )
-        raise InputError(
-            f"An image is a path, a PIL image or a uint8 array of height x width x 3, not {found}."
-        )
-    if frame.shape[2:] in ((), (1,)):
-        return Image.fromarray(frame.reshape(frame.shape[:2]))
-    return Image.fromarray(frame[..., [2, 1, 0, 3][: frame.shape[2]]] if bgr else frame)
 
 
 def probabilities_of(logits: Floats) -> NDArray[np.float64]:

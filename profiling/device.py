@@ -29,7 +29,7 @@ from profiling.runtimes.registry import (
     usual_runtime,
 )
 from profiling.timing.benchmark import measure
-from profiling.timing.calibration import BLOCKS_FILE, calibrate
+from profiling.timing.calibration import NETWORKS_FILE, calibrate
 
 Command = Callable[[argparse.Namespace], int]
 """Returns the exit status. `arguments.folder` is the folder that holds device.pyz."""
@@ -140,10 +140,9 @@ def _benchmark(arguments: argparse.Namespace) -> int:
 
 
 def calibrate_command(parser: argparse.ArgumentParser) -> Command:
-    """Time small blocks, for `pipeline run --max-latency TIME --target FILE`."""
+    """Time a few dozen networks, for `pipeline run --max-latency TIME --target FILE`."""
     _add_timing_options(parser)
-    on_cpu = [name for name in TIMED if not RUNTIMES[name].on_gpu]
-    parser.add_argument("--runtime", choices=on_cpu, help="default: that of the run which made it")
+    parser.add_argument("--runtime", choices=TIMED, help="default: that of the run which made it")
     return _calibrate
 
 
@@ -152,7 +151,7 @@ def _calibrate(arguments: argparse.Namespace) -> int:
     if arguments.threads < 1:
         raise InputError(f"The number of threads must be 1 or more, not {arguments.threads}.")
     files = {
-        name: resources.files("profiling").joinpath(BLOCKS_FILE.format(runtime=name))
+        name: resources.files("profiling").joinpath(NETWORKS_FILE.format(runtime=name))
         for name in TIMED
     }
     packed = {name: file for name, file in files.items() if file.is_file()}
@@ -161,10 +160,13 @@ def _calibrate(arguments: argparse.Namespace) -> int:
         raise InputError(
             f"To calibrate {runtime}, use the bundle of a run with --runtime {runtime}."
         )
+    if problem := runtime_problem(runtime):
+        raise InputError(f"{runtime} does not work here. {problem}")
     with zipfile.ZipFile(io.BytesIO(packed[runtime].read_bytes())) as archive:
-        blocks = {name: archive.read(name) for name in archive.namelist()}
-    _say(f"Timing {len(blocks)} blocks on {runtime}. Keep the device idle for a minute or so.")
-    calibration = calibrate(blocks, arguments.threads, arguments.target, runtime=runtime)
+        networks = {name: archive.read(name) for name in archive.namelist()}
+    wait = "until an engine is built for each" if RUNTIMES[runtime].on_gpu else "for a minute"
+    _say(f"Timing {len(networks) - 1} networks on {runtime}. Keep the device idle {wait}.")
+    calibration = calibrate(networks, runtime, arguments.threads, arguments.target)
     write_json(arguments.out, calibration)
     _say(f"Wrote {arguments.out}. Give it to `pipeline run --max-latency TIME --target FILE`.")
     return 0

@@ -28,4 +28,11 @@ test "$(buildah run "$container" id -u)" = 1000
 buildah run "$container" pipeline run --preset smoke --data demo --max-params 100k
 # Checked from inside: without Docker's isolation, the image's own volume hides one that is mounted.
 buildah run "$container" sh -c 'test -s /runs/*/report/report.html'
-echo "The image was built, and the smoke preset ran in it."
+
+# As the manual's command runs it: a user who has no home, and owns only the folder of runs.
+container=$(buildah from localhost/pipeline)
+hub=()
+for name in $(compgen -e | grep '^HF_HUB_' || true); do hub+=(--env "$name=${!name}"); done
+buildah run --user 4321 --env SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt "${hub[@]}" "$container" \
+    pipeline run --preset smoke --data demo --max-params 100k --pretrained --out /tmp/pretrained
+echo "The image was built, and the smoke preset ran in it, and again with --pretrained as another user."

@@ -1,33 +1,87 @@
-// Running the model with LiteRT for Microcontrollers. This file follows that library's
-// documentation, and HAS NOT BEEN COMPILED. Call classifier_start once, then classify for each frame.
+// Running the model with LiteRT for Microcontrollers. classifier.h says what each function does.
+// It needs only model.h and model.c beside it.
+#include <stdio.h>
+
+#include <new>
+
 #include "model.h"
 #include "tensorflow/lite/micro/micro_interpreter.h"
 #include "tensorflow/lite/micro/micro_mutable_op_resolver.h"
 #include "tensorflow/lite/schema/schema_generated.h"
 
 namespace {
-alignas(16) uint8_t arena[MODEL_ARENA_BYTES];
+
+// Only the operations that the model uses, so that no other's code takes flash.
+using Resolver = tflite::MicroMutableOpResolver<$operator_count>;
+alignas(Resolver) unsigned char resolver_bytes[sizeof(Resolver)];
+alignas(tflite::MicroInterpreter) unsigned char interpreter_bytes[sizeof(tflite::MicroInterpreter)];
 tflite::MicroInterpreter* interpreter = nullptr;
+
+bool run_test_image() {
+  if (interpreter == nullptr) return false;
+  model_test_input(interpreter->input(0)->data.int8);
+  return interpreter->Invoke() == kTfLiteOk;
+}
+
 }  // namespace
 
-// False if the arena is too small for this board's kernels: then raise MODEL_ARENA_BYTES.
-bool classifier_start() {
-  // Only the operations that the model uses, so that no other's code takes flash.
-  static tflite::MicroMutableOpResolver<$operator_count> resolver;
+namespace classifier {
+extern "C" {
+
+bool classifier_start_in(uint8_t* arena, size_t bytes) {
+  interpreter = nullptr;
+  if (arena == nullptr || bytes < MODEL_LEAST_ARENA_BYTES) return false;
+  Resolver& resolver = *::new (resolver_bytes) Resolver;
 $operators
 
-  static tflite::MicroInterpreter made(tflite::GetModel(model_data), resolver, arena, sizeof arena);
-  if (made.AllocateTensors() != kTfLiteOk) return false;
-  interpreter = &made;
+  auto* made = ::new (interpreter_bytes)
+      tflite::MicroInterpreter(tflite::GetModel(model_data), resolver, arena, bytes);
+  if (made->AllocateTensors() != kTfLiteOk) return false;
+  interpreter = made;
   return true;
 }
 
-// The name of the frame's class, or nullptr if the model is unsure or could not run.
-const char* classify(const uint8_t* frame, int width, int height, model_format format) {
+// The linker drops this arena if nothing calls this function.
+bool classifier_start() {
+  alignas(16) static uint8_t arena[MODEL_ARENA_BYTES];
+  return classifier_start_in(arena, sizeof arena);
+}
+
+const char* classify_rows(const uint8_t* frame, int width, int height, int row_bytes,
+                          model_format format) {
   if (interpreter == nullptr) return nullptr;
-  if (model_prepare(frame, width, height, format, interpreter->input(0)->data.int8) != 0) return nullptr;
+  int8_t* input = interpreter->input(0)->data.int8;
+  if (model_prepare_rows(frame, width, height, row_bytes, format, input) != 0) return nullptr;
   if (interpreter->Invoke() != kTfLiteOk) return nullptr;
   float probability;
   const int best = model_answer(interpreter->output(0)->data.int8, &probability);
   return probability < MODEL_UNSURE_BELOW ? nullptr : model_class_names[best];
+}
+
+const char* classify(const uint8_t* frame, int width, int height, model_format format) {
+  return classify_rows(frame, width, height, 0, format);
+}
+
+bool classifier_self_test() {
+  return model_is_intact() && run_test_image() &&
+         model_test_matches(interpreter->output(0)->data.int8);
+}
+
+const char* classifier_timing(uint32_t (*microseconds)(void)) {
+  static char line[128];
+  const uint32_t began = microseconds();
+  if (!run_test_image()) return "classifier-timing: the model could not run";
+  const unsigned long taken = microseconds() - began;
+  snprintf(line, sizeof line, "classifier-timing " MODEL_SHA256 " " MODEL_BOARD " %lu us", taken);
+  return line;
+}
+
+}  // extern "C"
+}  // namespace classifier
+
+// For C++ programs that declare these two themselves, and do not include classifier.h.
+bool classifier_start() { return classifier::classifier_start(); }
+
+const char* classify(const uint8_t* frame, int width, int height, model_format format) {
+  return classifier::classify(frame, width, height, format);
 }

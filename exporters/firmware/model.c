@@ -1,5 +1,7 @@
 #include "model.h"
 
+#include <stddef.h>
+
 #if defined(__GNUC__) || defined(__ICCARM__) || defined(__CC_ARM)
 #define ALIGNED __attribute__((aligned(16)))
 #elif defined(_MSC_VER)
@@ -39,11 +41,22 @@ static uint32_t weight_of(const window *around, int32_t place) {
     return distance < around->reach ? (uint32_t)(around->reach - distance) : 0;
 }
 
+static uint32_t level_of(int32_t in_256ths) {
+    return in_256ths < 0 ? 0 : in_256ths > 255 * 256 ? 255 : (uint32_t)(in_256ths + 128) >> 8;
+}
+
+/* `frame` is the start of a row. */
 static void read_pixel(const uint8_t *frame, uint32_t index, model_format format, uint32_t rgb[3]) {
     if (format == MODEL_GREY) {
         rgb[0] = rgb[1] = rgb[2] = frame[index];
-    } else if (format == MODEL_RGB888) {
-        for (int c = 0; c < 3; c++) rgb[c] = frame[3 * index + c];
+    } else if (format == MODEL_RGB888 || format == MODEL_BGR888) {
+        for (int c = 0; c < 3; c++) rgb[format == MODEL_RGB888 ? c : 2 - c] = frame[3 * index + c];
+    } else if (format == MODEL_YUV422) {
+        const uint8_t *pair = frame + index / 2 * 4;
+        int32_t y = 298 * (frame[2 * index] - 16), u = pair[1] - 128, v = pair[3] - 128;
+        rgb[0] = level_of(y + 409 * v);
+        rgb[1] = level_of(y - 100 * u - 208 * v);
+        rgb[2] = level_of(y + 516 * u);
     } else {
         uint32_t high = format == MODEL_RGB565;
         uint32_t bits = (uint32_t)frame[2 * index + high] << 8 | frame[2 * index + 1 - high];
@@ -54,9 +67,17 @@ static void read_pixel(const uint8_t *frame, uint32_t index, model_format format
 }
 
 int model_prepare(const uint8_t *frame, int width, int height, model_format format, int8_t *input) {
+    return model_prepare_rows(frame, width, height, 0, format, input);
+}
+
+int model_prepare_rows(const uint8_t *frame, int width, int height, int row_bytes,
+                       model_format format, int8_t *input) {
+    static const uint8_t pixel_bytes[] = {3, 2, 2, 1, 3, 2};
     if (width < 1 || width > MODEL_MAX_FRAME_SIDE || height < 1 || height > MODEL_MAX_FRAME_SIDE ||
-        (unsigned)format > MODEL_GREY)
+        (unsigned)format >= sizeof pixel_bytes || (format == MODEL_YUV422 && width % 2))
         return -1;
+    if (row_bytes == 0) row_bytes = width * pixel_bytes[format];
+    if (row_bytes < width * pixel_bytes[format]) return -1;
     for (int32_t y = 0; y < MODEL_HEIGHT; y++) {
         window rows = window_at(y, height, MODEL_HEIGHT);
         for (int32_t x = 0; x < MODEL_WIDTH; x++) {
@@ -67,7 +88,7 @@ int model_prepare(const uint8_t *frame, int width, int height, model_format form
                 uint32_t down = weight_of(&rows, row);
                 for (int32_t column = columns.first; column <= columns.last; column++) {
                     uint32_t weight = down * weight_of(&columns, column);
-                    read_pixel(frame, (uint32_t)(row * width + column), format, rgb);
+                    read_pixel(frame + (size_t)row * (size_t)row_bytes, (uint32_t)column, format, rgb);
                     for (int c = 0; c < 3; c++) sums[c] += (uint64_t)weight * rgb[c];
                     total += weight;
                 }
@@ -95,6 +116,44 @@ int model_answer(const int8_t *output, float *probability) {
     }
     if (probability) *probability = 1 / total;
     return best;
+}
+
+#define TEST_SIDE $test_side
+/* In levels of the output. Kernels that round in another way may differ by this much. */
+#define TEST_TOLERANCE 3
+
+static const uint8_t test_image[TEST_SIDE * TEST_SIDE * MODEL_CHANNELS] = {
+$test_image
+};
+static const int8_t test_output[MODEL_CLASSES] = {
+$test_output
+};
+
+int model_is_intact(void) {
+    /* Volatile, so that the compiler does not work it out in advance. */
+    const volatile unsigned char *bytes = model_data;
+    uint32_t crc = 0xffffffffu;
+    for (size_t i = 0; i < MODEL_BYTES; i++) {
+        crc ^= bytes[i];
+        for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? 0xedb88320u : 0);
+    }
+    return (uint32_t)~crc == $crc32;
+}
+
+void model_test_input(int8_t *input) {
+    for (int32_t y = 0; y < MODEL_HEIGHT; y++)
+        for (int32_t x = 0; x < MODEL_WIDTH; x++) {
+            int32_t pixel = y * TEST_SIDE / MODEL_HEIGHT * TEST_SIDE + x * TEST_SIDE / MODEL_WIDTH;
+            for (int c = 0; c < MODEL_CHANNELS; c++)
+                *input++ = (int8_t)(test_image[pixel * MODEL_CHANNELS + c] - 128);
+        }
+}
+
+int model_test_matches(const int8_t *output) {
+    for (int i = 0; i < MODEL_CLASSES; i++)
+        if (output[i] < test_output[i] - TEST_TOLERANCE || output[i] > test_output[i] + TEST_TOLERANCE)
+            return 0;
+    return 1;
 }
 
 ALIGNED const unsigned char model_data[MODEL_BYTES] = {

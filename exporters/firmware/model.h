@@ -4,6 +4,10 @@
 
 #include <stdint.h>
 
+#ifdef ESP_PLATFORM
+#include "sdkconfig.h"
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -15,8 +19,11 @@ extern "C" {
 #define MODEL_CLASSES $class_count
 
 #define MODEL_BYTES $model_bytes
-/* The tensor arena, margin included. Align it to 16 bytes. */
-#define MODEL_ARENA_BYTES $arena_bytes
+#define MODEL_SHA256 "$sha256"
+/* The tensor arena, for the board that this is compiled for. Align it to 16 bytes. */
+$arenas
+/* The model's tensors alone, with which no board starts. */
+#define MODEL_LEAST_ARENA_BYTES $least_arena_bytes
 /* An answer with a lower probability is unsure. */
 #define MODEL_UNSURE_BELOW $unsure_below
 #define MODEL_MAX_FRAME_SIDE 8192
@@ -29,12 +36,26 @@ typedef enum {
     MODEL_RGB888,           /* Three bytes a pixel, red first. */
     MODEL_RGB565,           /* Two bytes a pixel, the low one first. */
     MODEL_RGB565_HIGH_FIRST, /* The high one first, as many cameras send it. */
-    MODEL_GREY              /* One byte a pixel. */
+    MODEL_GREY,             /* One byte a pixel. */
+    MODEL_BGR888,           /* Three bytes a pixel, blue first, as esp32-camera's fmt2rgb888 writes. */
+    MODEL_YUV422            /* Y, U, Y, V for each two pixels: BT.601, with Y from 16 to 235. */
 } model_format;
 
 /* Resize a whole frame into the model's input, as training did. Rows follow each other with no gap.
-   Returns 0, or -1 if a side is not from 1 to MODEL_MAX_FRAME_SIDE or the format is unknown. */
+   Returns 0, or -1 if a side is not from 1 to MODEL_MAX_FRAME_SIDE or the format is unknown, or
+   if a frame in YUV422 has an odd width. */
 int model_prepare(const uint8_t *frame, int width, int height, model_format format, int8_t *input);
+
+/* The same for rows that start `row_bytes` apart, or with no gap if that is 0. Returns -1 too if
+   they would overlap. */
+int model_prepare_rows(const uint8_t *frame, int width, int height, int row_bytes,
+                       model_format format, int8_t *input);
+
+/* The parts of a self-test: whether model_data has its checksum, a stored image as the model's
+   input, and whether an output is that image's. */
+int model_is_intact(void);
+void model_test_input(int8_t *input);
+int model_test_matches(const int8_t *output);
 
 /* The likeliest class, from the model's output. Its probability is stored unless that is NULL. */
 int model_answer(const int8_t *output, float *probability);

@@ -17,12 +17,12 @@ BATCH = 16
 Ranges = dict[str, tuple[float, float]]
 
 
-def activation_ranges(network: Network, images: Images) -> Ranges:
-    """The mean of each tensor's extremes in a batch, so that one odd image does not set it."""
+def activation_ranges(network: Network, images: Images, group: int = BATCH) -> Ranges:
+    """The mean of each tensor's extremes in a `group` of images, so that no odd one sets it."""
     extremes: dict[str, list[tuple[float, float]]] = defaultdict(list)
 
     def observe(name: str, tensor: Tensor) -> Tensor:
-        extremes[name].append((float(tensor.min()), float(tensor.max())))
+        extremes[name] += [(float(each.min()), float(each.max())) for each in tensor.split(group)]
         return tensor
 
     weights = weights_of(network)
@@ -33,7 +33,10 @@ def activation_ranges(network: Network, images: Images) -> Ranges:
     # No pixel is clipped, and no logit, since two that were would tie.
     for name in (INPUT_NAME, network.output):
         extremes[name] = [(np.min(extremes[name]), np.max(extremes[name]))]
-    return {name: tuple(np.mean(pairs, axis=0)) for name, pairs in extremes.items()}
+    ranges = {name: tuple(np.mean(pairs, axis=0)) for name, pairs in extremes.items()}
+    for name in (each.inputs[0] for each in network.operations if each.kind == "hard_swish"):
+        ranges[name] = max(ranges[name][0], -3), ranges[name][1]  # Below that it gives 0.
+    return ranges
 
 
 def quantise_all(network: Network, ranges: Ranges, weight_limit: int) -> Quantised:

@@ -9,15 +9,19 @@ from profiling.files import write_bytes
 
 
 def write_fp16(source: Path, path: Path) -> None:
+    write_bytes(path, encode_fp16(source.read_bytes()))
+
+
+def encode_fp16(content: bytes) -> bytes:
     # Imported late, since it imports ONNX Runtime, whose telemetry must be switched off first.
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
-    model = convert_float_to_float16(onnx.load(source), keep_io_types=True)
+    model = convert_float_to_float16(onnx.load_from_string(content), keep_io_types=True)
     _sort_nodes(model.graph)
     compact(model)
     set_metadata(model, {"precision": "fp16"})
     onnx.checker.check_model(model)
-    write_bytes(path, model.SerializeToString())
+    return bytes(model.SerializeToString())
 
 
 def _sort_nodes(graph: onnx.GraphProto) -> None:

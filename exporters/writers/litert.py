@@ -4,7 +4,6 @@ The official converter, litert-torch, adds 964 MB and pins LiteRT. By default it
 in a file half as large again.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, assert_never
@@ -15,8 +14,10 @@ from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
 from exporters.operations import Operation
+from exporters.operators import Scratch
 from exporters.quantisation.quantised import Quantised
 from exporters.writers import arena
+from exporters.writers.litert_reading import NAMES, PLAN_NAME, lifetimes, scratch_lifetimes
 from profiling.card import INPUT_NAME, OUTPUT_NAME
 
 _VERSIONS = {
@@ -24,13 +25,10 @@ _VERSIONS = {
     **{"RESHAPE": 1, "HARD_SWISH": 1},
 }
 """At which each operator gained int8. For the others that is 2."""
-_NAMES = {
-    code: name for name, code in vars(schema.BuiltinOperator).items() if isinstance(code, int)
-}
 _TYPES = {"int8": schema.TensorType.INT8, "int32": schema.TensorType.INT32}
 
 
-def encode_litert(quantised: Quantised) -> bytes:
+def encode_litert(quantised: Quantised, scratch: Scratch | None = None) -> bytes:
     writer, network = _Writer(quantised), quantised.network
     image = writer.activation(INPUT_NAME)
     tensors = {INPUT_NAME: image}
@@ -45,57 +43,27 @@ def encode_litert(quantised: Quantised) -> bytes:
             schema.OperatorCodeT,
             builtinCode=code,
             deprecatedBuiltinCode=code,
-            version=_VERSIONS.get(_NAMES[code], 2),
+            version=_VERSIONS.get(NAMES[code], 2),
         )
         for code in writer.codes
     ]
     model = _made(
         schema.ModelT, version=3, subgraphs=[graph], operatorCodes=codes, buffers=writer.buffers
     )
-    _plan_arena(model)
+    _plan_arena(model, scratch)
     builder = _Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
 
 
-def about_file(content: bytes) -> tuple[list[str], float, int]:
-    """The operators that a file uses, and its output's scale and zero point."""
-    model = schema.Model.GetRootAs(content)
-    names = [
-        _NAMES[model.OperatorCodes(i).BuiltinCode()] for i in range(model.OperatorCodesLength())
-    ]
-    output = model.Subgraphs(0).Tensors(model.Subgraphs(0).Outputs(0)).Quantization()
-    return names, float(output.Scale(0)), int(output.ZeroPoint(0))
-
-
-def peak_tensor_bytes(content: bytes) -> int:
-    """The most bytes of activations that are alive at once."""
-    graph = schema.ModelT.InitFromPackedBuf(content).subgraphs[0]
-    return arena.peak_bytes(list(_lifetimes(graph).values()))
-
-
-def _lifetimes(graph: Any) -> dict[int, arena.Lifetime]:
-    """Of the activations, by their places among the tensors."""
-    steps: dict[int, list[int]] = defaultdict(list)
-    for step, operator in enumerate(graph.operators):
-        for index in (*operator.inputs, *operator.outputs):
-            if not graph.tensors[index].buffer:
-                steps[int(index)].append(step)
-    return {
-        i: arena.Lifetime(int(np.prod(graph.tensors[i].shape)), own[0], own[-1])
-        for i, own in steps.items()
-    }
-
-
-def _plan_arena(model: Any) -> None:
-    """A version, a subgraph, a count, and each tensor's offset, or -1 for a constant."""
-    lifetimes, plan = _lifetimes(graph := model.subgraphs[0]), np.full(len(graph.tensors), -1)
-    if offsets := arena.offsets(list(lifetimes.values())):
-        plan[list(lifetimes)] = offsets
+def _plan_arena(model: Any, scratch: Scratch | None) -> None:
+    """A plan leaves gaps for the board's scratch space, which TFLM then finds."""
+    tensors, plan = lifetimes(model), np.full(len(model.subgraphs[0].tensors), -1)
+    buffers = scratch_lifetimes(model, scratch) if scratch else []
+    if offsets := arena.offsets([*tensors.values(), *buffers]):
+        plan[list(tensors)] = offsets[: len(tensors)]
         words = np.array([0, 0, len(plan), *plan], "<i4")
-        model.metadata = [
-            _made(schema.MetadataT, name="OfflineMemoryAllocation", buffer=len(model.buffers))
-        ]
+        model.metadata = [_made(schema.MetadataT, name=PLAN_NAME, buffer=len(model.buffers))]
         model.buffers.append(_made(schema.BufferT, data=words.view(np.uint8)))
 
 

@@ -32,14 +32,10 @@ class OnnxWriter:
         return output
 
     def named(self, value: Value) -> str:
-        """An array that is one number broadcast is made at load time, and takes no room."""
         if isinstance(value, str):
             return value
-        if (array := np.asarray(value)).size > 1 and not any(array.strides):
-            number = numpy_helper.from_array(array.flat[:1])
-            return self.add("ConstantOfShape", [np.array(array.shape)], value=number)
         name = f"c{len(self.graph.initializer)}"
-        self.graph.initializer.append(numpy_helper.from_array(array, name))
+        self.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
         return name
 
     def operation(self, each: Operation, inputs: list[Value]) -> str:

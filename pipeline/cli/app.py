@@ -23,7 +23,8 @@ _SETTINGS = {
     "--max-macs": ("N", "Most multiply-accumulates an image: 40M."),
     "--max-latency": ("TIME", "Longest median latency of the file to ship: 2ms."),
     "--max-ram": ("BYTES", "Most memory for activations, or the tensor arena: 256KiB."),
-    "--runtime": ("NAME", "What the budgets are for: onnxruntime-cpu, litert or litert-micro."),
+    "--runtime": ("NAME", "For the budgets: onnxruntime-cpu, tensorrt, litert or litert-micro."),
+    "--board": ("NAME", "esp32, esp32-s3, esp32-p4, cortex-m4, cortex-m7 or cortex-m55."),
     "--target": ("FILE", "A device's calibration, for --max-latency. Default: this machine."),
     "--data": ("SOURCE", "A named set (demo, cifar10, ...), a folder, a table or an archive."),
     "--path-column": ("COLUMN", "The table's column of images: a heading, or a position from 1."),
@@ -160,7 +161,7 @@ _later_stage("profile", "report", "Time RUN's files here, even if that was done.
 @pipeline.command()
 @click.argument("folders", metavar="RUN...", nargs=-1, required=True, type=_PATH)
 @click.option("--out", type=_PATH, metavar="DIR", help="Where to write. Default: RUN/report.")
-@click.option("--measurements", type=_PATH, multiple=True, metavar="FILE", help="From device.pyz.")
+@click.option("--measurements", type=_PATH, multiple=True, metavar="FILE", help="From a device.")
 def report(folders: tuple[Path, ...], out: Path | None, measurements: tuple[Path, ...]) -> None:
     """Rank one run or many, with results from devices."""
     from pipeline.cli.output import show
@@ -238,7 +239,10 @@ def plan(estimate: bool, as_json: bool, **options: Any) -> None:
     from pipeline.runs.setup import Setup
 
     given = _given(**options)
-    setup = Setup.of(resolve(given)).with_input_size()
+    setup = Setup.of(resolve(given))
+    if setup.settings.max_latency:
+        setup.target.require_to_work()
+    setup = setup.with_input_size()
     described, network = preview(setup)
     if estimate:
         from pipeline.commands.estimate import estimate_stages

@@ -78,14 +78,22 @@ def estimate_stages(setup: Setup, given: Values) -> dict[str, dict[str, Any]]:
             "memory_bytes": _peak_bytes(trainer, compute, need * recipe.batch_size) + images_bytes,
         }
         del trainer
-    if has_finalists(setup):
-        ends = [0, *round_ends(left := settings.search.finalists, estimates[SEARCHED]["steps"])]
-        lost = sum(
-            (math.ceil(left / 2**n) - 1) * (b - a) for n, (a, b) in enumerate(pairwise(ends))
+    if setup.searches:
+        spec, photos = setup.spec(shape), photo_size(settings.source)
+        others = len(list(setup.space.outlines(spec, photos))) if setup.has_outlines else 0
+        counts = (
+            min(1 + others, settings.search.outlines),
+            has_finalists(setup) * settings.search.finalists,
         )
-        share = lost / estimates[SEARCHED]["steps"]
+        share = sum(_share_lost(count, settings.search.trial_share) for count in counts if count)
         estimates["search"]["seconds"] += round(share * estimates[SEARCHED]["seconds"], 1)
     return estimates
+
+
+def _share_lost(trials: int, last_share: float) -> float:
+    """Of one training's steps, that go to the trials that do not win."""
+    ends = pairwise([0, *round_ends(trials, 1e6 * last_share)])
+    return sum((math.ceil(trials / 2**n) - 1) * (b - a) for n, (a, b) in enumerate(ends)) / 1e6
 
 
 def _teacher(settings: Settings, photos: int, compute: Compute) -> dict[str, Any]:

@@ -67,6 +67,7 @@ class FinishedRun:
     devices: list[Timings]
     """The last that was merged is last."""
     has_bundle: bool
+    target_notes: list[str]
 
     @property
     def tested(self) -> int:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from pipeline.report.finished import FinishedRun, Timings
 from pipeline.report.results import device_name
-from pipeline.settings.schema import SEARCHED
 from pipeline.targets.eight_bit import MAX_POINTS_LOST, NO_REMEDY
 from profiling.runtimes.registry import RUNTIMES
 
@@ -29,7 +28,7 @@ def _notes(run: FinishedRun, extra: Sequence[Timings]) -> Iterator[str]:
     for name in settings.baselines:
         if name not in run.models:
             yield f"{name} is left out: even its smallest is over the budget of {settings.budget}."
-    yield from run.target.notes(run.models[SEARCHED].files[run.target.sized_file])
+    yield from run.target_notes
     for name, model in run.models.items():
         for key, file in model.files.items():
             remedy = file.get("remedy", NO_REMEDY)

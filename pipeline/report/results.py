@@ -58,7 +58,9 @@ def _judged(run: FinishedRun, rows: list[dict[str, Any]]) -> list[dict[str, Any]
     timed = {
         row["model"]: row["latency_p50_ms"]
         for row in rows
-        if row["limited"] and (row["key"], row["runtime"]) == (target.timed_file, target.runtime)
+        if row["limited"]
+        and row["key"] == target.timed_file
+        and row["runtime"] in (target.runtime, run.settings.runtime)
     }
     for row in rows:
         model = run.models[row["model"]]
@@ -78,7 +80,7 @@ def _rows(run: FinishedRun, timings: Timings) -> Iterator[dict[str, Any]]:
     settings, is_host = run.settings, timings is run.host
     # A latency budget is for one machine: this one, unless a target was named.
     named = timings["target"] == run.plan.get("target") and not is_host
-    limited = named if settings.target else is_host
+    limited = named if settings.target or settings.board else is_host
     files = [(name, *file) for name, model in run.models.items() for file in model.files.items()]
     for timing, (name, key, entry) in product(timings["rows"], files):
         if timing["sha256"] != entry["sha256"]:

@@ -11,6 +11,9 @@ from pipeline.training.augmentation_ablation import SUSPECTS, label_destroying
 
 THUMBNAIL_SIDE = 32
 FEW_EPOCHS = 5
+PLAIN_STEPS = 2400
+"""Without those changes a step takes less time, and each one more still pays."""
+_LENGTH = {"train.steps", "train.epochs", "from_run"}
 
 
 def fit_augmentation(
@@ -26,6 +29,8 @@ def fit_augmentation(
         settings = _without(
             settings, [n for n in (*CHANGES, "outliers") if f"augment.{n}" not in given]
         )
+        if (settings.preset, settings.space) == ("quick", "edge") and not given.keys() & _LENGTH:
+            settings = changed(settings, {"train.steps": PLAIN_STEPS})
     suspects = [n for n in SUSPECTS if getattr(settings.augment, n) and f"augment.{n}" not in given]
     left_out = label_destroying(dataset, suspects) if suspects else []
     for name in left_out:

@@ -18,10 +18,12 @@ from pipeline.search.cells.search import CellSearch
 from pipeline.search.space import SearchSpace
 from pipeline.search.subnets.search import SubnetSearch
 from pipeline.settings.schema import Settings
+from pipeline.targets.boards.table import BOARDS
 from pipeline.targets.litert import LiteRt
 from pipeline.targets.litert_micro import LiteRtMicro
 from pipeline.targets.onnx_cpu import OnnxCpu
 from pipeline.targets.target import Target
+from pipeline.targets.tensorrt import TensorRt
 from profiling.errors import InputError
 from profiling.runtimes.registry import TIMED
 
@@ -59,6 +61,7 @@ SPACE_BASELINES = {
 
 TARGETS: dict[str, Callable[[Settings], Target]] = {
     "onnxruntime-cpu": OnnxCpu,
+    "tensorrt": TensorRt,
     "litert": LiteRt,
     "litert-micro": LiteRtMicro,
 }
@@ -79,6 +82,8 @@ def check_names(settings: Settings) -> None:
             )
     _require_among(SPACES, "space", settings.space)
     _require_among(TARGETS, "runtime", settings.runtime)
+    if settings.board:
+        _require_among(BOARDS, "board", settings.board)
     for name in settings.profile.runtimes or ():
         _require_among(TIMED, "profile.runtimes", name)
 

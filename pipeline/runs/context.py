@@ -133,6 +133,7 @@ class Context:
             self.target.sized_file if settings.max_size or settings.max_ram else None,
             self.run.record["target_sha256"],
             settings.budget_precision,
+            settings.board if settings.max_ram or settings.max_latency else None,
             settings.profile.threads if settings.max_latency and not settings.target else None,
         )
 

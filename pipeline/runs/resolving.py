@@ -21,6 +21,7 @@ RECIPE_SETTINGS = (
     "plan.pads_after",
     "search.finalists",
     "search.outlines",
+    "search.trial_share",
     "train.black_padding",
     "train.frozen_if_cut",
     "train.rate_by_weights",
@@ -99,7 +100,7 @@ def _all_values(given: Values, stored: Settings | None, every: Values) -> Values
         return combine(values_of(stored), fixed | given) | {"space": space}
     rules = every.get("data_rules", stored.data_rules if stored else DATA_RULES)
     own_images = has_field_recipe(rules) and every.get("data", "cifar10") not in NAMED_SOURCES
-    values = preset_values(preset, method, space, own_images) | following(every)
+    values = preset_values(preset, method, space, own_images) | following(preset, every)
     if (
         stored
         and stored.preset == preset != "paper"

@@ -3,20 +3,18 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-LAST_SHARE = 0.2
-"""Of the whole schedule, at which the last two are compared."""
 SHARE_OF_THE_NEXT = 0.4
 TIE = 0.015
 """Losses within this share of each other do not tell two networks apart."""
 SAME_WORK = 0.05
 EARLY_LEAD = 0.12
 """The power of their depths' ratio by which a shallower network must lead: 4% for two cells against
-three, which is about 2% ahead at `LAST_SHARE` and ends a point behind."""
+three, which is about 2% ahead at a fifth of the schedule and ends a point behind."""
 
 
-def round_ends(finalists: int, total_steps: int) -> list[int]:
+def round_ends(finalists: int, last_step: float) -> list[int]:
     rounds = range(math.ceil(math.log2(finalists)), 0, -1)
-    return [math.ceil(total_steps * LAST_SHARE * SHARE_OF_THE_NEXT ** (n - 1)) for n in rounds]
+    return [math.ceil(last_step * SHARE_OF_THE_NEXT ** (n - 1)) for n in rounds]
 
 
 def handicap(depth: int, depth_to_beat: int) -> float:
@@ -24,14 +22,14 @@ def handicap(depth: int, depth_to_beat: int) -> float:
     return math.pow(max(1.0, depth_to_beat / depth), EARLY_LEAD)
 
 
-def winner(work: Sequence[float], total_steps: int, loss_at: Callable[[int, int], float]) -> int:
+def winner(work: Sequence[float], last_step: float, loss_at: Callable[[int, int], float]) -> int:
     """`work` is each finalist's, for one image, and `loss_at` trains one as far as a step.
 
     The first finalist is the one to beat. It stays to the last round, since a network that is quick
     to begin need not end better. Where a round shows no spread, later ones would buy nothing.
     """
     left = list(range(len(work)))
-    for step in round_ends(len(work), total_steps):
+    for step in round_ends(len(work), last_step):
         ranked = _ranked(losses := {index: loss_at(index, step) for index in left}, work)
         if max(losses.values()) <= (1 + TIE) * min(losses.values()):
             return ranked[0]

@@ -11,7 +11,7 @@ from typing import Annotated, Any, get_args
 from pydantic import TypeAdapter, ValidationError
 
 from pipeline.settings.kinds import ANY_SOURCE
-from pipeline.settings.schema import FIELDS, SECTIONS, Settings, Values, bounds
+from pipeline.settings.schema import FIELDS, MICRO, SECTIONS, Settings, Values, bounds
 from profiling.errors import InputError
 
 _OF_CELLS = "space", "genotype", "cells", "channels"
@@ -65,7 +65,8 @@ def checked(given: Mapping[str, Any]) -> Values:
 
 def combine(earlier: Values, later: Values) -> Values:
     """A length, in steps or in epochs, replaces all that was said of the length before. So does
-    a pretrained network all that was said of cells, and the other way round.
+    a pretrained network all that was said of cells, and the other way round. A board implies its
+    runtime, and another runtime ends the board.
     """
     if later.get("pretrained"):
         earlier = {key: value for key, value in earlier.items() if key not in _OF_CELLS}
@@ -74,6 +75,10 @@ def combine(earlier: Values, later: Values) -> Values:
     cleared: Values = {}
     if earlier.get("other_sources") and later.get("pretrained", ANY_SOURCE) != ANY_SOURCE:
         cleared["other_sources"] = ()
+    if later.get("board") and "runtime" not in later:
+        cleared["runtime"] = MICRO
+    elif later.get("runtime", MICRO) != MICRO and earlier.get("board"):
+        cleared["board"] = None
     for section in ("search", "train"):
         if later.keys() & {f"{section}.steps", f"{section}.epochs"}:
             cleared |= {f"{section}.{key}": value for key, value in _NO_LENGTH.items()}

@@ -43,12 +43,22 @@ _QUICK: Values = {
 
 _QUICK_EDGE: Values = {
     "search.channels": 16,
-    "search.steps": 200,
+    "search.steps": 120,
     "train.steps": 1200,
     "train.learning_rate": 0.05,
     "train.weight_decay": 0.03,
     "train.label_smoothing": 0.1,
 }
+
+_BRIEF_SEARCH: Values = {"search.finalists": 2, "search.trial_share": 0.08}
+"""Under a limit on weights alone, sensible shapes all but tie."""
+_LONG_TUNING: Values = {
+    "train.steps": 2400,
+    "train.epochs": 30.0,
+    "train.min_steps": 1200,
+    "search.trial_share": 0.1,
+}
+"""Under a limit on work, a network's steps are quick, and it has more to mend."""
 
 _STANDARD: Values = {
     "baselines": ("unsearched", *_MATCHED, *_STOCK),
@@ -156,6 +166,10 @@ PRESETS = {"smoke": _SMOKE, "quick": _QUICK, "standard": _STANDARD, "paper": _PA
 TEACHER_SIDES = {"smoke": 56, "quick": 168, "standard": 224, "paper": 224}
 
 
+def _limits_pixels(given: Values) -> bool:
+    return any(given.get(limit) for limit in ("max_latency", "max_macs", "max_ram"))
+
+
 def default_space(preset: str, method: str, given: Values, was_darts: bool = False) -> str:
     """`darts` is about a point ahead at equal size, and `edge` about ten at equal time.
 
@@ -163,15 +177,18 @@ def default_space(preset: str, method: str, given: Values, was_darts: bool = Fal
     """
     if given.get("pretrained"):
         return "pretrained"
-    timed = any(given.get(limit) for limit in ("max_latency", "max_macs", "max_ram"))
+    timed = _limits_pixels(given)
     in_a_hurry = preset == "quick" or (preset == "standard" and timed and not was_darts)
     return "edge" if in_a_hurry and method in ("mc-darts", "random") else "darts"
 
 
-def following(given: Values) -> Values:
+def following(preset: str, given: Values) -> Values:
     """What a new run takes from the other settings that it was given."""
     for_litert = str(given.get("runtime")).startswith("litert")
-    return {
+    by_budget = _BRIEF_SEARCH
+    if _limits_pixels(given):
+        by_budget = _LONG_TUNING if given.get("pretrained") else {}
+    return (by_budget if preset == "quick" else {}) | {
         "search.input_sizes": not given.get("image_size"),
         "plan.pads_after": for_litert,
         "train.black_padding": for_litert,

@@ -45,6 +45,8 @@ _ALL_PRECISIONS: tuple[Precision, ...] = "fp32", "fp16", "int8", "uint8"
 SEARCHED = "searched"
 """The name of a run's own model, beside those of its `baselines`."""
 
+MICRO = "litert-micro"
+"""The runtime that a board implies."""
 UNCONSTRAINED = ("darts", "pc-darts")
 PARTIAL_CHANNELS = ("mc-pc-darts", "pc-darts")
 
@@ -138,6 +140,8 @@ class SearchRecipe(Recipe):
 class OutlineSettings(Section):
     outlines: Count = within(1, 1, 32)
     input_sizes: Switch = False
+    trial_share: Number = within(0.2, 0.001, 1)
+    """Of the training schedule, at which the last two networks of a halving are compared."""
 
 
 class SearchSettings(SearchRecipe, OutlineSettings):
@@ -222,6 +226,7 @@ class Settings(Section):
     max_latency: Milliseconds | None = within(None, 1e-6, 10**12)
     max_ram: Bytes | None = within(None, 1, _HUGE)
     runtime: Name = "onnxruntime-cpu"
+    board: Name | None = None
     target: Place | None = None
     data: Place = "cifar10"
     path_column: Column | None = None
@@ -278,6 +283,8 @@ class Settings(Section):
                 )
         if not self.precision:
             raise InputError("Give at least one precision: fp32, fp16, int8 or uint8.")
+        if self.board and self.runtime != MICRO:
+            raise InputError(f"--board is for --runtime {MICRO}, not {self.runtime}.")
         if self.target and not self.max_latency:
             raise InputError("--target describes the device for --max-latency: give that too.")
         if bool(self.pretrained) != (self.space == "pretrained"):

@@ -16,7 +16,10 @@ from profiling.files import write_bytes
 from profiling.runtimes.registry import RUNTIMES, logits_of, predict
 
 MAX_POINTS_LOST = 1.0
+MAX_LOGIT_ERROR = 0.1
+"""Against their spread. More changes several answers in a hundred, which few images may hide."""
 NO_REMEDY = "none"
+CLIPPING = "tighter ranges"
 TUNING = "quantisation-aware fine-tuning"
 RANGE_IMAGES = 256
 _UNTRAINED_IMAGES = 8
@@ -59,7 +62,8 @@ class EightBitFormat:
         network = network.from_black() if self.from_black else network
         layers = [each.output for each in network.operations if each.kind in ("conv", "linear")]
         rows = _sample(len(train), RANGE_IMAGES if export.trained else _UNTRAINED_IMAGES)
-        ranges = quantiser.activation_ranges(network, train.images[rows])
+        samples = train.images[rows]
+        ranges = quantiser.activation_ranges(network, samples)
 
         def quantised(chosen: set[str]) -> Quantised:
             if self.integer_only:
@@ -81,13 +85,19 @@ class EightBitFormat:
                 np.mean(wanted.argmax(1) == right) - np.mean(logits.argmax(1) == right)
             )
             error = float(np.abs(logits - wanted).mean())
-            return _Attempt(lost > MAX_POINTS_LOST, error, lost, remedy, content)
+            is_off = lost > MAX_POINTS_LOST or error > MAX_LOGIT_ERROR * wanted.std()
+            return _Attempt(bool(is_off), error, lost, remedy, content)
 
         def sensitivity(group: set[str]) -> float:
             return attempt(quantised(group), "", _SENSITIVITY_IMAGES).logit_error
 
         def remedies() -> Iterator[_Attempt]:
-            yield attempt(fine_tuned(plain, self.weight_limit, train.images), TUNING)
+            nonlocal ranges
+            usual, ranges = ranges, quantiser.activation_ranges(network, samples, group=1)
+            yield (tighter := attempt(quantised(set(layers)), CLIPPING))
+            ranges = ranges if tighter.logit_error < first.logit_error else usual
+            tuned = fine_tuned(quantised(set(layers)), self.weight_limit, train.images)
+            yield attempt(tuned, TUNING)
             if self.integer_only or not max_bytes:
                 return
             runs = np.array_split(layers, min(len(layers), _LAYER_GROUPS))
@@ -98,7 +108,7 @@ class EightBitFormat:
                 if len((tried := attempt(quantised(rest), remedy)).content) <= max_bytes:
                     yield tried
 
-        best, others = attempt(plain, NO_REMEDY), remedies()
+        best, others = (first := attempt(plain, NO_REMEDY)), remedies()
         while best.loses_too_much and (other := next(others, None)):
             best = min(best, other)
         write_bytes(path, best.content)

@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from exporters.blocks import calibration_blocks, in_litert
 from exporters.bundle import Extras, filled
+from exporters.operators import Scratch
 from pipeline.budget import Cost
 from pipeline.networks.layers import Layers, split_live
 from pipeline.targets.eight_bit import EightBitFormat
+from pipeline.targets.latency.networks import calibration_files, in_litert
 from pipeline.targets.litert_costs import block_cost
 from pipeline.targets.onnx_cpu import OnnxCpu
 from pipeline.targets.target import Export, ModelFile
@@ -18,6 +20,7 @@ from profiling.errors import InputError, RunError
 from profiling.images import ImageSize
 from profiling.runtimes import litert_runner
 from profiling.runtimes.registry import EXACT_LITERT
+from profiling.runtimes.runner import Images
 
 KEY = "tflite"
 PACKAGE = "ai-edge-litert"
@@ -27,7 +30,7 @@ class LiteRt(OnnxCpu):
     """The modules that write its file need the `litert` extra, so they are imported when used."""
 
     runtime = "litert"
-    sized_file = timed_file = main_file = KEY
+    sized_file = timed_file = main_file = calibrated_file = KEY
 
     def require_to_work(self) -> None:
         try:
@@ -52,7 +55,7 @@ class LiteRt(OnnxCpu):
         )
 
     def activation_bytes(self, path: Path) -> int:
-        from exporters.writers.litert import peak_tensor_bytes
+        from exporters.writers.litert_reading import peak_tensor_bytes
 
         if path.name != LITERT_FILE:
             return super().activation_bytes(path)
@@ -62,16 +65,22 @@ class LiteRt(OnnxCpu):
         return KEY
 
     def finish(
-        self, card: ModelCard, path: Path, measured: Mapping[str, Any]
+        self, card: ModelCard, path: Path, measured: Mapping[str, Any], image: Images
     ) -> tuple[ModelCard, Extras]:
-        readme, blocks = filled("litert_readme.md", card), {self.runtime: self._blocks()}
-        extras = Extras(readme=readme, runtime_package=PACKAGE, blocks=blocks)
+        networks = {**self._for_the_cpu(), self.runtime: self._networks()}
+        extras = Extras({}, filled("litert_readme.md", card), PACKAGE, networks)
         return replace(card, runtime=self.runtime), extras
 
-    def _blocks(self) -> Mapping[str, bytes]:
-        return calibration_blocks(in_litert)
+    def _networks(self) -> Mapping[str, bytes]:
+        return calibration_files(in_litert)
+
+    @property
+    def _scratch(self) -> Scratch | None:
+        """That its file's plan of the arena leaves room for."""
+        return None
 
     def _write(self, export: Export, path: Path) -> dict[str, Any]:
         from exporters.writers.litert import encode_litert
 
-        return EightBitFormat(encode_litert, 127, EXACT_LITERT, from_black=True).write(export, path)
+        encode = partial(encode_litert, scratch=self._scratch)
+        return EightBitFormat(encode, 127, EXACT_LITERT, from_black=True).write(export, path)

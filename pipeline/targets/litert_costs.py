@@ -1,9 +1,9 @@
 """What a block takes in a LiteRT file and in TFLM's arena, from the operators that it becomes."""
 
-import math
 from collections.abc import Iterator
-from typing import NamedTuple, assert_never
+from typing import assert_never
 
+from exporters.operators import Operator
 from pipeline.budget import Cost
 from pipeline.networks.layers import (
     Classify,
@@ -11,6 +11,7 @@ from pipeline.networks.layers import (
     FactorisedReduce,
     HardSwish,
     Join,
+    Layer,
     Layers,
     LiveTensors,
     Norm,
@@ -21,89 +22,119 @@ from pipeline.networks.layers import (
     split_live,
     width_of,
 )
+from pipeline.targets.boards.board import HOST, Board
 from profiling.images import ImageSize
 
-# In the file, and in the part of the arena that stays in use. Each is fitted to real ones.
 _FILE_BYTES = {"filter": 15, "weighted": 236, "plain": 154, "model": 1200}
-_RESIDENT_BYTES = {"filter": 8, "weighted": 252, "plain": 128, "model": 850}
+"""Fitted to real files."""
+_ONE = ImageSize(1, 1)
+
+_Step = tuple[Operator, int]
+"""With the bytes that are alive beside its own input and output."""
 
 
-class _Operator(NamedTuple):
-    reads: int
-    writes: int
-    weights: int = 0
-    filters: int = 0
-
-
-def block_cost(layers: Layers, size: ImageSize) -> Cost:
-    """Its file's size, and the arena that it needs."""
+def block_cost(layers: Layers, size: ImageSize, board: Board = HOST) -> Cost:
+    """Its file's size, the arena that it needs, and its time if the board's can be told."""
     live, layers = split_live(layers)
-    operators = list(_operators(layers, size))
+    steps = list(_steps(layers, size))
     later = live.values + live.keeps_input * width_of(layers[0]) * size.pixels
     # The last operator to read the block's input itself, or the ReLU of it that stands in for that.
     reading = live.shares_relu * (1 + any(isinstance(x, FactorisedReduce) for x in layers))
-    peak = max(
-        (
-            each.reads + each.writes + (later if i > reading else live.values)
-            for i, each in enumerate(operators)
-        ),
-        default=0,
+    peaks = (
+        each.reads
+        + each.writes
+        + board.scratch(each)
+        + beside
+        + (later if i > reading else live.values)
+        for i, (each, beside) in enumerate(steps)
     )
-    weighted = sum(bool(each.weights) for each in operators)
-    counts = {
-        "filter": sum(each.filters for each in operators),
-        "weighted": weighted,
-        "plain": len(operators) - weighted,
-        "model": isinstance(layers[-1], Classify),
-    }
-    file_bytes, resident = (
-        sum(table[k] * n for k, n in counts.items()) for table in (_FILE_BYTES, _RESIDENT_BYTES)
+    operators, ends = [each for each, _ in steps], isinstance(layers[-1], Classify)
+    resident = board.resident_bytes(operators, ends)
+    return Cost(
+        file_bytes=sum(map(_file_bytes, operators)) + ends * _FILE_BYTES["model"],
+        latency_ms=board.latency_ms(operators) or 0.0,
+        ram_bytes=max(peaks, default=0) + resident,
+        resident_bytes=resident,
     )
-    file_bytes += sum(each.weights for each in operators)
-    return Cost(file_bytes=file_bytes, ram_bytes=peak + resident, resident_bytes=resident)
 
 
-def _operators(layers: Layers, size: ImageSize) -> Iterator[_Operator]:
+def _file_bytes(each: Operator) -> int:
+    biases = 4 * each.outputs * (each.kind == "FULLY_CONNECTED")
+    own = _FILE_BYTES["weighted" if each.weights else "plain"]
+    return each.weights + biases + each.filters * _FILE_BYTES["filter"] + own
+
+
+def _steps(layers: Layers, size: ImageSize) -> Iterator[_Step]:
+    """A BatchNorm or a ReLU is fused into the operator before it, if there is one."""
     for index, layer in enumerate(layers):
-        after, before = size.reduced(layer.stride), layers[index - 1] if index else None
-        reads, writes = width_of(layer) * size.pixels, width_of(layer, after=True) * after.pixels
-        # At stride 2, PyTorch pads an even side otherwise than LiteRT does.
-        off_centre = layer.stride > 1 and not (size.height % 2 and size.width % 2)
-        match layer:
-            case Conv():
-                if off_centre and layer.kernel > 1 and not layer.pads_after:
-                    padded = layer.inputs * math.prod(side + 2 * layer.padding for side in size)
-                    yield _Operator(reads, reads := padded)
-                yield _Operator(reads, writes, layer.params, layer.outputs)
-            case FactorisedReduce():
-                padded, half = layer.inputs * (size.height + 1) * (size.width + 1), writes // 2
-                yield _Operator(reads, half, layer.params, layer.outputs)
-                yield from (_Operator(reads + half, padded), _Operator(padded + half, reads))
-                yield from (_Operator(reads + half, half, 1), _Operator(writes, writes))
-            case Norm() if not isinstance(before, Conv) and not is_pooled_norm(layers, index):
-                yield _Operator(reads, writes, layer.channels, layer.channels)
-            case Relu() if before is None and len(layers) > 1:
-                yield _Operator(reads, writes)
-            case HardSwish():
-                yield _Operator(reads, writes)
-            case SqueezeExcite(channels, squeezed):
-                yield _Operator(reads, channels)
-                for biases in (squeezed, channels):
-                    yield _Operator(reads + squeezed, channels, channels * squeezed + 4 * biases)
-                yield _Operator(reads + channels, writes)
-            case Pool():
-                if off_centre and layer.kernel == 3:
-                    yield _Operator(reads, reads)
-                yield _Operator(reads, writes)
-            case Join("add"):
-                yield _Operator(2 * reads, writes)
-            case Join(kind):
-                yield from [_Operator(reads, writes)] * (6 if kind == "shuffle" else 1)
-            case Classify():
-                yield _Operator(reads, layer.channels)
-                yield _Operator(layer.channels, layer.classes, layer.params + 3 * layer.classes)
-            case Norm() | Relu() | LiveTensors():
-                pass  # Fused into the operator before it, or no work at all.
-            case _:
-                assert_never(layer)
-        size = after
+        if isinstance(layer, Norm) and index:
+            is_fused = isinstance(layers[index - 1], Conv) or is_pooled_norm(layers, index)
+        else:
+            is_fused = isinstance(layer, Relu) and bool(index or len(layers) == 1)
+        yield from () if is_fused else _steps_of(layer, size)
+        size = size.reduced(layer.stride)
+
+
+def _steps_of(layer: Layer, size: ImageSize) -> Iterator[_Step]:
+    inputs, outputs, after = (
+        width_of(layer),
+        width_of(layer, after=True),
+        size.reduced(layer.stride),
+    )
+    values = inputs * size.pixels
+
+    def made(kind: str, kernel: int = 1) -> Operator:
+        return Operator(kind, inputs, size, outputs, after, kernel, layer.stride)
+
+    def padded(by: int) -> Operator:
+        return Operator("PAD", inputs, size, inputs, ImageSize(size.height + by, size.width + by))
+
+    def dense(reads: int, writes: int) -> Operator:
+        return Operator("FULLY_CONNECTED", reads, _ONE, writes, _ONE)
+
+    mean = Operator("AVERAGE_POOL_2D", inputs, size, inputs, _ONE, size.width, pads=False)
+    # At stride 2, PyTorch pads an even side otherwise than LiteRT does.
+    off_centre = layer.stride > 1 and not (size.height % 2 and size.width % 2)
+    match layer:
+        case Conv():
+            own = made("DEPTHWISE_CONV_2D" if layer.depthwise else "CONV_2D", layer.kernel)
+            if off_centre and layer.kernel > 1 and not layer.pads_after:
+                yield (pad := padded(2 * layer.padding)), 0
+                own = own._replace(size=pad.result, pads=False)
+            yield own._replace(dilation=layer.dilation), 0
+        case FactorisedReduce():
+            half, pad = made("CONV_2D")._replace(outputs=outputs // 2), padded(1)
+            yield from ((half, 0), (pad, half.writes))
+            yield Operator("SLICE", inputs, pad.result, inputs, size), half.writes
+            yield half, half.writes
+            yield Operator("CONCATENATION", outputs, after, outputs, after), 0
+        case Norm():
+            yield made("DEPTHWISE_CONV_2D"), 0
+        case Relu():
+            yield made("RELU"), 0
+        case HardSwish():
+            yield made("HARD_SWISH"), 0
+        case SqueezeExcite(_, squeezed):
+            yield from ((mean, 0), (dense(inputs, squeezed), values))
+            yield from ((dense(squeezed, inputs), values), (made("MUL"), inputs))
+        case Pool():
+            own = made(f"{layer.kind.upper()}_POOL_2D", layer.kernel)
+            if off_centre and layer.kernel == 3:
+                yield own._replace(result=size, stride=1), 0
+                own = own._replace(kernel=1)
+            yield own, 0
+        case Join("add"):
+            yield made("ADD"), values
+        case Join("concat"):
+            yield made("CONCATENATION"), 0
+        case Join():
+            half = made("SLICE")._replace(outputs=outputs // 2)
+            yield from [(half, half.writes)] * 2
+            kinds = "CONCATENATION", "RESHAPE", "TRANSPOSE", "RESHAPE"
+            yield from ((made(kind), 0) for kind in kinds)
+        case Classify():
+            yield from ((mean, 0), (dense(inputs, layer.classes), 0))
+        case LiveTensors():
+            pass
+        case _:
+            assert_never(layer)

@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from exporters.bundle import Extras, filled
-from exporters.firmware import firmware_files
+from exporters.firmware import BoardArena, firmware_files
+from exporters.operators import Scratch
 from pipeline.budget import Cost
 from pipeline.networks.layers import Classify, Conv, Layer, Layers
 from pipeline.settings.schema import Settings
+from pipeline.targets.boards.board import HOST, Board
+from pipeline.targets.boards.table import BOARDS
 from pipeline.targets.litert import PACKAGE, LiteRt
 from pipeline.targets.litert_costs import block_cost
 from profiling.card import ModelCard
@@ -17,9 +20,10 @@ from profiling.errors import InputError
 from profiling.images import ImageSize
 from profiling.runtimes.litert_runner import arena_bytes, has_micro
 from profiling.runtimes.registry import EXACT_LITERT
+from profiling.runtimes.runner import Images
 
 MARGIN_SHARE, MARGIN_BYTES = 0.02, 2048
-"""A board's own kernels may want scratch space that the host's do not."""
+"""With no board named: its kernels may want scratch space that the host's do not."""
 _MARGIN = f"a margin of {MARGIN_SHARE:.0%} and {MARGIN_BYTES:,} bytes"
 
 
@@ -27,19 +31,27 @@ class LiteRtMicro(LiteRt):
     is_timed_here = False
 
     def __init__(self, settings: Settings) -> None:
-        if settings.max_latency:
+        self.board = BOARDS[settings.board] if settings.board else None
+        if settings.max_latency and (settings.target or not (self.board or HOST).instructions):
+            timed = ", ".join(name for name, board in BOARDS.items() if board.instructions)
             raise InputError(
-                "A microcontroller cannot be timed from here, so --max-latency does not go with "
-                "--runtime litert-micro. Limit the work with --max-macs."
+                f"On a microcontroller, --max-latency needs a --board whose time can be estimated "
+                f"({timed}), and no --target. Or limit the work with --max-macs."
             )
         super().__init__(settings)
 
     @property
     def can_measure_ram(self) -> bool:
-        return has_micro()
+        return bool(self.board) or has_micro()
+
+    @property
+    def calibrated_on(self) -> str | None:
+        return self.settings.board
 
     def estimate(self, layers: Layers, size: ImageSize) -> Cost:
-        cost = block_cost(layers, size)
+        cost = block_cost(layers, size, self.board or HOST)
+        if self.board:
+            return cost
         once = MARGIN_BYTES if isinstance(layers[-1], Classify) else 0
         ram, resident = (
             round(n * (1 + MARGIN_SHARE)) + once for n in (cost.ram_bytes, cost.resident_bytes)
@@ -47,6 +59,8 @@ class LiteRtMicro(LiteRt):
         return replace(cost, ram_bytes=ram, resident_bytes=resident)
 
     def ram_bytes(self, path: Path) -> int:
+        if self.board:
+            return arena_on(self.board, path.read_bytes())
         return round(arena_bytes(path) * (1 + MARGIN_SHARE)) + MARGIN_BYTES
 
     def is_slow(self, layer: Layer) -> bool:
@@ -54,29 +68,68 @@ class LiteRtMicro(LiteRt):
         return isinstance(layer, Conv) and layer.dilation > 1
 
     def finish(
-        self, card: ModelCard, path: Path, measured: Mapping[str, Any]
+        self, card: ModelCard, path: Path, measured: Mapping[str, Any], image: Images
     ) -> tuple[ModelCard, Extras]:
-        arena = measured["ram_bytes"]
-        readme = filled(
-            "firmware/readme.md", card, arena_bytes=f"{arena:,}", arena_origin=_origin(measured)
+        content, arena = path.read_bytes(), measured["ram_bytes"]
+        # With no board named, the header never gives less than the report promised.
+        least = 0 if self.board else arena
+        names = {board.condition: name for name, board in BOARDS.items()}
+        if self.board:
+            names[self.board.condition] = str(self.settings.board)
+        arenas = [
+            BoardArena(condition, name, max(least, arena_on(BOARDS[name], content)))
+            for condition, name in reversed(names.items())
+        ]
+        other = BoardArena("", self.settings.board or "microcontroller", arena)
+        files = firmware_files(content, card, image, [*arenas, other])
+        readme = filled("firmware/readme.md", card, arena=" ".join(self._arenas(path, measured)))
+        extras = Extras(
+            files, readme + filled("litert_readme.md", card), PACKAGE, self._for_the_cpu()
         )
-        files = firmware_files(path.read_bytes(), card, arena)
-        return replace(card, runtime=EXACT_LITERT), Extras(
-            files, readme + filled("litert_readme.md", card), PACKAGE
-        )
+        return replace(card, runtime=EXACT_LITERT), extras
 
-    def notes(self, measured: Mapping[str, Any]) -> list[str]:
+    def notes(self, path: Path, measured: Mapping[str, Any]) -> list[str]:
+        from exporters.writers.litert_reading import operators_of, unpacked
+
+        operators = operators_of(unpacked(path.read_bytes()))
+        boards = {str(self.settings.board): self.board} if self.board else BOARDS
+        estimates = ", ".join(
+            f"{ms:,.0f} ms on a {name} at {board.clock_mhz} MHz"
+            for name, board in boards.items()
+            if (ms := board.latency_ms(operators))
+        )
+        estimates = estimates and (
+            f"An estimate from its instructions, at one a cycle, is {estimates}; slow flash adds "
+            "to that. "
+        )
         return [
-            f"The tensor arena is {measured['ram_bytes']:,} bytes, {_origin(measured)}.",
-            "Nothing was timed on a microcontroller. The tables' times are those of the machines "
-            "that they name. For the board, compare MACs.",
+            *self._arenas(path, measured),
+            f"{estimates}To time it on a board, see bundle/README.md. The tables' times are those "
+            "of the machines that they name.",
+        ]
+
+    @property
+    def _scratch(self) -> Scratch | None:
+        return self.board.scratch if self.board else None
+
+    def _arenas(self, path: Path, measured: Mapping[str, Any]) -> list[str]:
+        first = f"The tensor arena is {measured['ram_bytes']:,} bytes"
+        if self.board:
+            return [f"{first}, worked out for the kernels of the {self.settings.board}."]
+        how = "measured in TFLM on the host"
+        if measured.get("ram_is_predicted"):
+            how = "predicted from the layers, as TFLM is not installed"
+        content = path.read_bytes()
+        each = ", ".join(f"{name} {arena_on(board, content):,}" for name, board in BOARDS.items())
+        return [
+            f"{first}, {how}, with {_MARGIN}.",
+            f"A board's own kernels need: {each}. To hold the budget on one, give --board.",
         ]
 
 
-def _origin(measured: Mapping[str, Any]) -> str:
-    how = (
-        "predicted from the layers, as TFLM is not installed"
-        if measured.get("ram_is_predicted")
-        else "measured in TFLM on the host"
-    )
-    return f"{how}, with {_MARGIN}"
+def arena_on(board: Board, content: bytes) -> int:
+    """For a LiteRT file."""
+    from exporters.writers.litert_reading import operators_of, planned_bytes, unpacked
+
+    model = unpacked(content)
+    return planned_bytes(model, board.scratch) + board.resident_bytes(operators_of(model))

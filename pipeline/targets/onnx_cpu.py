@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, assert_never
 
-from exporters.blocks import calibration_blocks
+from exporters.bundle import Extras
 from exporters.writers.fp16 import write_fp16
 from exporters.writers.qdq import encode_qdq
 from exporters.writers.uint8 import encode_uint8
@@ -30,11 +30,14 @@ from pipeline.networks.layers import (
 )
 from pipeline.settings.schema import Settings
 from pipeline.targets.eight_bit import EightBitFormat
-from pipeline.targets.latency import LatencyModel, latency_model
+from pipeline.targets.latency.host import Host
+from pipeline.targets.latency.model import LatencyModel, latency_model
+from pipeline.targets.latency.networks import calibration_files
 from pipeline.targets.target import Export, ModelFile, Target
-from profiling.card import MODEL_FILES
+from profiling.card import MODEL_FILES, ModelCard
 from profiling.errors import InputError
 from profiling.images import ImageSize
+from profiling.runtimes.runner import Images
 
 # In an ONNX file: the bytes for a weight, for a filter (its bias, and its scale in int8), and for
 # the nodes and names of a layer with weights. BatchNorm is folded into the filters before it.
@@ -52,6 +55,8 @@ INT8 = EightBitFormat(encode_qdq, _WEIGHT_LIMIT, "onnxruntime-cpu", integer_only
 
 class OnnxCpu(Target):
     runtime = "onnxruntime-cpu"
+    calibrated_file = "fp32"
+    """The key of the kind of file that a calibration times."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -99,14 +104,24 @@ class OnnxCpu(Target):
     def shipped(self, measured: Mapping[str, Mapping[str, Any]]) -> str:
         return self._only or super().shipped(measured)
 
-    def notes(self, measured: Mapping[str, Any]) -> list[str]:
-        if self.settings.target and self.timed_file != "fp32":
-            return [f"The predicted latency is fp32's. The {self.timed_file} file may be slower."]
+    def notes(self, path: Path, measured: Mapping[str, Any]) -> list[str]:
+        if self.settings.target and self.timed_file != (timed := self.calibrated_file):
+            return [
+                f"The predicted latency is {timed}'s. The {self.timed_file} file may be slower."
+            ]
         return []
 
     @property
     def calibrated_on(self) -> str | None:
-        return self._latency.device_name if self._latency else None
+        return self._latency[1] if self._latency else None
+
+    def latency_ms(self, path: Path) -> float:
+        return self._host.latency_ms(path)
+
+    def finish(
+        self, card: ModelCard, path: Path, measured: Mapping[str, Any], image: Images
+    ) -> tuple[ModelCard, Extras]:
+        return card, Extras(networks=self._for_the_cpu())
 
     def estimate(self, layers: Layers, size: ImageSize) -> Cost:
         precision = self.files[self.sized_file].precision
@@ -123,14 +138,25 @@ class OnnxCpu(Target):
         return cost
 
     @cached_property
-    def _latency(self) -> LatencyModel | None:
-        return latency_model(self.settings, self.runtime, self._blocks)
+    def _host(self) -> Host:
+        return Host(self.runtime, self.settings.profile.threads, self._networks)
 
-    def _blocks(self) -> Mapping[str, bytes]:
-        return calibration_blocks()
+    @cached_property
+    def _latency(self) -> tuple[LatencyModel, str] | None:
+        if not self.settings.max_latency:
+            return None
+        target = self.settings.target
+        return latency_model(Path(target), self.runtime) if target else self._host.model()
+
+    def _networks(self) -> Mapping[str, bytes]:
+        return calibration_files()
+
+    def _for_the_cpu(self) -> dict[str, Mapping[str, bytes]]:
+        """Any bundle can calibrate ONNX Runtime."""
+        return {OnnxCpu.runtime: calibration_files()}
 
     def _latency_ms(self, layers: Layers, size: ImageSize) -> float:
-        return self._latency(layers, size) if self._latency else 0.0
+        return self._latency[0](layers, size) if self._latency else 0.0
 
     def _write_fp16(self, export: Export, path: Path) -> dict[str, Any]:
         write_fp16(export.source, path)

@@ -14,13 +14,9 @@ from pipeline.data.dataset import Dataset
 from pipeline.networks.layers import Block, Layer, Layers, macs, split_live
 from pipeline.settings.schema import Precision, Settings
 from profiling.card import ModelCard
-from profiling.errors import RunError
 from profiling.images import ImageSize
 from profiling.runtimes.registry import EXACT_LITERT, predict, usual_runtime
 from profiling.runtimes.runner import Floats, Images
-from profiling.timing.benchmark import measure
-
-SECONDS_TO_TIME = 1.0
 
 
 @dataclass(frozen=True)
@@ -111,12 +107,15 @@ class Target(ABC):
         return False
 
     def finish(
-        self, card: ModelCard, path: Path, measured: Mapping[str, Any]
+        self, card: ModelCard, path: Path, measured: Mapping[str, Any], image: Images
     ) -> tuple[ModelCard, Extras]:
-        """What the bundle needs for the shipped file, of which metrics.json has `measured`."""
+        """What the bundle needs for the shipped file, of which metrics.json has `measured`.
+
+        `image` is one that it trained on.
+        """
         return card, Extras()
 
-    def notes(self, measured: Mapping[str, Any]) -> list[str]:
+    def notes(self, path: Path, measured: Mapping[str, Any]) -> list[str]:
         """For a report, on the searched model's `sized_file`."""
         return []
 
@@ -139,15 +138,13 @@ class Target(ABC):
         return predict(path, images, usual_runtime(path, EXACT_LITERT))
 
     def latency_ms(self, path: Path) -> float:
-        timing = measure([path], [self.runtime], SECONDS_TO_TIME, self.settings.profile.threads)
-        if timing["failures"]:
-            raise RunError(f"The network could not be timed: {timing['failures'][0]['reason']}")
-        return float(timing["rows"][0]["latency_p50_ms"])
+        """Of a file, here. Asked only under a limit on latency, and if `is_timed_here`."""
+        raise NotImplementedError
 
     @property
     def measurable(self) -> list[str]:
         """The limits that can be checked here on a real file. Another device's latency cannot."""
-        can = {"file_bytes": True, "latency_ms": not self.settings.target}
+        can = {"file_bytes": True, "latency_ms": self.is_timed_here and not self.settings.target}
         can["ram_bytes"] = self.can_measure_ram
         return [quantity for quantity in self.settings.budget.limits if can.get(quantity)]
 

@@ -142,11 +142,6 @@ class FeatureMatching(Objective):
         found = self.modules["projection"](self.pooled[: len(batch.labels)]).float()
         return 1 - functional.cosine_similarity(found, batch.targets[:, self.classes :]).mean()
 
-    def held_out_loss(self, pooled: Tensor, wanted: Tensor) -> Tensor:
-        found = self.modules["projection"].eval()(pooled).cpu()
-        self.modules["projection"].train()
-        return 1 - functional.cosine_similarity(found, wanted).mean()
-
 
 class AuxiliaryHead(CrossEntropy):
     """A second classifier, two thirds of the way up. It is never counted or exported."""

@@ -13,6 +13,7 @@ from profiling.runtimes.runner import Images
 
 BATCH = 16
 STEPS = 100
+"""Four times as many took only a twentieth more off the logits' error."""
 RATE = 0.02
 """In levels of the weight that it moves, at the first step."""
 

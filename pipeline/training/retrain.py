@@ -17,8 +17,9 @@ from pipeline.networks.modules import PooledNorm
 from pipeline.settings.schema import AugmentSettings, TrainRecipe
 from pipeline.training.accelerate import accelerate
 from pipeline.training.compute import Compute
-from pipeline.training.objectives import OBJECTIVES, Batch, FeatureMatching, Job, Outputs
+from pipeline.training.objectives import OBJECTIVES, Batch, Job, Outputs
 from pipeline.training.optimisers import gradient_step, optimiser_for, rate_factor_at, tuner_for
+from pipeline.training.probe import probe_loss
 from pipeline.training.temperature import best_factor, scale_logits
 
 CURVE_POINTS = 100
@@ -202,30 +203,12 @@ class Retraining:
 
         All networks see the same batches, so the second is a far less noisy guide to how well one
         learns (Ru et al. 2021). Only the first shows one that learns its images by heart.
-
-        A pretrained one soon does, so with a teacher it is scored on held-out images alone.
         """
-        if self.pretrained and self.dataset.targets and self.dataset.targets.val is not None:
-            return self._held_out_loss(torch.tensor(self.dataset.targets.val))
-        labels = self._val_truth
-        logits = self._val_logits(self.weights) if self.pretrained else self._val_logits_midway()
+        if self.pretrained:  # It soon knows those by heart.
+            return probe_loss(self.model, self.dataset, self.compute)
+        labels, logits = self._val_truth, self._val_logits_midway()
         held_out = functional.cross_entropy(best_factor(logits, labels) * logits, labels)
         return (float(held_out) + float(self.losses[steps // 2 : steps].mean())) / 2
-
-    @torch.no_grad()
-    def _held_out_loss(self, targets: Tensor) -> float:
-        """Against the teacher's answers and features, which are steadier than a few labels."""
-        matching = next(each for each in self.objectives if isinstance(each, FeatureMatching))
-        count, classes, pooled, parts = len(targets), len(self.dataset.classes), [], []
-        self.model.eval()
-        for rows in np.array_split(np.arange(count), math.ceil(count / self.settings.batch_size)):
-            parts.append(self._logits(self.weights, [rows]))
-            pooled.append(matching.pooled.float())
-        self.model.train()
-        logits, answers = torch.cat(parts), targets[:, :classes].softmax(dim=1)
-        wrong = functional.cross_entropy(best_factor(logits, answers) * logits, answers)
-        unlike = matching.held_out_loss(torch.cat(pooled), targets[:, classes:])
-        return float(wrong) + self.objectives[matching] * float(unlike)
 
     def final_weights(self) -> dict[str, Tensor]:
         weights = dict(self.best)

@@ -1,79 +1,44 @@
-"""A device's calibration: how long each small block takes there, on one runtime."""
+"""A device's calibration: how long a few dozen networks take there, on one runtime."""
 
 import json
 import math
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
-from statistics import median
 from typing import Any
 
-from profiling.errors import InputError
-from profiling.machine import cpu_name
+from profiling.errors import InputError, RunError
 from profiling.runtimes.registry import RUNTIMES
-from profiling.runtimes.runner import noise
-from profiling.timing import timer
+from profiling.timing.benchmark import measure
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 has `block_ms`, a time for each of 855 single layers."""
 DEFAULT_RUNTIME = "onnxruntime-cpu"
-BLOCKS_FILE = "blocks-{runtime}.zip"
-"""Inside device.pyz, which has no package to make the blocks with."""
-STEM = "stem"
-"""A stem and a classifier, with nothing between."""
-BARE = "bare"
-"""Those, and the depthwise convolution that follows every other block."""
-
-# Widths on and off the vector size run very differently, so each kind has its own points.
-WIDTHS = (16, 32, 64, 128, 256), (8, 24, 40, 72)
-SIZES = 2, 4, 8, 16, 32, 64
-GRID = [(w, s) for widths in WIDTHS for w in widths for s in SIZES if w * s <= 2048]
-SECONDS_A_BLOCK = 0.007
-PASSES = 3
-"""A layer's time is a small difference of blocks', so one unlucky session would spoil many."""
-STEPS = PASSES * len(GRID)
-_REFERENCE = "conv3", 32, 8
-
-
-def block_name(kind: str, width: int, size: int) -> str:
-    return f"{kind}-{width}-{size}"
+NETWORKS_FILE = "networks-{runtime}.zip"
+"""Inside device.pyz, which has no package to make the networks with."""
+WORK_FILE = "work.json"
+SECONDS_A_NETWORK = 0.25
 
 
 def calibrate(
-    blocks: Mapping[str, bytes],
-    threads: int = 1,
-    device_name: str | None = None,
-    report: Callable[[int], None] = lambda done: None,
-    runtime: str = DEFAULT_RUNTIME,
+    files: Mapping[str, bytes], runtime: str, threads: int = 1, device_name: str | None = None
 ) -> dict[str, Any]:
-    """Time `blocks`, those of one point of the grid in turns.
-
-    One block is timed at every point, and the others as multiples of it, so that a slow spell of
-    the machine does not bend the table.
-    """
-
-    def load(name: str) -> Callable[[], object]:
-        runner = RUNTIMES[runtime].load(blocks[name], threads)
-        return runner.bind(noise(1, runner.image_shape))
-
-    reference = load(block_name(*_REFERENCE))
-    references = []
-    ratios: dict[str, list[float]] = defaultdict(list)
-    for done, (width, size) in enumerate(GRID * PASSES, 1):
-        names = [name for name in blocks if name.endswith(block_name("", width, size))]
-        durations = timer.time_calls([reference, *map(load, names)], SECONDS_A_BLOCK)
-        first, *others = map(median, durations)
-        references.append(first)
-        for name, own in zip(names, others, strict=True):
-            ratios[name].append(own / first)
-        report(done)
-    unit_ms = 1000 * median(references)
+    """They take turns, so a slow spell falls on all alike. Each keeps its own list of its work."""
+    work = json.loads(files[WORK_FILE])
+    with tempfile.TemporaryDirectory() as folder:
+        for name in work:
+            Path(folder, name).write_bytes(files[name])
+        paths = [Path(folder, name) for name in work]
+        timed = measure(paths, [runtime], SECONDS_A_NETWORK, threads, device_name)
+    if timed["failures"]:
+        raise RunError(f"A network could not be timed: {timed['failures'][0]['reason']}")
     return {
         "format": FORMAT,
-        "target": device_name or cpu_name(),
+        "target": timed["target"],
         "threads": threads,
         "runtime": runtime,
         runtime.partition("-")[0]: RUNTIMES[runtime].library().__version__,
-        "block_ms": {name: median(own) * unit_ms for name, own in ratios.items()},
+        "networks": [{"ms": x["latency_p50_ms"], "work": work[x["file"]]} for x in timed["rows"]],
     }
 
 
@@ -81,13 +46,17 @@ def read_calibration(path: Path) -> dict[str, Any]:
     mend = "Use the file that `python3 device.pyz calibrate --out FILE` writes."
     try:
         stored: dict[str, Any] = json.loads(path.read_bytes())
-        if stored["format"] != FORMAT:
+        if stored["format"] not in (1, FORMAT):
             raise InputError(
-                f"{path} has format {stored['format']}, and this version reads format {FORMAT}. "
+                f"{path} has format {stored['format']}, and this version reads up to {FORMAT}. "
                 "Upgrade mc-darts-pipeline."
             )
-        times = stored["block_ms"].values()
-        if not (isinstance(stored["target"], str) and all(0 < ms < math.inf for ms in times)):
+        if stored["format"] == 1:
+            figures = list(stored["block_ms"].values())
+        else:
+            figures = [n for x in stored["networks"] for n in (x["ms"], *x["work"].values())]
+        is_sound = figures and all(0 < figure < math.inf for figure in figures)
+        if not (isinstance(stored["target"], str) and is_sound):
             raise ValueError("its target or a time is wrong")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. {mend}") from error

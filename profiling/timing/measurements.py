@@ -7,7 +7,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from profiling.card import LITERT_FILE
 from profiling.errors import InputError
+from profiling.timing.timer import summarize
 
 FORMAT = 1
 
@@ -36,19 +38,22 @@ _ROW_RULES: dict[str, _Rule] = {
     "hardware": _TEXT,
     **{f"latency_{figure}_ms": _POSITIVE for figure in ("mean", "p50", "p90", "p99")},
     "calls": _POSITIVE,
-    "load_ms": _POSITIVE,
-    "peak_memory_bytes": (
-        "null or a number above 0",
-        lambda value: value is None or _POSITIVE[1](value),
+    **dict.fromkeys(
+        ("load_ms", "peak_memory_bytes"),
+        ("null or a number above 0", lambda value: value is None or _POSITIVE[1](value)),
     ),
 }
+_FIRMWARE_LINE = re.compile(r"classifier-timing ([0-9a-f]{64}) ([\w-]+) (\d+) us")
 
 
 def read_measurements(
-    path: Path, mend: str = "Use the file that `python3 device.pyz benchmark --out FILE` writes."
+    path: Path,
+    mend: str = "Use the file that `python3 device.pyz benchmark --out FILE` writes, or a board's "
+    "output with the line of `classifier_timing`.",
 ) -> dict[str, Any]:
     try:
-        stored: dict[str, Any] = json.loads(path.read_bytes())
+        content = path.read_bytes()
+        stored: dict[str, Any] = _from_firmware(content) or json.loads(content)
         _check(stored, {"format": _POSITIVE}, "the file")
         if stored["format"] != FORMAT:
             raise InputError(
@@ -65,6 +70,21 @@ def read_measurements(
     except ValueError as error:
         raise InputError(f"{path} is not a measurements file: {error}. {mend}") from error
     return stored
+
+
+def _from_firmware(log: bytes) -> dict[str, Any] | None:
+    """From the lines of `classifier_timing`, among whatever else a board printed."""
+    # PowerShell saves a program's output in UTF-16.
+    found = _FIRMWARE_LINE.findall(log.replace(b"\0", b"").decode("latin-1"))
+    if not found:
+        return None
+    sha256, board, _ = found[-1]
+    seconds = [int(own[2]) / 1e6 for own in found if own[:2] == (sha256, board)]
+    if not all(seconds):
+        raise ValueError("a time is 0, so the clock that was given does not run")
+    model = {"file": LITERT_FILE, "sha256": sha256, "runtime": "litert-micro", "hardware": board}
+    row = model | summarize(seconds) | {"load_ms": None, "peak_memory_bytes": None}
+    return {"format": FORMAT, "target": board, "conditions": {}, "rows": [row], "failures": []}
 
 
 def _check(stored: object, rules: Mapping[str, _Rule], place: str) -> None:

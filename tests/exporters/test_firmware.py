@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from exporters.firmware import firmware_files
-from exporters.writers.litert import about_file
+from exporters.writers.litert_reading import about_file
 from profiling.card import ModelCard
 from profiling.classifier import pixels_for, probabilities_of
 from profiling.images import ImageSize

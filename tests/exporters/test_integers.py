@@ -18,7 +18,8 @@ from exporters.quantisation.quantised import Quantised, QuantParams
 from exporters.quantisation.quantiser import activation_ranges, quantise_all
 from exporters.quantisation.simulation import simulate
 from exporters.writers import arena
-from exporters.writers.litert import about_file, encode_litert
+from exporters.writers.litert import encode_litert
+from exporters.writers.litert_reading import about_file
 from pipeline.data.dataset import Dataset, Split
 from pipeline.networks.baselines.resnet import ResNet
 from pipeline.networks.baselines.shufflenet import ShuffleNet

@@ -1,7 +1,7 @@
 """From a timm model to a backbone and its weights, by the kinds of its blocks."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from timm.layers import BatchNormAct2d, Conv2dSame, ConvNormAct
@@ -9,6 +9,7 @@ from torch import nn
 
 from pipeline.networks.layers import Conv, HardSwish, Layer, Layers, Norm, Pool, Relu, SqueezeExcite
 from pipeline.networks.pretrained.backbone import Backbone, BackboneBlock
+from pipeline.networks.pretrained.hinges import with_relu
 from pipeline.networks.pretrained.hub import TimmModel
 from pipeline.networks.pretrained.module import BlockModule
 from profiling.errors import InputError
@@ -51,6 +52,8 @@ def converted(source: TimmModel, model: nn.Module) -> tuple[Backbone, nn.ModuleL
             "Any timm classifier can be a --teacher."
         ) from None
     mean, std = (tuple(map(float, source.about[key])) for key in ("mean", "std"))
+    modules[0] = stem = with_relu(cast(BlockModule, modules[0]), cast(BlockModule, modules[1]))
+    blocks = stem.config, *blocks[1:]
     return Backbone(source.origin, mean, std, blocks), modules
 
 

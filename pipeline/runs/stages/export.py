@@ -41,7 +41,8 @@ def ship(context: Context) -> None:
     shipped = context.target.files[run.shipped()].name
     threshold = checked(context, folder / shipped).unsure_below
     card = replace(card_of(context.dataset), model=shipped, unsure_below=threshold)
-    card, extras = context.target.finish(card, folder / shipped, run.files(SEARCHED)[run.shipped()])
+    measured, image = run.files(SEARCHED)[run.shipped()], context.dataset.train.images[0]
+    card, extras = context.target.finish(card, folder / shipped, measured, image)
     before = _hashes(bundle := run.folder / "bundle")
     written = write_bundle(bundle, card, files, context.settings.max_size, extras)
     changed = [path.name for path in written if before.get(path) != sha256(path)]
@@ -61,7 +62,7 @@ def _export_one(context: Context, name: str) -> None:
     trained = metrics["training"] is not None
     keys = tuple(files)[: None if trained or run.settings.profile.untrained_precisions else 1]
     weights = trained and sha256(run.intact(folder / WEIGHTS_FILE))
-    needs = inputs.Exporting(run.settings.runtime, keys, weights)
+    needs = inputs.Exporting(run.settings.runtime, keys, weights, run.settings.board)
     paths = {key: folder / files[key].name for key in keys}
 
     def write(into: Path, dataset: Dataset) -> dict[str, Any]:

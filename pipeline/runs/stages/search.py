@@ -93,7 +93,9 @@ def _learning_inputs(context: Context) -> Learning:
 def _fitting_inputs(context: Context, learning: Learning) -> inputs.Inputs:
     settings, setup = context.settings, context.run.setup
     finalists = settings.search.finalists if has_finalists(setup) else 1
-    fitting = inputs.Fitting(learning, context.decoding, setup.genotype, finalists)
+    fitting = inputs.Fitting(
+        learning, context.decoding, setup.genotype, finalists, settings.search.trial_share
+    )
     if finalists == 1:
         return fitting
     return replace(context.training(fitting), teacher=settings.frozen_teacher)

@@ -61,7 +61,8 @@ def run_trials(
         return float(losses[str(step)])
 
     steps = context.settings.train.total_steps(training_set(context).training_images)
-    best = halving.winner([each["expected"]["macs"] for each in trials], steps, loss_at)
+    work = [each["expected"]["macs"] for each in trials]
+    best = halving.winner(work, steps * context.settings.search.trial_share, loss_at)
     results = [
         {
             "origin": each["origin"],

@@ -17,7 +17,7 @@ from pipeline.runs.state.environment import library_versions
 from pipeline.runs.state.folder import Run
 from profiling.files import sha256, write_json
 
-FORMAT = 2
+FORMAT = 3
 """Raise this whenever the same network would be exported differently."""
 
 Entries = dict[str, Any]
@@ -32,7 +32,7 @@ def link_untrained(
 ) -> Entries:
     """`write` is given the folder to write in, and images to find ranges on."""
     network, shape, target = run.network(name), run.shape_of(name), run.setup.target
-    pricing = run.settings.runtime, target.sized_file, target.can_measure_ram
+    pricing = run.settings.runtime, run.settings.board, target.sized_file, target.can_measure_ram
     about = FORMAT, network.to_json(), list(network.blocks(shape)), shape, list(paths), pricing
     key = hashlib.sha256(ascii((about, library_versions())).encode()).hexdigest()[:24]
     folder = (cache_folder() / "untrained" / key).absolute()

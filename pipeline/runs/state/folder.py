@@ -200,9 +200,10 @@ class Run:
     def predicted_ms(self, name: str) -> float | None:
         """On the device that a limit on latency is for, if its calibration is still at hand."""
         path = Path(self.settings.target or "")
-        if not path.is_file() or sha256(path) != self.record["target_sha256"]:
+        is_at_hand = path.is_file() and sha256(path) == self.record["target_sha256"]
+        if not (is_at_hand or self.settings.board):
             return None
-        return self.setup.spec(self.shape_of(name)).cost(self.network(name)).latency_ms
+        return self.setup.spec(self.shape_of(name)).cost(self.network(name)).latency_ms or None
 
     def has_done(self, stage: str) -> bool:
         return bool(self.record["stages"][stage]["state"] == "done")

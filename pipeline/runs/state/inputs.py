@@ -62,6 +62,7 @@ class Pricing(Inputs):
     size_precision: str | None
     calibration: str | None
     budget_precision: str | None
+    board: str | None
     threads: int | None = _setting("profile.threads")
 
 
@@ -145,6 +146,7 @@ class Fitting(Inputs):
     decoding: Decoding
     genotype: Stored | None
     finalists: int = _setting("search.finalists")
+    trial_share: float = _setting("search.trial_share")
 
 
 @dataclass(frozen=True)
@@ -189,6 +191,7 @@ class Exporting(Inputs):
     precision: tuple[str, ...]
     weights: str | bool
     """Their hash, or False if there are none."""
+    board: str | None
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ def run_name(settings: Settings) -> str:
         settings.max_size and f"{short_count(settings.max_size)}B",
         settings.max_latency and f"{settings.max_latency:g}ms",
         settings.max_ram and f"{short_count(settings.max_ram)}RAM",
+        settings.board,
         f"seed{settings.seed}",
         settings.from_run and f"from-{zlib.crc32(os.fsencode(settings.from_run)):08x}",
     ]

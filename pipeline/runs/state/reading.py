@@ -107,6 +107,7 @@ def _finished(run: Run, label: str) -> FinishedRun:
         host=_host(run),
         devices=read_devices(run),
         has_bundle=_has_bundle(run),
+        target_notes=_target_notes(run),
     )
 
 
@@ -128,6 +129,13 @@ def _host(run: Run) -> Timings:
             del host["engines"]
             break
     return host
+
+
+def _target_notes(run: Run) -> list[str]:
+    target = run.setup.target
+    measured = run.files(SEARCHED)[target.sized_file]
+    path = run.model_folder(SEARCHED) / target.files[target.sized_file].name
+    return target.notes(path, measured) if run.is_intact(path, measured["sha256"]) else []
 
 
 def _has_bundle(run: Run) -> bool:

@@ -13,10 +13,9 @@ from pipeline.search.outline import Outline
 from pipeline.search.subnets.input_size import USEFUL_STRIDE
 from profiling.images import ImageSize
 
-OVERREACH = {"params": 1.25, "file_bytes": 1.25, "macs": 1.08, "latency_ms": 1.0}
-"""How far over a limit whole blocks are taken. Narrower ones close the gap."""
-RAM_OVERREACHES = 1.45, 1.1
-"""Only a few blocks set the peak. Narrowing those buys resolution, and costs what they knew."""
+OVERREACH = {"params": 1.25, "file_bytes": 1.3, "macs": 1.08, "latency_ms": 1.0, "ram_bytes": 1.45}
+"""How far over a limit whole blocks are taken. Narrower ones close the gap. For RAM that costs
+little, since only a few set the peak."""
 GROWTH = 1.9
 """In parameters, from one depth to the next that is tried."""
 LEAST_LAST_MAP = 10
@@ -27,13 +26,16 @@ def outlines_of(
     source: str, backbone: Backbone, spec: DesignSpec, sizes: Sequence[ImageSize]
 ) -> Iterator[Outline]:
     """The deepest first. `sizes` are those allowed, the largest first."""
-    limits_ram = bool(spec.budget.ram_bytes)
-    drops = [True, False] if limits_ram and backbone.can_drop_a_stride and sizes[1:] else [False]
+    drops = [False]
+    if spec.budget.ram_bytes and backbone.can_drop_a_stride and sizes[1:]:
+        drops = [True, False]
     depths = _depths(backbone, spec)
     found: dict[Outline, None] = {}
-    for last, drop, ram in product(depths, drops, RAM_OVERREACHES[: 1 + limits_ram]):
+    for last, drop in product(depths, drops):
         own = backbone.without_a_stride if drop else backbone
-        whole, eased = Subnet(own, own.whole[: last + 1]), _eased(spec.budget, ram)
+        whole, eased = Subnet(own, own.whole[: last + 1]), _eased(spec.budget)
+        if drops[1:] and not drop:  # Then the stem sets the peak, and it cannot spare a channel.
+            eased = eased.changed({"ram_bytes": spec.budget.ram_bytes})
         specs = (replace(spec, shape=spec.shape.at(size), budget=eased) for size in sizes)
         if not (sized := next((each for each in specs if each.fits(whole)), None)):
             continue
@@ -45,15 +47,14 @@ def outlines_of(
     yield from found
 
 
-def _eased(budget: Budget, ram: float) -> Budget:
-    factors = OVERREACH | {"ram_bytes": ram}
-    return budget.changed({name: factors[name] * limit for name, limit in budget.limits.items()})
+def _eased(budget: Budget) -> Budget:
+    return budget.changed({name: OVERREACH[name] * limit for name, limit in budget.limits.items()})
 
 
 def _depths(backbone: Backbone, spec: DesignSpec) -> list[int]:
     """Last blocks: the deepest that the weights allow, and a ladder up to that."""
     pixels = dict.fromkeys(spec.budget.on_pixels.limits)
-    by_weights = spec.limited_to(_eased(spec.budget, 1).changed(pixels))
+    by_weights = spec.limited_to(_eased(spec.budget).changed(pixels))
     wholes = {
         end: Subnet(backbone, backbone.whole[: end + 1])
         for end in range(len(backbone.blocks))

@@ -130,7 +130,9 @@ class SubnetSearch(SearchSpace):
         if not spec.budget.on_pixels.limits or depth > useful / 2:
             return None
         is_timed = spec.budget.latency_ms and not self.settings.target
-        timed = " If this machine was busy, it overstated the latency." if is_timed else ""
+        timed = (
+            " If this machine was busy throughout, it overstated the latency." if is_timed else ""
+        )
         return (
             f"At {spec.shape.size} pixels the budget holds only {found}, which will score poorly. "
             f"Start a new run with a smaller --image-size, or raise the budget.{timed}"

@@ -48,7 +48,7 @@ def test_halving_trains_only_those_that_are_left(early, late, work, expected):
         asked.append(step)
         return {80: early, 200: late}[step][index]
 
-    assert halving.winner(work, 1000, loss_at) == expected
+    assert halving.winner(work, 200, loss_at) == expected
     assert sorted(asked) == [80] * 4 + [200] * 2
 
 

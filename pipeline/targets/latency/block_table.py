@@ -1,17 +1,12 @@
-"""Predicting latency from a device's calibration, so that it is a cost like any other."""
+"""Latency from a calibration of format 1, which timed single layers at many widths and sizes."""
 
-import hashlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cache
-from pathlib import Path
-from typing import Any, assert_never
+from typing import assert_never
 
 import numpy as np
 
-from exporters.blocks import BLOCKS
-from pipeline.console import progress
-from pipeline.data.cache.entries import cache_folder, locked
 from pipeline.networks.layers import (
     Classify,
     Conv,
@@ -25,42 +20,38 @@ from pipeline.networks.layers import (
     Pool,
     Relu,
     SqueezeExcite,
-    is_pooled_norm,
 )
-from pipeline.settings.schema import Settings
-from profiling.errors import InputError
-from profiling.files import write_json
+from pipeline.targets.latency.work import is_fused
 from profiling.images import ImageSize
-from profiling.machine import cpu_name
-from profiling.runtimes.registry import RUNTIMES
-from profiling.timing.calibration import (
-    BARE,
-    GRID,
-    STEM,
-    STEPS,
-    WIDTHS,
-    block_name,
-    calibrate,
-    read_calibration,
-)
 
+STEM = "stem"
+"""A stem and a classifier, with nothing between."""
+BARE = "bare"
+"""Those, and the depthwise convolution that follows every other block."""
+WIDTHS = (16, 32, 64, 128, 256), (8, 24, 40, 72)
+GRID = [(w, s) for own in WIDTHS for w in own for s in (2, 4, 8, 16, 32, 64) if w * s <= 2048]
+_KINDS = (
+    *(STEM, BARE, "relu", "add", "norm", "concat", "reduce", "shuffle", "conv1", "conv3"),
+    *("depthwise3", "depthwise5", "dilated3", "dilated5"),
+    *("max3s1", "max3s2", "max2s2", "average3s1", "average3s2"),
+)
+BLOCKS = {f"{kind}-{width}-{size}" for width, size in GRID for kind in _KINDS}
 LEAST_MS = 0.0003
 """No node is free, whatever the difference of two noisy timings says."""
 _HALVING = "max3s2", "average3s2", "max2s2", "reduce"
 
 
-class LatencyModel:
+class BlockTable:
     """A network's latency is the sum of its layers', each read from the table."""
 
-    def __init__(self, calibration: dict[str, Any]) -> None:
-        self.device_name: str = calibration["target"]
-        self.block_ms: dict[str, float] = calibration["block_ms"]
+    def __init__(self, block_ms: Mapping[str, float]) -> None:
+        self.block_ms = block_ms
         self.at = cache(self._at)
 
     def __call__(self, layers: Layers, size: ImageSize) -> float:
         total = 0.0
         for index, layer in enumerate(layers):
-            if not _is_fused(layers, index):
+            if not is_fused(layers, index):
                 total += self._layer_ms(layer, size.side, size.reduced(layer.stride).side)
             size = size.reduced(layer.stride)
         return total
@@ -116,7 +107,7 @@ class LatencyModel:
         """A block's time, less that of the stem before it and the convolution after it."""
 
         def timed(name: str, side: int = size) -> float:
-            return self.block_ms[block_name(name, width, max(side, 2))]
+            return self.block_ms[f"{name}-{width}-{max(side, 2)}"]
 
         if kind == STEM:
             return timed(STEM)
@@ -125,51 +116,7 @@ class LatencyModel:
         return max(timed(kind) - timed(STEM) - tail, LEAST_MS)
 
 
-def _is_fused(layers: Layers, index: int) -> bool:
-    """Whether the runtime does this layer's work inside the convolution before it."""
-    layer, before = layers[index], layers[index - 1] if index else None
-    if isinstance(layer, Norm):
-        return isinstance(before, Conv | FactorisedReduce) or is_pooled_norm(layers, index)
-    if isinstance(layer, Relu):
-        return before is not None or len(layers) == 1
-    return isinstance(layer, Join) and layer.kind == "add" and len(layers) > 1
-
-
 def _along(place: float, places: list[int], times: list[float], power: int) -> float:
     """Interpolate on logarithmic axes. Past the last point, time grows as `place ** power`."""
     within = np.exp(np.interp(np.log(place), np.log(places), np.log(times)))
     return float(within * max(1, place / places[-1]) ** power)
-
-
-def latency_model(
-    settings: Settings, runtime: str, blocks: Callable[[], Mapping[str, bytes]]
-) -> LatencyModel | None:
-    """For the calibrated device or for this machine, if there is a latency budget."""
-    if not settings.max_latency:
-        return None
-    threads = settings.profile.threads
-    return _load(Path(settings.target or _host_file(threads, runtime, blocks)), runtime)
-
-
-@cache
-def _load(path: Path, runtime: str) -> LatencyModel:
-    calibration = read_calibration(path)
-    if calibration["runtime"] != runtime:
-        raise InputError(
-            f"{path} is of {calibration['runtime']}, and the budget is for {runtime}. "
-            f"Calibrate the device with the bundle of a run with --runtime {runtime}."
-        )
-    if missing := BLOCKS.keys() - calibration["block_ms"].keys():
-        raise InputError(f"{path} lacks {len(missing)} blocks. Calibrate the device again.")
-    return LatencyModel(calibration)
-
-
-def _host_file(threads: int, runtime: str, blocks: Callable[[], Mapping[str, bytes]]) -> Path:
-    machine = f"{cpu_name()} {threads} {runtime} {RUNTIMES[runtime].library().__version__}"
-    name = hashlib.sha256(machine.encode()).hexdigest()[:16]
-    path = cache_folder() / "calibrations" / f"{name}.json"
-    with locked(path.with_suffix(".lock")):
-        if not path.exists():
-            with progress("Timing blocks on this machine", STEPS) as report:
-                write_json(path, calibrate(blocks(), threads, report=report, runtime=runtime))
-    return path

@@ -1,0 +1,66 @@
+"""Replacing a stem's hard-swish by a ReLU, so that the network survives 8 bits.
+
+Most channels of MobileNetV3's stem vary by less than a level of their tensor's scale, and a
+hard-swish does not let them be rescaled: it lost 12 points in int8. A ReLU does, and takes no RAM
+of its own. So each channel gets the hinge that fits best on the inputs that its BatchNorm implies.
+"""
+
+from dataclasses import replace
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pipeline.networks.layers import Conv, HardSwish, Norm, Relu
+from pipeline.networks.modules import Convolution
+from pipeline.networks.pretrained.module import BlockModule
+
+POINTS = 201
+KNEES = torch.linspace(-3.5, 2.5, 25)
+"""In standard deviations."""
+REACH = 5.0
+"""A new channel's value at four standard deviations."""
+
+
+@torch.no_grad()
+def with_relu(stem: BlockModule, first: BlockModule) -> BlockModule:
+    """The new stem. The `first` block is changed to suit it, unless it has a shortcut."""
+    match stem.config.main, first.config.main, first.config.side:
+        case (*before, Norm() as norm, HardSwish()), (Conv(depthwise=True), Norm(), *_), None:
+            config = replace(stem.config, main=(*before, norm, Relu(norm.channels)))
+        case _:
+            return stem
+    changed, (reader, after) = BlockModule(config).eval(), cast(Any, first.main[:2])
+    changed.load_state_dict(stem.state_dict())
+    slope, offset = _refit(cast(nn.BatchNorm2d, changed.main[-2]))
+    after.running_mean -= offset * reader.weight.sum(dim=(1, 2, 3))
+    reader.weight *= slope[:, None, None, None]
+    _keep_size(reader, after, slope)
+    return changed
+
+
+def _refit(norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
+    """Change `norm`, so that a slope times its ReLU, plus an offset, is about its hard-swish."""
+    # Logistic, since activations have heavier tails than a normal distribution.
+    draws = torch.linspace(0.5, POINTS - 0.5, POINTS).div(POINTS).logit() / 1.8
+    wanted = functional.hardswish(norm.bias[:, None] + norm.weight[:, None] * draws)
+    hinges = torch.cat([(side * draws - KNEES[:, None]).relu() for side in (1, -1)])
+    centred = hinges - hinges.mean(dim=1, keepdim=True)
+    slopes = wanted @ centred.T / centred.square().sum(dim=1)
+    best = (slopes.abs() * centred.norm(dim=1)).argmax(dim=1)
+    slope = slopes.gather(1, best[:, None])[:, 0]
+    side, knee = 1 - 2 * (best // len(KNEES)), KNEES[best % len(KNEES)]
+    scale = REACH / (4 - knee)
+    norm.weight.copy_(scale * side)
+    norm.bias.copy_(-scale * knee)
+    return slope / scale, wanted.mean(dim=1) - slope * hinges[best].mean(dim=1)
+
+
+def _keep_size(reader: Convolution, norm: nn.BatchNorm2d, slope: Tensor) -> None:
+    """Each filter goes back to the size that it had, on which its rate of learning depends."""
+    factor = 1 / slope.abs().clamp(1e-2, 1e2)
+    reader.weight *= factor[:, None, None, None]
+    cast(Tensor, norm.running_mean).mul_(factor)
+    variance = cast(Tensor, norm.running_var)
+    variance.copy_(((variance + norm.eps) * factor**2 - norm.eps).clamp(min=0))

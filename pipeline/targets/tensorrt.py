@@ -1,0 +1,45 @@
+"""TensorRT, as on a Jetson. Every budget is held on the ONNX file that its engine is built from."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from exporters.bundle import Extras
+from pipeline.settings.schema import Precision, Settings
+from pipeline.targets.latency.networks import calibration_files, in_fp16
+from pipeline.targets.onnx_cpu import OnnxCpu
+from profiling.card import ModelCard
+from profiling.errors import InputError
+from profiling.runtimes.registry import runtime_problem
+from profiling.runtimes.runner import Images
+
+PRECISIONS: tuple[Precision, ...] = "fp16", "fp32", "int8"
+"""The first that the run exports is the one, unless `budget_precision` names another."""
+
+
+class TensorRt(OnnxCpu):
+    runtime = "tensorrt"
+    calibrated_file = "fp16"
+
+    def __init__(self, settings: Settings) -> None:
+        exported = (name for name in PRECISIONS if name in settings.precision)
+        if (chosen := settings.budget_precision or next(exported, None)) not in PRECISIONS:
+            raise InputError(f"--runtime tensorrt takes a --precision of {', '.join(PRECISIONS)}.")
+        super().__init__(settings.model_copy(update={"budget_precision": chosen}))
+
+    def require_to_work(self) -> None:
+        is_timed = self.settings.max_latency and not self.settings.target
+        if is_timed and (problem := runtime_problem(self.runtime)):
+            raise InputError(
+                f"--max-latency needs --target, since TensorRT does not run here. {problem} Run "
+                "once with --runtime tensorrt --preset smoke, copy its bundle to the device, and "
+                "there run `python3 device.pyz calibrate --out FILE`."
+            )
+
+    def finish(
+        self, card: ModelCard, path: Path, measured: Mapping[str, Any], image: Images
+    ) -> tuple[ModelCard, Extras]:
+        return card, Extras(networks={**self._for_the_cpu(), self.runtime: self._networks()})
+
+    def _networks(self) -> Mapping[str, bytes]:
+        return calibration_files(in_fp16)

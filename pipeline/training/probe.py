@@ -1,0 +1,70 @@
+"""Scoring a pretrained network part of the way through its fine-tuning, by a linear probe.
+
+Its own classifier is still learning then, at a pace that says more of its width than of its worth.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pipeline.data.batches import to_unit_range
+from pipeline.data.dataset import Dataset
+from pipeline.networks.model import Model, classifier_name
+from pipeline.training.compute import Compute
+from pipeline.training.objectives import FEATURE_WEIGHT
+from pipeline.training.temperature import best_factor
+from profiling.runtimes.runner import Images
+
+FITTED, SCORED = 512, 300
+"""Images at most."""
+PENALTY = 0.2
+BATCH = 16
+
+
+@torch.no_grad()
+def probe_loss(model: Model, dataset: Dataset, compute: Compute) -> float:
+    """On held-out images: against a teacher's answers and features if there are any, which are
+    steadier than a few labels.
+    """
+    classes, targets = len(dataset.classes), dataset.targets
+    rows = np.unique(np.linspace(0, len(dataset.train) - 1, FITTED).astype(int))
+    images = [dataset.train.images[rows]]
+    if targets and targets.val is not None:
+        wanted, held_out = torch.tensor(targets.train[rows]), torch.tensor(targets.val[:SCORED])
+        truth = held_out[:, :classes].softmax(dim=1)
+        if dataset.unlabelled and (room := FITTED - len(rows)):
+            images.append(dataset.unlabelled[:room].images)
+            wanted = torch.cat([wanted, torch.tensor(targets.unlabelled[:room])])
+    else:
+        wanted = functional.one_hot(torch.tensor(dataset.train.labels[rows]), classes).float()
+        held_out = truth = torch.tensor(dataset.val_probabilities[:SCORED])
+    known = _pooled(model, np.concatenate(images), compute)
+    others = _pooled(model, dataset.val.images[: len(truth)], compute)
+    found = _ridge(known, wanted, others)
+    logits = found[:, :classes]
+    loss = float(functional.cross_entropy(best_factor(logits, truth) * logits, truth))
+    if held_out.shape[1] == classes:
+        return loss
+    likeness = functional.cosine_similarity(found[:, classes:], held_out[:, classes:]).mean()
+    return loss + FEATURE_WEIGHT * (1 - float(likeness))
+
+
+def _pooled(model: Model, images: Images, compute: Compute) -> Tensor:
+    parts: list[Tensor] = []
+    linear = model.get_submodule(classifier_name(model))
+    with linear.register_forward_pre_hook(lambda _, inputs: parts.append(inputs[0].float())):
+        model.eval()
+        for batch in torch.tensor(images).split(BATCH):
+            with compute.autocast():
+                model(to_unit_range(batch.to(compute.device)))
+        model.train()
+    return torch.cat(parts).cpu()
+
+
+def _ridge(known: Tensor, wanted: Tensor, others: Tensor) -> Tensor:
+    mean, spread = known.mean(0), known.std(0, correction=0)
+    known, others = ((x - mean) / (spread + 1e-3 * spread.mean() + 1e-9) for x in (known, others))
+    gram = known.T @ known + PENALTY * len(known) * torch.eye(known.shape[1])
+    weights: Tensor = torch.linalg.solve(gram, known.T @ (wanted - wanted.mean(0)))
+    return others @ weights + wanted.mean(0)

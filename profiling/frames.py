@@ -1,0 +1,97 @@
+"""A camera's frame, as an array in one of its usual formats, to a picture."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from profiling.errors import InputError
+
+Frame = NDArray[Any]
+
+
+def picture_of(frame: Any, name: str | None, bgr: bool = False) -> Image.Image:
+    """With no `name`, the format follows from the shape."""
+    is_array = isinstance(frame, np.ndarray) and frame.size > 0 and frame.ndim in (2, 3)
+    if not is_array or frame.dtype not in (np.uint8, np.uint16):
+        raise _refusal(frame, "a path, a PIL image or a uint8 array of height x width x 3")
+    frame = frame[..., 0] if frame.shape[2:] == (1,) else frame
+    if name is None:
+        return _by_shape(frame, bgr)
+    if (key := str(name).strip().lower()) not in FORMATS:
+        raise InputError(f"A frame's format is one of {', '.join(FORMATS)}, not {name!r}.")
+    if bgr:
+        raise InputError("Give a frame's format, or bgr, and not both.")
+    if frame.dtype == np.uint16 and key != "grey":
+        raise _refusal(frame, f"uint8 in {key}")
+    return FORMATS[key](frame)
+
+
+def _by_shape(frame: Frame, bgr: bool) -> Image.Image:
+    if frame.ndim == 2:
+        return _grey(frame)
+    if frame.dtype == np.uint16:
+        raise _refusal(frame, "a uint8 array of height x width x 3, or a grey one in uint16")
+    # A fourth byte that is always zero is padding: nobody classifies a wholly clear picture.
+    if frame.shape[2] == 4 and frame[..., 3].any():
+        return Image.fromarray(frame[..., [2, 1, 0, 3]] if bgr else frame)
+    return _colour(-1 if bgr else 1, frame)
+
+
+def _grey(frame: Frame) -> Image.Image:
+    if frame.ndim != 2:
+        raise _refusal(frame, "height x width if it is grey")
+    return Image.fromarray(frame)
+
+
+def _colour(order: int, frame: Frame) -> Image.Image:
+    if frame.shape[2:] not in ((3,), (4,)):
+        raise _refusal(frame, "a uint8 array of height x width x 3, or 4")
+    return Image.fromarray(frame[..., :3][..., ::order])
+
+
+def _yuv420(frame: Frame, is_full_range: bool) -> Image.Image:
+    """A plane of Y, and then planes of U and V with half its sides."""
+    if frame.ndim != 2 or len(frame) % 3 or frame.shape[1] % 2:
+        raise _refusal(frame, "1.5 x height rows of an even width in yuv420")
+    height, width = len(frame) * 2 // 3, frame.shape[1]
+    u, v = frame[height:].reshape(2, height // 2, width // 2).repeat(2, axis=1).repeat(2, axis=2)
+    return _from_yuv(frame[:height], u, v, is_full_range)
+
+
+def _yuv422(frame: Frame) -> Image.Image:
+    """Y, U, Y, V for each two pixels."""
+    if frame.shape[2:] not in ((), (2,)) or frame[0].size % 4:
+        raise _refusal(frame, "height x an even width x 2 in yuv422")
+    rows = frame.reshape(len(frame), -1)
+    u, v = (rows[:, start::4].repeat(2, axis=1) for start in (1, 3))
+    return _from_yuv(rows[:, ::2], u, v, is_full_range=False)
+
+
+def _from_yuv(y: Frame, u: Frame, v: Frame, is_full_range: bool) -> Image.Image:
+    """By BT.601. In video's range, Y runs from 16 to 235."""
+    planes = np.stack([y, u, v], axis=2)
+    if not is_full_range:
+        stretched = (planes - np.array([16.0, 128, 128])) * 255 / [219, 224, 224]
+        planes = np.rint(stretched + np.array([0, 128, 128])).clip(0, 255).astype(np.uint8)
+    return Image.frombytes("YCbCr", y.shape[::-1], planes.tobytes()).convert("RGB")
+
+
+def _refusal(frame: Any, wanted: str) -> InputError:
+    is_array = isinstance(frame, np.ndarray)
+    found = f"a {frame.dtype} array of shape {frame.shape}" if is_array else type(frame).__name__
+    return InputError(f"An image is {wanted}, not {found}.")
+
+
+FORMATS: dict[str, Callable[[Frame], Image.Image]] = {
+    "rgb": partial(_colour, 1),
+    "bgr": partial(_colour, -1),
+    "grey": _grey,
+    "yuv420": partial(_yuv420, is_full_range=True),
+    "yuv420-video": partial(_yuv420, is_full_range=False),
+    "yuv422": _yuv422,
+}
+"""Colours are named in the order of their bytes, and a fourth byte is passed over."""
