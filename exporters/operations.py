@@ -40,6 +40,8 @@ class Operation:
     start: Dimensions = (0, 0, 0)
     ceiling: float | None = None
     """Of the ReLU that it ends with, if it does."""
+    top: float = np.inf
+    """At which a hard-swish is capped."""
     on_a_vector: bool = False
     """Whether it comes after a mean. Its weights then share one scale, which saves RAM."""
 
@@ -80,19 +82,24 @@ def read_network(path: Path) -> Network:
     subtract, divide, *nodes = model.graph.node
     same_as = {divide.output[0]: INPUT_NAME}
     operations: list[Operation] = []
+    tops: dict[str, float] = {}
     for node in nodes:
         inputs = tuple(
             same_as.get(name, name) for name in node.input if name in sizes and name not in stored
         )
         if node.op_type in ("Flatten", "Reshape"):
             same_as[node.output[0]] = inputs[0]
+        elif node.op_type == "Clip" and stored[node.input[1]] < 0:  # Before a hard-swish.
+            same_as[node.output[0]], tops[inputs[0]] = inputs[0], float(stored[node.input[2]])
         elif node.op_type == "HardSigmoid":  # Its slope goes into the convolution before it.
             last = operations.pop()
             operations.append(replace(last, weight=last.weight / 6, bias=last.bias / 6 + 0.5))
             operations.append(Operation("relu", inputs, node.output[0], ceiling=1.0))
         else:
             constants = [stored.get(name) for name in node.input[1:]]
-            made = _operation(node, inputs, constants, sizes)
+            made = replace(
+                _operation(node, inputs, constants, sizes), top=tops.get(inputs[0], np.inf)
+            )
             vectors = {
                 each.output for each in operations if each.on_a_vector or each.kind == "mean"
             }

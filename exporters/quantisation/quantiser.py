@@ -34,8 +34,9 @@ def activation_ranges(network: Network, images: Images, group: int = BATCH) -> R
     for name in (INPUT_NAME, network.output):
         extremes[name] = [(np.min(extremes[name]), np.max(extremes[name]))]
     ranges = {name: tuple(np.mean(pairs, axis=0)) for name, pairs in extremes.items()}
-    for name in (each.inputs[0] for each in network.operations if each.kind == "hard_swish"):
-        ranges[name] = max(ranges[name][0], -3), ranges[name][1]  # Below that it gives 0.
+    for each in (each for each in network.operations if each.kind == "hard_swish"):
+        low, high = ranges[each.inputs[0]]
+        ranges[each.inputs[0]] = max(low, -3), min(high, each.top)  # Below -3 it gives 0.
     return ranges
 
 

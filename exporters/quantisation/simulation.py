@@ -56,7 +56,7 @@ def _result(each: Operation, inputs: list[Tensor], weights: Weights, network: Ne
         case "multiply":
             return first * inputs[1]
         case "hard_swish":
-            return functional.hardswish(first)
+            return functional.hardswish(first.clamp(max=each.top))
         case "max":
             return functional.max_pool2d(first, *window, ceil_mode=not top)
         case "average":

@@ -56,7 +56,9 @@ class OnnxWriter:
             case "multiply":
                 return self.add("Mul", inputs)
             case "hard_swish":
-                return self.add("HardSwish", inputs)
+                if each.top < np.inf:
+                    first = self.add("Clip", [first, np.float32(-3), np.float32(each.top)])
+                return self.add("HardSwish", [first])
             case "relu":
                 return str(first)
             case "max" | "average":

@@ -29,6 +29,7 @@ _SETTINGS = {
     "--data": ("SOURCE", "A named set (demo, cifar10, ...), a folder, a table or an archive."),
     "--path-column": ("COLUMN", "The table's column of images: a heading, or a position from 1."),
     "--label-column": ("COLUMN", "Its column of labels; or `folder`, for the images' folders."),
+    "--corrections": ("FILE", "An audit's review.csv, with its correction column filled in."),
     "--pretrained": ("[MODEL]", "Search within a timm model or folder. Alone: the default."),
     "--teacher": ("[MODEL]", "Learn from a frozen timm model or folder, or none. Alone: DINOv2-S."),
     "--unlabelled": ("SOURCE", "A folder or archive of photos with no labels. Implies --teacher."),
@@ -51,6 +52,7 @@ _PATH = click.Path(path_type=Path)
 _run_folder = click.argument("folder", metavar="RUN", type=_PATH)
 _out = click.option("--out", type=_PATH, metavar="RUN", help="The run's folder. Default: in runs/.")
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_corrections = click.option("--corrections", metavar="FILE", help=_SETTINGS["--corrections"][1])
 
 
 def _settings(command: Command) -> Command:
@@ -255,8 +257,9 @@ def plan(estimate: bool, as_json: bool, **options: Any) -> None:
 @click.argument("source")
 @click.option("--image-size", metavar="SIZE", help=_SETTINGS["--image-size"][1])
 @_columns
+@_corrections
 @_as_json
-def data(source: str, image_size: str | None, as_json: bool, **columns: str | None) -> None:
+def data(source: str, image_size: str | None, as_json: bool, **reading: str | None) -> None:
     """Show what is read from SOURCE."""
     from pipeline.cli.output import data_as_text
     from pipeline.console import warn
@@ -267,13 +270,42 @@ def data(source: str, image_size: str | None, as_json: bool, **columns: str | No
     from pipeline.settings.schema import DataSource
 
     size = checked({"image_size": image_size})["image_size"]
-    read = DataSource(source, columns["path_column"], columns["label_column"])
+    read = DataSource(source)._replace(**reading)  # type: ignore[arg-type]
     dataset = load_dataset(read, parse_image_size(str(size)) if size else None)
     for skipped in dataset.skipped:
         warn(f"Skipped {skipped.path}: {skipped.reason}")
     for warning in dataset.warnings:
         warn(warning)
     _print(summarise(dataset), data_as_text(dataset), as_json)
+
+
+@pipeline.command()
+@click.argument("source")
+@click.option("--unlabelled", "--unlabeled", metavar="SOURCE", help="Photos to pick some from.")
+@click.option("--teacher", metavar="MODEL", help="A timm model or folder. Default: DINOv2-S.")
+@click.option("--out", type=_PATH, metavar="DIR", help="Default: in audits/.")
+@_columns
+@_corrections
+@_as_json
+def audit(source: str, out: Path | None, as_json: bool, **options: str | None) -> None:
+    """Find SOURCE's wrong labels and copies, and the photos most worth labelling."""
+    from pipeline.settings.kinds import DEFAULT_TEACHER
+
+    given = _given(None, (), data=source, **options)
+    if not (teacher := given.get("teacher", DEFAULT_TEACHER)):
+        raise InputError("An audit needs a teacher. Leave out --teacher for the usual one.")
+    from pipeline.commands import audit as auditing
+    from pipeline.console import say, warn
+    from pipeline.report.audit import PAGE_FILE
+    from pipeline.settings.schema import DataSource
+
+    reading = {key: given.get(key) for key in ("path_column", "label_column", "corrections")}
+    read = DataSource(given["data"])._replace(**reading)  # type: ignore[arg-type]
+    found, sheet, next_step = auditing.audit(read, given.get("unlabelled"), teacher, out)
+    for warning in found.warnings:
+        warn(warning)
+    _print(found.to_json(), "\n".join(found.lines()), as_json)
+    say(f"Audit: {sheet.with_name(PAGE_FILE)}\n{next_step}")
 
 
 @pipeline.command()

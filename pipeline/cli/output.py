@@ -13,7 +13,7 @@ from pipeline.console import printable
 from pipeline.data.dataset import Dataset
 from pipeline.data.sources.listing import SPLITS
 from pipeline.data.summary import summarise
-from pipeline.report.table import Table
+from pipeline.report.table import Table, size_in_words
 
 if TYPE_CHECKING:
     from pipeline.report.evaluation import Evaluation
@@ -34,6 +34,7 @@ def show(report: "Report") -> None:
     for table in [] if report.summary else report.rankings:
         _print_table(console, table, TERMINAL_COLUMNS)
     _print_lines(console, [f"- {note}" for note in report.notes])
+    _print_lines(console, [f"Next: {step}" for step in report.next_steps])
 
 
 def show_evaluation(evaluation: "Evaluation") -> None:
@@ -74,7 +75,8 @@ def plan_as_text(described: dict[str, Any], network: str) -> str:
         f"Network: {network}, on {described['image_width']}x{described['image_height']} pixels.",
         f"It has {described['params']:,} parameters and {described['macs']:,} MACs."
         if "params" in described
-        else "Depth and width may change after the search, to fill the budget.",
+        else "The search may change its depth, its widths and its input, within the budget.",
+        *_costs_as_text(described),
         f"No network has fewer than {described['min_params']:,} parameters.",
         f"Baselines: {', '.join(described['baselines']) or 'none'}.",
     ]
@@ -85,6 +87,16 @@ def plan_as_text(described: dict[str, Any], network: str) -> str:
             f"({cost['steps']:,} steps of {cost['batch_size']} images)."
         )
     return "\n".join(lines)
+
+
+def _costs_as_text(described: dict[str, Any]) -> list[str]:
+    cost = described["expected"]
+    latency = f"; and {cost['latency_ms']:.3g} ms an image" if cost["latency_ms"] else ""
+    return [
+        f"Expect about {cost['params']:,} parameters and {cost['macs'] / 1e6:.3g}M MACs; for its "
+        f"{cost['precision']} file {size_in_words(cost['file_bytes'])}, with "
+        f"{size_in_words(cost['ram_bytes'])} of RAM{latency}."
+    ]
 
 
 def data_as_text(dataset: Dataset) -> str:

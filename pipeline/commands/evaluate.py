@@ -1,14 +1,16 @@
 """Scoring a finished run's exported model on labelled images."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from pipeline.console import progress
-from pipeline.data.identity import digest
+from pipeline.data import recognition
+from pipeline.data.identity import Seen, digest
+from pipeline.data.likeness import thumbnails
 from pipeline.data.load import list_source, load_dataset, path_of
 from pipeline.data.sources.listing import TEST, TRAIN, Listing, class_matcher, some
 from pipeline.data.sources.named import NAMED_SOURCES
@@ -47,8 +49,10 @@ def evaluate(run: Run, source: DataSource, precision: str | None) -> Evaluation:
         batches = _listed(_listing(source, run.settings.source, card), card, warnings.append)
     for names, labels, images in batches:
         found = answers(card, model, run.setup.target.logits(model, images))
-        for name, label, pixels, answer in zip(names, labels, images, found, strict=True):
-            trained_on = None if seen is None else seen.get(digest(pixels)) == TRAIN
+        known = _were_trained_on(images, seen)
+        for name, label, pixels, answer, trained_on in zip(
+            names, labels, images, found, known, strict=True
+        ):
             row = Prediction(
                 name, class_of(label), answer.label, answer.probability, answer.unsure, trained_on
             )
@@ -66,6 +70,18 @@ def evaluate(run: Run, source: DataSource, precision: str | None) -> Evaluation:
     return Evaluation(title, card.classes, predictions, photos, warnings)
 
 
+def _were_trained_on(images: Images, seen: Seen | None) -> Sequence[bool | None]:
+    """By its exact pixels if the run read it at this size, or else by its thumbnail."""
+    if seen is None:
+        return [None] * len(images)
+    alike = recognition.are_known(thumbnails(images, recognition.SIDE), seen.thumbnails)
+    splits = (seen.get(digest(pixels)) for pixels in images)
+    return [
+        bool(own) if split is None else split == TRAIN
+        for own, split in zip(alike, splits, strict=True)
+    ]
+
+
 def _model_file(run: Run, precision: str | None) -> Path:
     files = run.setup.target.files
     key = precision.strip().lower() if precision else run.shipped()
@@ -81,6 +97,7 @@ def _listing(source: DataSource, of_the_run: DataSource, card: ModelCard) -> Lis
         path_column=source.path_column or of_the_run.path_column,
         label_column=source.label_column or of_the_run.label_column,
         rules=of_the_run.rules if is_the_same else source.rules,
+        corrections=of_the_run.corrections if is_the_same else None,
     )
     if inherited != source:
         with suppress(InputError):

@@ -1,5 +1,6 @@
 """What is wrong with a set's images, in words."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,8 @@ from profiling.errors import InputError
 # What 12-bit values in a 16-bit file come to at most.
 DARK_LEVEL = 16
 PAIRS_TO_NAME = 10
+FLATTERS = re.compile(r"test split, which flatters the score: ([\d,]+) of")
+"""Finds the count in a stored warning of a leak."""
 _ON_WHITE = "Transparency is put on white, so a white shape on nothing is lost."
 
 

@@ -18,6 +18,14 @@ DIGEST_BYTES = 16
 
 KnownImages = Mapping[bytes, int]
 """Images' digests, and the split that each was in. Training counts over any other."""
+_THUMBNAILS = "thumbnails"
+_NONE = np.zeros(0, np.uint8)
+
+
+class Seen(dict[bytes, int]):
+    """KnownImages, with thumbnails of those that were trained on, unless the run is too old."""
+
+    thumbnails: NDArray[np.uint8] = _NONE
 
 
 def digest(pixels: NDArray[np.uint8]) -> bytes:
@@ -31,12 +39,16 @@ def encode_seen(seen: KnownImages) -> bytes:
     for split, name in enumerate(SPLITS):
         joined = b"".join(key for key, own in seen.items() if own == split)
         arrays[name] = np.frombuffer(joined, np.uint8).reshape(-1, DIGEST_BYTES)
+    if isinstance(seen, Seen) and len(seen.thumbnails):
+        arrays[_THUMBNAILS] = seen.thumbnails
     return safetensors.numpy.save(arrays)
 
 
-def read_seen(path: Path, mend: str) -> KnownImages:
+def read_seen(path: Path, mend: str) -> Seen:
     try:
         arrays = safetensors.numpy.load(path.read_bytes())
-        return {row.tobytes(): split for split, name in enumerate(SPLITS) for row in arrays[name]}
+        seen = Seen((row.tobytes(), i) for i, name in enumerate(SPLITS) for row in arrays[name])
+        seen.thumbnails = arrays.get(_THUMBNAILS, _NONE)
+        return seen
     except (SafetensorError, KeyError, FileNotFoundError) as error:
         raise InputError(f"{path} is missing or damaged ({error}). {mend}") from error

@@ -15,6 +15,7 @@ from pipeline.data.dataset import Dataset, Shape
 from pipeline.data.identity import KnownImages
 from pipeline.data.sources import format1
 from pipeline.data.sources.archives import is_archive, unpacked
+from pipeline.data.sources.corrections import corrected
 from pipeline.data.sources.layouts import list_folder, list_table
 from pipeline.data.sources.listing import (
     OLD_SPLIT_WORDS,
@@ -38,6 +39,8 @@ def load_dataset(
     """Through the cache. `seen` is from an earlier run."""
     name = (source := _whole(source)).place
     if name in NAMED_SOURCES:
+        if source.corrections is not None:
+            raise InputError(f"--corrections is for your own files, and {name} is a built-in set.")
         size = peek_shape(source, image_size).size
         # The demo file may change with a release. The published sets are fixed by checksum.
         state = sha256(DEMO_FILE)[:24] if name == "demo" else "published"
@@ -50,7 +53,7 @@ def load_dataset(
         listing = list_source(source)
         fill = partial(decode_listing, listing, source, image_size, seen)
         pinned = hashlib.sha256(ascii(sorted(seen.items())).encode()).hexdigest() if seen else ""
-        key = f"{os.path.realpath(path_of(name))} {source[1:]} {pinned}"
+        key = f"{os.path.realpath(path_of(name))} {source[1:5]} {pinned}"
         dataset = cached(key, image_size, state_of(listing), fill, open_store)
         return replace(dataset, provenance=listing.provenance)
 
@@ -88,6 +91,8 @@ def list_source(source: DataSource) -> Listing:
     if source.is_old:
         reading.run(SPLIT_WORDS.set, OLD_SPLIT_WORDS)
     listing = reading.run(first if source.rules == 1 else _listed, source)
+    if source.corrections is not None:
+        listing = corrected(listing, path_of(source.corrections))
     entries, warnings = with_eval_settled(listing.entries), listing.warnings
     if entries and all(is_mask(entry.path) for entry in entries):
         warnings += (f"All lie among masks, as {entries[0].path} does. Are the photos elsewhere?",)

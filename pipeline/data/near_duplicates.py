@@ -23,6 +23,7 @@ MOST_DIFFERENCE = 0.17
 """As a share of their own contrast."""
 MOST_SHIFT = 10
 """Of a colour's mean, in levels."""
+MOST_OF_A_CLASS = 0.7
 
 
 def perceptual_hashes(images: Images) -> NDArray[np.uint64]:
@@ -41,7 +42,34 @@ def groups_of_copies(
 ) -> NDArray[np.int64]:
     """A number for each image, which its copies and near-copies share."""
     _, firsts, same_as = np.unique(digests, return_index=True, return_inverse=True)
-    leader = np.arange(len(firsts))
+    small = lru_cache(4096)(lambda index: _small(read(int(firsts[index]))))
+    pairs = _close_pairs(hashes[firsts])
+    return _leaders(len(firsts), pairs, lambda a, b: _are_alike(small(a), small(b)))[same_as]
+
+
+def joined(groups: NDArray[np.int64], pairs: NDArray[np.intp]) -> NDArray[np.int64]:
+    """With the groups of each pair of images made one."""
+    return _leaders(int(groups.max()) + 1, groups[pairs], lambda *_: True)[groups]
+
+
+def with_clips(
+    groups: NDArray[np.int64], labels: NDArray[np.int64], *tiers: NDArray[np.intp]
+) -> NDArray[np.int64]:
+    """Each tier is pairs of images that look alike. Those that chain up most of a class are no
+    clip, but a fixed camera's view, which no split could keep apart.
+    """
+    for pairs in tiers:
+        pairs = pairs[labels[pairs[:, 0]] == labels[pairs[:, 1]]]
+        clips, firsts = joined(groups, pairs), pairs[:, 0]
+        shares = np.bincount(clips)[clips[firsts]] / np.bincount(labels)[labels[firsts]]
+        groups = joined(groups, pairs[shares <= MOST_OF_A_CLASS])
+    return groups
+
+
+def _leaders(
+    count: int, pairs: NDArray[np.intp], holds: Callable[[int, int], bool]
+) -> NDArray[np.int64]:
+    leader = np.arange(count)
 
     def find(index: int) -> int:
         while leader[index] != index:
@@ -49,11 +77,10 @@ def groups_of_copies(
             index = int(leader[index])
         return index
 
-    small = lru_cache(4096)(lambda index: _small(read(int(firsts[index]))))
-    for first, second in _close_pairs(hashes[firsts]).tolist():
-        if find(first) != find(second) and _are_alike(small(first), small(second)):
+    for first, second in pairs.tolist():
+        if find(first) != find(second) and holds(first, second):
             leader[find(second)] = find(first)
-    return np.array([find(index) for index in range(len(firsts))], np.int64)[same_as]
+    return np.array([find(index) for index in range(count)], np.int64)
 
 
 def _close_pairs(hashes: NDArray[np.uint64]) -> NDArray[np.intp]:

@@ -16,6 +16,7 @@ from pipeline.data.identity import DIGEST_BYTES, digest
 from pipeline.data.load import path_of
 from pipeline.data.near_duplicates import groups_of_copies, perceptual_hashes
 from pipeline.data.sources.archives import is_archive, unpacked
+from pipeline.data.sources.corrections import without_corrected
 from pipeline.data.sources.listing import TRAIN, Entry, Listing, some
 from pipeline.data.sources.walking import contents_of
 from profiling.errors import InputError
@@ -42,11 +43,15 @@ def list_photos(option: str, place: str) -> Listing:
     return Listing(root, [Entry(name, "", TRAIN) for name in names])
 
 
-def load_photos(option: str, place: str, dataset: Dataset) -> tuple[Photos, list[str]]:
+def load_photos(
+    option: str, place: str, dataset: Dataset, corrections: str | None = None
+) -> tuple[Photos, list[str]]:
     """Each once, in an order that depends on pixels alone, and warnings of those that are left out:
     copies of labelled images, and near-copies of held-out ones.
     """
     listing, shape = list_photos(option, place), dataset.shape
+    if corrections and not (listing := without_corrected(listing, path_of(corrections))).entries:
+        raise InputError(f"Every photo of {option} {place} has a correction. Leave {option} out.")
     key = f"{os.path.realpath(path_of(place))} unlabelled {shape.channels} {dataset.value_range}"
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")

@@ -77,6 +77,8 @@ class Relu:
 @dataclass(frozen=True)
 class HardSwish:
     channels: int
+    top: float | None = None
+    """That it never passes."""
     stride = 1
     params = 0
 

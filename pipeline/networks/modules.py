@@ -92,6 +92,15 @@ def _pooled(images: Tensor, training: bool) -> Tensor:
     return functional.adaptive_avg_pool2d(images, 1)
 
 
+class CappedSwish(nn.Module):
+    def __init__(self, top: float) -> None:
+        super().__init__()
+        self.top = top
+
+    def forward(self, images: Tensor) -> Tensor:
+        return functional.hardswish(functional.hardtanh(images, -3.0, self.top))
+
+
 class Excitation(nn.Module):
     """Its convolutions have timm's names."""
 
@@ -140,8 +149,8 @@ def _module(layer: Layer, searching: bool) -> nn.Module:
             )
         case Relu(_, capped):
             return nn.ReLU6() if capped else nn.ReLU()
-        case HardSwish():
-            return nn.Hardswish()
+        case HardSwish(_, top):
+            return CappedSwish(top) if top else nn.Hardswish()
         case SqueezeExcite():
             return Excitation(layer)
         case Pool("max", _, stride, 2):

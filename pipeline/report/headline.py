@@ -3,11 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import PurePath
+from typing import Any
 
 import pandas as pd
 
 from pipeline.data.sources.listing import some
+from pipeline.report.advice import is_near_chance
 from pipeline.report.finished import FinishedRun
+from pipeline.report.ranking import GROUP
 from pipeline.report.results import device_name
 from pipeline.report.table import size_in_words
 from pipeline.settings.schema import SEARCHED
@@ -21,16 +24,27 @@ LOW_RECALL = 0.2
 
 def headline(run: FinishedRun, table: pd.DataFrame) -> Iterator[str]:
     key = run.target.shipped(run.models[SEARCHED].files)
-    file, images = run.models[SEARCHED].files[key], run.data["images"]
+    file = run.models[SEARCHED].files[key]
     latency = _latency(run, table, file["sha256"])
     if not run.target.is_timed_here:
         article = "a predicted" if file.get("ram_is_predicted") else "an"
         latency = f", {article} arena of {file['ram_bytes']:,} bytes"
         latency += f" and {run.models[SEARCHED].macs / 1e6:.3g}M MACs"
+        latency += _on_a_board(run, table, file["sha256"])
+    verb = "Ship"
+    if run.settings.preset == "smoke":
+        verb = "Only a test of the install, and not for use:"
+    elif is_near_chance(run):
+        verb = "Near chance, and not for use:"
     yield (
-        f"Ship bundle/{run.target.files[key].name}: {size_in_words(file['file_bytes'])}, "
+        f"{verb} bundle/{run.target.files[key].name}: {size_in_words(file['file_bytes'])}, "
         f"{file['accuracy']:.1%} on {run.tested:,} test images{latency}."
     )
+    yield from _why_not_first(run, table, file["sha256"])
+
+
+def background(run: FinishedRun) -> Iterator[str]:
+    images = run.data["images"]
     yield (
         f"Data: {PurePath(run.settings.data).name}, with {images['train']:,} training images of "
         f"{len(run.data['classes']):,} classes ({some(run.data['classes'], 8)}). The input is "
@@ -50,14 +64,51 @@ def headline(run: FinishedRun, table: pd.DataFrame) -> Iterator[str]:
         )
 
 
-def _latency(run: FinishedRun, table: pd.DataFrame, sha256: str) -> str:
-    """On the machine that last timed the file, with its fastest runtime."""
+def _shipped_row(run: FinishedRun, table: pd.DataFrame, sha256: str) -> "pd.Series[Any] | None":
+    """From the machine that last timed the file: on the run's runtime, or else the fastest."""
     rows = table[(table["sha256"] == sha256) & (table["run"] == run.label)]
     for timings in reversed([run.host, *run.devices]):
         if len(own := rows[rows["target"] == device_name(run, timings)]):
-            best = own.sort_values("latency_p50_ms").iloc[0]
-            return ", {latency_p50_ms:.3g} ms an image on {target} ({runtime})".format_map(best)
-    return ""
+            asked = own[own["runtime"] == run.settings.runtime]
+            return (asked if len(asked) else own).sort_values("latency_p50_ms").iloc[0]
+    return None
+
+
+def _latency(run: FinishedRun, table: pd.DataFrame, sha256: str) -> str:
+    if (row := _shipped_row(run, table, sha256)) is None:
+        return ""
+    is_other = run.target.is_timed_here and row["runtime"] != run.settings.runtime
+    missing = f"; it has not been timed there on {run.settings.runtime}" if is_other else ""
+    return ", {latency_p50_ms:.3g} ms an image on {target} ({runtime})".format_map(row) + missing
+
+
+def _on_a_board(run: FinishedRun, table: pd.DataFrame, sha256: str) -> str:
+    row = _shipped_row(run, table, sha256)
+    if row is not None and row["runtime"] == run.settings.runtime:
+        return f", {row['latency_p50_ms']:,.0f} ms an image on the {row['target']}"
+    ms = run.settings.board and run.models[SEARCHED].predicted_ms
+    return f", an estimated {ms:,.0f} ms an image on the {run.settings.board}" if ms else ""
+
+
+def _why_not_first(run: FinishedRun, table: pd.DataFrame, sha256: str) -> Iterator[str]:
+    if (row := _shipped_row(run, table, sha256)) is None or row["rank"] == 1:
+        return
+    first = table[(table[GROUP] == row[GROUP]).all(axis=1)].iloc[0]
+    if pd.isna(first["accuracy"]) or first["run"] != run.label:
+        return
+    why = "The bundle holds only the searched model"
+    if first["model"] == SEARCHED:
+        usual = (
+            "the file that the budget is about"
+            if run.settings.max_latency
+            else "the most precise that fits"
+        )
+        why = f"The bundle has that too, but its default is {usual}"
+    yield (
+        f"It ranks {row['rank']} below, where size and speed count as much as accuracy. First is "
+        f"{first['file']}: {size_in_words(first['file_bytes'])}, {first['accuracy']:.1%}, "
+        f"{first['latency_p50_ms']:.3g} ms. {why}."
+    )
 
 
 def warnings(run: FinishedRun) -> Iterator[str]:

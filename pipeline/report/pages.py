@@ -25,8 +25,10 @@ def write_page(path: Path, content: Mapping[str, object]) -> None:
     _write(path, environment.get_template(f"{path.name}.jinja").render(content))
 
 
-def write_sheet(path: Path, table: pd.DataFrame) -> None:
-    _write(path, table.map(_as_spreadsheet_text).to_csv(index=False, lineterminator="\n"))
+def write_sheet(path: Path, table: pd.DataFrame, marked: bool = False) -> None:
+    """If `marked`, text beyond ASCII gets the mark without which Excel misreads and mangles it."""
+    text = table.map(_as_spreadsheet_text).to_csv(index=False, lineterminator="\n")
+    _write(path, "\ufeff" * (marked and not text.isascii()) + text)
 
 
 def _write(path: Path, text: str) -> None:

@@ -11,8 +11,9 @@ import pandas as pd
 
 from pipeline.console import progress
 from pipeline.report import plots, run_tables
+from pipeline.report.advice import next_steps
 from pipeline.report.finished import FinishedRun, Timings
-from pipeline.report.headline import headline, warnings
+from pipeline.report.headline import background, headline, warnings
 from pipeline.report.notes import notes
 from pipeline.report.pages import write_page, write_sheet
 from pipeline.report.ranking import GROUP, RULE, TIE_RULE
@@ -36,6 +37,7 @@ Picture = tuple[str, str]
 class Report:
     rows: list[dict[str, object]]
     lines: list[str]
+    next_steps: list[str]
     warnings: list[str]
     summary: list[Table]
     rankings: list[Table]
@@ -56,7 +58,10 @@ def write_report(
     of_data = (warning for run in runs if run.checks for warning in run.checks.data_warnings)
     report = Report(
         rows=json.loads(table[COLUMNS].to_json(orient="records", double_precision=15)),
-        lines=verdicts if many else sections[0]["headline"] + sections[0]["verdict"],
+        lines=verdicts
+        if many
+        else sections[0]["headline"] + sections[0]["background"] + sections[0]["verdict"],
+        next_steps=_shared_steps(sections),
         warnings=list(dict.fromkeys(of_data)) if many else sections[0]["warnings"],
         summary=[run_tables.over_seeds(runs, table)] if many else [],
         rankings=list(run_tables.rankings(table)),
@@ -70,7 +75,10 @@ def write_report(
         "conditions": run_tables.conditions(runs, extra),
         "runs": sections,
     }
-    write_json(folder / "results.json", {"format": FORMAT, "rows": report.rows})
+    write_json(
+        folder / "results.json",
+        {"format": FORMAT, "rows": report.rows, "next_steps": report.next_steps},
+    )
     write_sheet(folder / "results.csv", table[COLUMNS])
     for name in ("report.html", "report.md"):
         write_page(folder / name, page)
@@ -82,6 +90,8 @@ def _section(run: FinishedRun, table: pd.DataFrame, drawn: bool) -> dict[str, An
     return {
         "label": run.label,
         "headline": list(headline(run, table)),
+        "next_steps": next_steps(run),
+        "background": list(background(run)),
         "verdict": verdict(run, table),
         "warnings": list(warnings(run)),
         "samples": checks.samples if checks and drawn else [],
@@ -91,6 +101,12 @@ def _section(run: FinishedRun, table: pd.DataFrame, drawn: bool) -> dict[str, An
         "finalists": list(run_tables.trials(run)),
         "hours": run_tables.stage_hours(run),
     }
+
+
+def _shared_steps(sections: Sequence[dict[str, Any]]) -> list[str]:
+    """Those that hold for every run."""
+    first, *others = (section["next_steps"] for section in sections)
+    return [step for step in first if all(step in steps for steps in others)]
 
 
 def _fronts(runs: Sequence[FinishedRun], table: pd.DataFrame) -> list[Picture]:
@@ -123,5 +139,11 @@ def _pictures(run: FinishedRun) -> list[Picture]:
     ]
     if len(run.history):
         sizes = run.settings.max_params, run.models[SEARCHED].params
-        pictures.append(("Size by search step", plots.size_by_step(run.history, *sizes)))
+        caption = "Size by search step"
+        if sizes[0] and run.history["params"].iloc[-1] > sizes[0]:
+            caption += (
+                ". It ends over the budget, as α's strongest choices may. The network that is "
+                "built is the likeliest that fits"
+            )
+        pictures.append((caption, plots.size_by_step(run.history, *sizes)))
     return pictures

@@ -230,7 +230,7 @@ def read_photos(settings: Settings, dataset: Dataset) -> OtherPhotos:
     warnings: list[str] = []
     for key, place in (("unlabelled", settings.unlabelled), ("unknown", settings.unknown)):
         if place is not None:
-            found[key], own = load_photos(f"--{key}", place, dataset)
+            found[key], own = load_photos(f"--{key}", place, dataset, settings.corrections)
             say(f"{key.capitalize()}: {len(found[key]):,} photos.")
             warnings += own
     unlabelled, unknown = found.get("unlabelled"), found.get("unknown")
@@ -272,6 +272,8 @@ def require_same_data(run: Run, dataset: Dataset, settings: Settings) -> None:
         if before[key] != now[key]
     ] + ([] if before["classes"] == now["classes"] else ["other classes"])
     command = shlex.join(["pipeline", "run", "--from", str(run.folder), "--data", settings.data])
+    if settings.corrections:
+        command += " " + shlex.join(["--corrections", settings.corrections])
     raise InputError(
         f"{run.folder} was made from other data ({run.settings.data}) than is in {settings.data} "
         f"now: {'; '.join(differences) or 'other pixels or labels'}. To go on from its weights "

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 
 from pipeline.console import say, warn
-from pipeline.data.dataset import Dataset
-from pipeline.data.identity import encode_seen
+from pipeline.data.dataset import Dataset, Photos
+from pipeline.data.identity import Seen, encode_seen
 from pipeline.data.load import peek_shape
+from pipeline.data.recognition import thumbnails_to_keep
 from pipeline.data.sources.listing import TRAIN
 from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.networks.candidate import Stored
@@ -225,10 +226,13 @@ def _updated(run: Run, given: Values) -> Context:
 
 def _note_images(context: Context) -> None:
     """What any run before this one trained on counts as trained on too."""
-    path, earlier = context.run.folder / IMAGES_FILE, context.run.seen_earlier() or {}
-    seen = context.dataset.seen() | {k: TRAIN for k, v in earlier.items() if v == TRAIN}
-    for photos in filter(None, (context.photos.unlabelled, context.photos.unknown)):
+    path, earlier = context.run.folder / IMAGES_FILE, context.run.seen_earlier() or Seen()
+    seen = Seen(context.dataset.seen() | {k: TRAIN for k, v in earlier.items() if v == TRAIN})
+    others = list(filter(None, (context.photos.unlabelled, context.photos.unknown)))
+    for photos in others:
         seen |= dict.fromkeys((each.tobytes() for each in photos.digests), TRAIN)
+    if context.settings.source.finds_clips and context.settings.data not in NAMED_SOURCES:
+        seen.thumbnails = thumbnails_to_keep([Photos.of(context.dataset.train), *others], earlier)
     if not (path.exists() and path.read_bytes() == encode_seen(seen)):
         if context.run.record["tasks"]:
             say(f"Noting the run's images in {path}.")

@@ -38,7 +38,7 @@ KEPT_COPIES = "pretrained", "teacher", "from_run"
 def located(values: Values, folder: Path) -> Values:
     """Make paths absolute, from `folder`: a run is resumed from anywhere."""
     found = dict(values)
-    for key in ("data", "unlabelled", "unknown", "genotype", "target", *KEPT_COPIES):
+    for key in ("data", "unlabelled", "unknown", "corrections", "genotype", "target", *KEPT_COPIES):
         if not (text := values.get(key)) or (key == "data" and text in NAMED_SOURCES):
             continue
         path = (folder / Path(text).expanduser()).absolute()

@@ -58,7 +58,7 @@ _MAX_RATE = 1e30
 """Far past any that converges, and still a float32."""
 
 
-DATA_RULES = 3
+DATA_RULES = 4
 FULL_RANGE = 0, 65_535
 
 
@@ -72,6 +72,12 @@ class DataSource(NamedTuple):
     """Which release's rules read it. A stored run keeps its own."""
     value_range: tuple[int, int] | None = None
     """The 16-bit values that become black and white. Unset, the images decide."""
+    corrections: str | None = None
+
+    @property
+    def finds_clips(self) -> bool:
+        """Whether mirrored and turned copies, and the frames of a clip, stay in one split."""
+        return self.rules >= 4
 
     @property
     def is_old(self) -> bool:
@@ -231,6 +237,7 @@ class Settings(Section):
     data: Place = "cifar10"
     path_column: Column | None = None
     label_column: Column | None = None
+    corrections: Place | None = None
     value_range: ValueRange | None = None
     data_rules: Count = within(1, 1, DATA_RULES)
     image_size: Pixels | None = None
@@ -264,7 +271,7 @@ class Settings(Section):
     @property
     def source(self) -> DataSource:
         columns = self.path_column, self.label_column
-        return DataSource(self.data, *columns, self.data_rules, self.value_range)
+        return DataSource(self.data, *columns, self.data_rules, self.value_range, self.corrections)
 
     @property
     def frozen_teacher(self) -> str | None:

@@ -19,12 +19,13 @@ MAX_POINTS_LOST = 1.0
 MAX_LOGIT_ERROR = 0.1
 """Against their spread. More changes several answers in a hundred, which few images may hide."""
 NO_REMEDY = "none"
-CLIPPING = "tighter ranges"
+CLIPPING = "equalised channels and tighter ranges"
 TUNING = "quantisation-aware fine-tuning"
 RANGE_IMAGES = 256
 _UNTRAINED_IMAGES = 8
 _VALIDATION_IMAGES = 2000
 _SENSITIVITY_IMAGES = 64
+_EQUALISING_IMAGES = 32
 _LAYER_GROUPS = 16
 
 
@@ -55,6 +56,7 @@ class EightBitFormat:
         """Layers may be kept in float, unless it is integer-only, up to `max_bytes`."""
         # These import torch, which `plan` does not.
         from exporters.quantisation import quantiser
+        from exporters.quantisation.equalisation import equalised
         from pipeline.training.quantisation_aware import fine_tuned
 
         network, train, val = read_network(export.source), export.dataset.train, export.dataset.val
@@ -92,10 +94,12 @@ class EightBitFormat:
             return attempt(quantised(group), "", _SENSITIVITY_IMAGES).logit_error
 
         def remedies() -> Iterator[_Attempt]:
-            nonlocal ranges
-            usual, ranges = ranges, quantiser.activation_ranges(network, samples, group=1)
+            nonlocal network, ranges
+            usual, network = (network, ranges), equalised(network, samples[:_EQUALISING_IMAGES])
+            ranges = quantiser.activation_ranges(network, samples, group=1)
             yield (tighter := attempt(quantised(set(layers)), CLIPPING))
-            ranges = ranges if tighter.logit_error < first.logit_error else usual
+            if tighter.logit_error > first.logit_error:
+                network, ranges = usual
             tuned = fine_tuned(quantised(set(layers)), self.weight_limit, train.images)
             yield attempt(tuned, TUNING)
             if self.integer_only or not max_bytes:

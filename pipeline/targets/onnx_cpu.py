@@ -185,6 +185,8 @@ def _file_bytes(layer: Layer, precision: str) -> int:
             return weight * layer.weights + each_filter * filters + 3 * nodes
         case Norm() | LiveTensors():
             return 0
-        case Relu() | HardSwish() | Pool() | Join():
+        case HardSwish():
+            return nodes
+        case Relu() | Pool() | Join():
             return _BYTES_OF_A_NODE
     assert_never(layer)

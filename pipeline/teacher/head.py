@@ -24,7 +24,7 @@ FOLDS = 5
 COMPONENTS = 64
 """Of the features, that a student learns to match."""
 NEIGHBOURS = 3
-ODD_SHARE, MOST_OF_THE_MEDIAN = 0.02, 0.8
+ODD_SHARE, MOST_OF_THE_MEDIAN, STRAY_OF_THE_MEDIAN = 0.02, 0.8, 0.6
 _ROWS_AT_ONCE = 2048
 
 
@@ -33,24 +33,40 @@ class Head:
     targets: Floats
     """As in `Targets`, for the labelled photos and then the others."""
     accuracy: float
-    """Cross-validated."""
+    held_out_answers: NDArray[np.int64]
+    """Both are cross-validated, for the labelled photos."""
 
 
 def are_of_no_class(labelled: Floats, others: Floats) -> NDArray[np.bool_]:
     """Whether each is further from its nearest labelled photos than nearly all of those are from
     theirs. Where those are all much alike, it must be clearly further.
     """
+    own = _similarity(labelled, labelled[: 4 * LANDMARKS], 1)
+    least = min(own.quantile(ODD_SHARE), MOST_OF_THE_MEDIAN * own.median())
+    odd: NDArray[np.bool_] = (_similarity(labelled, others, 0) < least).numpy()
+    return odd
+
+
+def are_unlike_the_rest(labelled: Floats) -> NDArray[np.bool_]:
+    own = _similarity(labelled, labelled, 1)
+    odd: NDArray[np.bool_] = (
+        own < min(own.quantile(ODD_SHARE), STRAY_OF_THE_MEDIAN * own.median())
+    ).numpy()
+    return odd
+
+
+def embedded_features(features: Floats) -> Tensor:
+    """Vectors on which a linear ridge is the head's kernel ridge."""
+    points = standardised(features)
+    return _nystrom(points, points[:LANDMARKS])
+
+
+def _similarity(labelled: Floats, features: Floats, skip: int) -> Tensor:
+    """To the nearest few labelled photos, after the very nearest `skip`."""
     known = functional.normalize(torch.from_numpy(labelled[: 4 * LANDMARKS]))
     count = min(NEIGHBOURS, len(known) - 1)
-
-    def similarity(features: Floats, skip: int) -> Tensor:
-        parts = map(functional.normalize, torch.from_numpy(features).split(_ROWS_AT_ONCE))
-        return torch.cat([(p @ known.T).topk(count + skip).values[:, skip:].mean(1) for p in parts])
-
-    own = similarity(known.numpy(), 1)
-    least = min(own.quantile(ODD_SHARE), MOST_OF_THE_MEDIAN * own.median())
-    odd: NDArray[np.bool_] = (similarity(others, 0) < least).numpy()
-    return odd
+    parts = map(functional.normalize, torch.from_numpy(features).split(_ROWS_AT_ONCE))
+    return torch.cat([(p @ known.T).topk(count + skip).values[:, skip:].mean(1) for p in parts])
 
 
 @torch.no_grad()
@@ -58,7 +74,7 @@ def fit_head(features: Floats, labels: NDArray[np.int64], classes: int, unseen: 
     """`features` are those of the labelled photos, and then of any others. It only answers for the
     last `unseen`, and does not learn from them.
     """
-    points, count, end = _standardised(features), len(labels), len(features) - unseen
+    points, count, end = standardised(features), len(labels), len(features) - unseen
     # Splits are in order of hashes, so their first rows are a random sample.
     first = min(count, max(3 * LANDMARKS // 4, LANDMARKS - end + count))
     landmarks = torch.cat([points[:first], points[count:end][: LANDMARKS - first]])
@@ -84,10 +100,14 @@ def fit_head(features: Floats, labels: NDArray[np.int64], classes: int, unseen: 
         held_out[folds == fold] = known[folds == fold] @ weights(folds == fold)
     logits = best_factor(held_out, truth) * (embedded @ weights(folds < 0))
     targets = torch.cat([logits, _components(points, landmarks)], dim=1)
-    return Head(targets.numpy(), float((held_out.argmax(1) == truth).float().mean()))
+    return Head(
+        targets.numpy(),
+        float((held_out.argmax(1) == truth).float().mean()),
+        held_out.argmax(1).numpy(),
+    )
 
 
-def _standardised(features: Floats) -> Tensor:
+def standardised(features: Floats) -> Tensor:
     """Halfway to unit variance, which suits both fine and coarse classes; then to unit length."""
     points = torch.from_numpy(features)
     points = (points - points.mean(0)).div_(points.std(0).sqrt().clamp(min=1e-6))

@@ -3,6 +3,8 @@
 Its own classifier is still learning then, at a pace that says more of its width than of its worth.
 """
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -19,7 +21,7 @@ from profiling.runtimes.runner import Images
 FITTED, SCORED = 512, 300
 """Images at most."""
 PENALTY = 0.2
-BATCH = 16
+BATCH = 50
 
 
 @torch.no_grad()
@@ -51,15 +53,16 @@ def probe_loss(model: Model, dataset: Dataset, compute: Compute) -> float:
 
 
 def _pooled(model: Model, images: Images, compute: Compute) -> Tensor:
+    """By each batch's own statistics, since BatchNorm's running ones lag this early."""
     parts: list[Tensor] = []
     linear = model.get_submodule(classifier_name(model))
+    weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    rows = np.resize(np.arange(len(images)), (math.ceil(len(images) / BATCH), BATCH))
     with linear.register_forward_pre_hook(lambda _, inputs: parts.append(inputs[0].float())):
-        model.eval()
-        for batch in torch.tensor(images).split(BATCH):
+        for batch in (torch.tensor(images[own]).to(compute.device) for own in rows):
             with compute.autocast():
-                model(to_unit_range(batch.to(compute.device)))
-        model.train()
-    return torch.cat(parts).cpu()
+                torch.func.functional_call(model, weights, to_unit_range(batch))
+    return torch.cat(parts)[: len(images)].cpu()
 
 
 def _ridge(known: Tensor, wanted: Tensor, others: Tensor) -> Tensor:

@@ -79,7 +79,8 @@ def decode_listing(
                 f"The 16-bit images use a narrow range, so {value_range[0]:,} to "
                 f"{value_range[1]:,} is stretched from black to white. The bundle does the same."
             )
-        writer.finish(skipped, warnings, listing.root, seen, listing.finds_near_copies, value_range)
+        finds = listing.finds_near_copies
+        writer.finish(skipped, warnings, listing.root, seen, finds, value_range, source.finds_clips)
 
 
 def _narrow_range(listing: Listing) -> tuple[int, int] | None:

@@ -13,10 +13,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.data import likeness, recognition
 from pipeline.data.dataset import Dataset, Skipped, Split
 from pipeline.data.flaws import Collected, blankness, darkness
-from pipeline.data.identity import DIGEST_BYTES, KnownImages, digest
-from pipeline.data.near_duplicates import groups_of_copies, perceptual_hashes
+from pipeline.data.identity import DIGEST_BYTES, KnownImages, Seen, digest
+from pipeline.data.near_duplicates import groups_of_copies, perceptual_hashes, with_clips
 from pipeline.data.sources.listing import SPLITS, TEST, TRAIN, VAL, some
 from pipeline.data.splits import NEW, complete_splits
 from profiling.errors import InputError, RunError
@@ -28,6 +29,7 @@ from profiling.runtimes.runner import Images
 FORMAT = 3
 TEST_FILES_TO_NOTE = 1000
 BLOCK_BYTES = 1 << 20
+MOST_FOR_CLIPS, MOST_IF_TINY = 200_000, 20_000
 
 
 def open_store(folder: Path) -> Dataset:
@@ -106,13 +108,14 @@ class Writer:
         seen: KnownImages | None = None,
         finds_near_copies: bool = False,
         value_range: tuple[int, int] | None = None,
+        finds_clips: bool = False,
     ) -> None:
         """`root` is where the images' names are paths from. `seen` is from an earlier run."""
         digests = np.frombuffer(self._digests, f"V{DIGEST_BYTES}")
         labels, splits = np.array(self._labels, np.int64), np.array(self._splits, np.int64)
         self._check_every_class_trains(labels[splits == TRAIN])
         order = np.lexsort((splits, labels, digests))
-        before = np.array([seen.get(d.tobytes(), NEW) for d in digests] if seen else NEW)
+        before = self._splits_before(digests, seen) if seen else np.array(NEW)
         if moved := int(((before == TRAIN) & (splits != TRAIN)).sum()):
             warnings = [
                 *warnings,
@@ -122,6 +125,8 @@ class Writer:
         groups, blank = np.unique(digests, return_inverse=True)[1], list[str]()
         if finds_near_copies:
             groups, blank = self._look(digests)
+        if finds_clips:
+            groups = self._with_clips(groups, labels, order)
         kept_together = groups[order] if finds_near_copies else None
         splits[order] = complete_splits(
             splits[order], labels[order], digests[order], before, kept_together
@@ -189,6 +194,30 @@ class Writer:
     def _blocks(self, rows: NDArray[np.intp]) -> Iterator[Images]:
         step = max(1, BLOCK_BYTES // (self._image_size.pixels * 3))
         return (self._read(rows[i : i + step].tolist()) for i in range(0, len(rows), step))
+
+    def _thumbnails(self, rows: NDArray[np.intp], side: int) -> Images:
+        none = np.zeros((0, side, side, 3), np.uint8)
+        return np.concatenate(
+            [none, *(likeness.thumbnails(block, side) for block in self._blocks(rows))]
+        )
+
+    def _splits_before(self, digests: NDArray[np.void], seen: KnownImages) -> NDArray[np.int64]:
+        before = np.array([seen.get(digest.tobytes(), NEW) for digest in digests])
+        if isinstance(seen, Seen) and len(seen.thumbnails):
+            new = np.flatnonzero(before == NEW)
+            small = self._thumbnails(new, recognition.SIDE)
+            before[new[recognition.are_known(small, seen.thumbnails)]] = TRAIN
+        return before
+
+    def _with_clips(
+        self, groups: NDArray[np.int64], labels: NDArray[np.int64], order: NDArray[np.intp]
+    ) -> NDArray[np.int64]:
+        """In `order`, so that no file's name has a say. Tiny images are too alike for clips."""
+        is_tiny = min(self._image_size) < likeness.SIDE
+        if len(order) > (MOST_IF_TINY if is_tiny else MOST_FOR_CLIPS):
+            return groups
+        copies, frames = (order[x] for x in likeness.links(self._thumbnails(order, likeness.SIDE)))
+        return with_clips(groups, labels, copies if is_tiny else frames, copies)
 
     def _look(self, digests: NDArray[np.void]) -> tuple[NDArray[np.int64], list[str]]:
         """The groups of near-copies, and a warning of blank images."""

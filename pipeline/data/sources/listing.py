@@ -150,7 +150,7 @@ def number_classes(entries: Sequence[Entry]) -> tuple[tuple[str, ...], list[int]
 
 def _doubts(classes: Sequence[str]) -> Iterator[str]:
     """In a set of letters, `a` and `A` really are two classes, so none are merged."""
-    for how, plain in (("letter case", str.casefold), ("how a number is written", _plain_number)):
+    for how, plain in (("letter case", str.casefold), ("how a number is written", plain_number)):
         if twins := [
             " / ".join(names) for names in grouped(plain, classes).values() if len(names) > 1
         ]:
@@ -161,7 +161,7 @@ def _doubts(classes: Sequence[str]) -> Iterator[str]:
         yield f"These may stand for a missing label, and are read as classes: {some(gaps)}."
 
 
-def _plain_number(name: str) -> str:
+def plain_number(name: str) -> str:
     """A spreadsheet drops the zeros of `01`, and pandas writes `1.0` beside an empty cell."""
     return re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", name)
 

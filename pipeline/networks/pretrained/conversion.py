@@ -9,7 +9,7 @@ from torch import nn
 
 from pipeline.networks.layers import Conv, HardSwish, Layer, Layers, Norm, Pool, Relu, SqueezeExcite
 from pipeline.networks.pretrained.backbone import Backbone, BackboneBlock
-from pipeline.networks.pretrained.hinges import with_relu
+from pipeline.networks.pretrained.hard_swishes import for_eight_bits
 from pipeline.networks.pretrained.hub import TimmModel
 from pipeline.networks.pretrained.module import BlockModule
 from profiling.errors import InputError
@@ -52,9 +52,9 @@ def converted(source: TimmModel, model: nn.Module) -> tuple[Backbone, nn.ModuleL
             "Any timm classifier can be a --teacher."
         ) from None
     mean, std = (tuple(map(float, source.about[key])) for key in ("mean", "std"))
-    modules[0] = stem = with_relu(cast(BlockModule, modules[0]), cast(BlockModule, modules[1]))
-    blocks = stem.config, *blocks[1:]
-    return Backbone(source.origin, mean, std, blocks), modules
+    own = for_eight_bits(cast(list[BlockModule], list(modules)))
+    backbone = Backbone(source.origin, mean, std, tuple(block.config for block in own))
+    return backbone, nn.ModuleList(own)
 
 
 def _blocks_of(model: Any) -> list[_Modules]:

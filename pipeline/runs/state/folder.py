@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from pipeline.console import warn
 from pipeline.data.dataset import Shape
-from pipeline.data.identity import KnownImages, read_seen
+from pipeline.data.identity import Seen, read_seen
 from pipeline.networks.candidate import Candidate, Stored
 from pipeline.runs.catalogue import BASELINES, SPACE_BASELINES, check_names
 from pipeline.runs.setup import Setup
@@ -186,12 +186,12 @@ class Run:
         earlier = self.record.get("earlier") or {}
         return self.settings.baselines or tuple(earlier.get("baselines", ()))
 
-    def seen_earlier(self) -> KnownImages | None:
+    def seen_earlier(self) -> Seen | None:
         """The images of the run that this one went on from."""
         path = self.folder / EARLIER_FOLDER / IMAGES_FILE
         return read_seen(path, FROM_AGAIN) if self.record.get("earlier") else None
 
-    def seen(self) -> KnownImages | None:
+    def seen(self) -> Seen | None:
         """Its own images, if it noted them."""
         path = self.folder / IMAGES_FILE
         mend = f"`pipeline run --out {self.folder}` makes it again."

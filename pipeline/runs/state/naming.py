@@ -20,6 +20,7 @@ def run_name(settings: Settings) -> str:
         settings.max_ram and f"{short_count(settings.max_ram)}RAM",
         settings.board,
         f"seed{settings.seed}",
+        settings.corrections and "corrected",
         settings.from_run and f"from-{zlib.crc32(os.fsencode(settings.from_run)):08x}",
     ]
     return re.sub(r"[^\w.-]", "_", "-".join(part for part in parts if part))

@@ -82,7 +82,7 @@ class _Builder:
             case Relu():
                 return self._then("relu", x, ceiling=np.inf)
             case HardSwish():
-                return self._then("hard_swish", x)
+                return self._then("hard_swish", x, top=12.0)
             case Pool(kind, _, stride, kernel):
                 return self._then(kind, x, kernel=kernel, stride=stride, pads=(kernel % 2,) * 4)
             case Join("add"):

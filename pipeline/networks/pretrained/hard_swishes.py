@@ -1,8 +1,9 @@
-"""Replacing a stem's hard-swish by a ReLU, so that the network survives 8 bits.
+"""Changing a network's hard-swishes so that it survives 8 bits. MobileNetV3 lost 12 points.
 
-Most channels of MobileNetV3's stem vary by less than a level of their tensor's scale, and a
-hard-swish does not let them be rescaled: it lost 12 points in int8. A ReLU does, and takes no RAM
-of its own. So each channel gets the hinge that fits best on the inputs that its BatchNorm implies.
+Most channels of its stem vary by less than a level of their tensor's scale, and a hard-swish does
+not let them be rescaled. A ReLU does, and takes no RAM of its own. So each gets the hinge that fits
+best on the inputs that its BatchNorm implies. Later hard-swishes are capped, since a few values are
+a hundred times the usual. Fine-tuning mends both changes.
 """
 
 from dataclasses import replace
@@ -12,10 +13,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.networks.layers import Conv, HardSwish, Norm, Relu
+from pipeline.networks.layers import Conv, HardSwish, Layers, Norm, Relu
 from pipeline.networks.modules import Convolution
 from pipeline.networks.pretrained.module import BlockModule
 
+TOP = 12.0
 POINTS = 201
 KNEES = torch.linspace(-3.5, 2.5, 25)
 """In standard deviations."""
@@ -24,15 +26,31 @@ REACH = 5.0
 
 
 @torch.no_grad()
-def with_relu(stem: BlockModule, first: BlockModule) -> BlockModule:
+def for_eight_bits(blocks: list[BlockModule]) -> list[BlockModule]:
+    return [_capped(block) for block in (_with_relu(*blocks[:2]), *blocks[1:])]
+
+
+def _capped(block: BlockModule) -> BlockModule:
+    main = (replace(x, top=TOP) if isinstance(x, HardSwish) else x for x in block.config.main)
+    return _rebuilt(block, tuple(main))
+
+
+def _rebuilt(block: BlockModule, main: Layers) -> BlockModule:
+    if main == block.config.main:
+        return block
+    rebuilt = BlockModule(replace(block.config, main=main)).eval()
+    rebuilt.load_state_dict(block.state_dict())
+    return rebuilt
+
+
+def _with_relu(stem: BlockModule, first: BlockModule) -> BlockModule:
     """The new stem. The `first` block is changed to suit it, unless it has a shortcut."""
     match stem.config.main, first.config.main, first.config.side:
         case (*before, Norm() as norm, HardSwish()), (Conv(depthwise=True), Norm(), *_), None:
-            config = replace(stem.config, main=(*before, norm, Relu(norm.channels)))
+            changed = _rebuilt(stem, (*before, norm, Relu(norm.channels)))
         case _:
             return stem
-    changed, (reader, after) = BlockModule(config).eval(), cast(Any, first.main[:2])
-    changed.load_state_dict(stem.state_dict())
+    reader, after = cast(Any, first.main[:2])
     slope, offset = _refit(cast(nn.BatchNorm2d, changed.main[-2]))
     after.running_mean -= offset * reader.weight.sum(dim=(1, 2, 3))
     reader.weight *= slope[:, None, None, None]

@@ -1,0 +1,145 @@
+"""The audit's figures: wrong labels found, beside cleanlab if it is installed; photos worth
+labelling; and planted copies.
+
+    audit.py DATA... [--seeds 0,1,2,3,4]
+"""
+
+import argparse
+import io
+from importlib.util import find_spec
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image, ImageOps
+
+from pipeline.audit.label_next import worth_labelling
+from pipeline.audit.labels import verdicts_on
+from pipeline.commands.audit import teacher_features
+from pipeline.data.dataset import Photos
+from pipeline.data.likeness import links, thumbnails
+from pipeline.data.load import load_dataset
+from pipeline.settings.kinds import DEFAULT_TEACHER
+from pipeline.settings.schema import DataSource
+from pipeline.teacher.head import fit_head
+
+SWAPPED_SHARE = 0.05
+PLANTED = 100
+
+
+def of_each_class(labels, count, generator):
+    picks = (generator.permutation(np.flatnonzero(labels == c))[:count] for c in np.unique(labels))
+    return generator.permutation(np.concatenate(list(picks)))
+
+
+def by_cleanlab(features, labels):
+    """As its guide has it, on a logistic regression's held-out answers, at three strengths."""
+    from cleanlab.rank import get_label_quality_scores
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import cross_val_predict
+
+    points = (features - features.mean(0)) / features.std(0)
+    for strength in (0.001, 0.01, 1):
+        model = LogisticRegression(C=strength, max_iter=200)
+        shares = cross_val_predict(model, points, labels, cv=5, method="predict_proba")
+        for method in ("self_confidence", "normalized_margin"):
+            scores = get_label_quality_scores(labels, shares, method=method)
+            yield f"cleanlab {strength} {method}", np.argsort(scores)
+
+
+def wrong_labels(features, truth, generator):
+    classes, count = truth.max() + 1, round(SWAPPED_SHARE * len(truth))
+    swapped, labels = generator.permutation(len(truth))[:count], truth.copy()
+    labels[swapped] = (truth[swapped] + generator.integers(1, classes, count)) % classes
+    orders = {"ours": verdicts_on(features, labels, classes).suspects}
+    orders |= dict(by_cleanlab(features, labels)) if find_spec("cleanlab") else {}
+    for name, order in orders.items():
+        for times in (1, 2):
+            yield f"{name}, in {times}n", np.isin(swapped, order[: times * count]).mean()
+
+
+def labelling(features, labels, test, test_labels, generator):
+    classes, start = labels.max() + 1, of_each_class(labels, 5, generator)
+
+    def logits(known):
+        rest = np.setdiff1d(np.arange(len(labels)), known)
+        every = np.concatenate([features[known], features[rest], test])
+        answers = fit_head(every, labels[known], classes, len(test)).targets[len(known) :, :classes]
+        return rest, answers[: len(rest)], answers[len(rest) :]
+
+    rest, of_rest, before = logits(start)
+    yield "5 a class", (before.argmax(1) == test_labels).mean()
+    picked = worth_labelling(features[start], features[rest], of_rest, 50)
+    for name, places in (("picked", picked), ("random", generator.permutation(len(rest))[:50])):
+        after = logits(np.r_[start, rest[places]])[2]
+        yield f"and 50 {name}", (after.argmax(1) == test_labels).mean()
+
+
+def saved(picture, quality):
+    picture.save(file := io.BytesIO(), "JPEG", quality=quality)
+    return Image.open(file)
+
+
+def next_frame(picture):
+    width, height = picture.size
+    return saved(picture.rotate(2).crop((0.06 * width, 0.02 * height, width, 0.96 * height)), 75)
+
+
+COPIES = {
+    "saved again": lambda picture: saved(picture, 40),
+    "scaled": lambda picture: saved(picture.reduce(2), 80),
+    "mirrored": lambda picture: saved(ImageOps.mirror(picture), 80),
+    "turned": lambda picture: saved(picture.rotate(90, expand=True), 80),
+    "next frame": next_frame,
+}
+
+
+def copies(splits, generator):
+    images, files = (np.concatenate([getattr(s, a) for s in splits]) for a in ("images", "files"))
+    small = thumbnails(images)
+    yield "called copies, unplanted", len(np.unique(links(small)[1])) / len(small)
+    rows = generator.permutation(len(small))[: PLANTED * len(COPIES)].reshape(len(COPIES), -1)
+    planted = [
+        change(Image.open(files[row]).convert("RGB")).resize(images.shape[2:0:-1], 2)
+        for change, own in zip(COPIES.values(), rows, strict=True)
+        for row in own
+    ]
+    pairs = set(map(frozenset, links(np.r_[small, thumbnails(np.array(planted))])[1].tolist()))
+    found = [{row, len(small) + i} in pairs for i, row in enumerate(rows.ravel().tolist())]
+    yield from zip(COPIES, np.reshape(found, rows.shape).mean(axis=1), strict=True)
+
+
+def figures(place, seeds, parts):
+    dataset = load_dataset(place)
+    splits = dataset.train, dataset.val, dataset.test
+    photos = list(map(Photos.of, splits))
+    train, val, test = teacher_features(DEFAULT_TEACHER, DataSource(place), photos)
+    every, labels = np.r_[train, val, test], np.concatenate([split.labels for split in splits])
+    for seed in seeds:
+        generator = np.random.default_rng(seed)
+        few = of_each_class(labels, 40, generator)
+        rows = {
+            "wrong": wrong_labels(every, labels, generator),
+            "wrong-40": wrong_labels(every[few], labels[few], generator),
+            "labelling": labelling(train, splits[0].labels, test, splits[2].labels, generator),
+            "copies": copies(splits, generator),
+        }
+        yield from ((place, part, *row) for part in parts for row in rows[part])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", nargs="+", metavar="DATA")
+    parser.add_argument("--seeds", default="0,1,2,3,4")
+    parser.add_argument("--parts", default="wrong,wrong-40,labelling,copies")
+    arguments = parser.parse_args()
+    seeds, parts = list(map(int, arguments.seeds.split(","))), arguments.parts.split(",")
+    with torch.no_grad():
+        rows = [row for place in arguments.sets for row in figures(place, seeds, parts)]
+    table = pd.DataFrame(rows, columns=["set", "part", "figure", "share"])
+    shares = table.groupby(["set", "part", "figure"], sort=False)["share"].agg(["mean", "std"])
+    print((100 * shares).round(1).to_string())
+
+
+if __name__ == "__main__":
+    main()

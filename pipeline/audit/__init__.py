@@ -1,0 +1,1 @@
+"""What a teacher's features say of a set: wrong labels, and what to label next."""

@@ -1,0 +1,63 @@
+"""All that an audit finds, as plain data."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.audit.label_next import worth_labelling
+from pipeline.audit.labels import PROBABLY_WRONG, verdicts_on
+from pipeline.teacher.head import are_of_no_class, are_unlike_the_rest, fit_head
+from profiling.runtimes.runner import Floats
+
+LEAST_SUSPECTS, SUSPECT_SHARE = 20, 0.1
+TO_LABEL = 100
+
+
+@dataclass(frozen=True)
+class Suspect:
+    photo: int
+    suggested: int
+    score: float
+
+    @property
+    def is_probably_wrong(self) -> bool:
+        return self.score >= PROBABLY_WRONG
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Photos go by their places: the labelled ones, and then the others."""
+
+    teacher_accuracy: float
+    confusions: Counter[tuple[int, int]]
+    """Of each label with each cross-validated answer."""
+    suspects: Sequence[Suspect]
+    of_no_class: Sequence[int]
+    label_next: Sequence[tuple[int, int]]
+    """Each photo, with a guess."""
+
+
+def findings_from(
+    known: Floats, others: Floats, labels: NDArray[np.int64], classes: int
+) -> Findings:
+    """From the teacher's features of the labelled photos, and of the others."""
+    verdicts, count = verdicts_on(known, labels, classes), len(labels)
+    listed = max(LEAST_SUSPECTS, np.ceil(SUSPECT_SHARE * count), len(verdicts.probably_wrong))
+    is_odd = are_of_no_class(known, others)
+    usual = np.flatnonzero(~is_odd)
+    head = fit_head(np.concatenate([known, others[usual]]), labels, classes)
+    logits = head.targets[count:, :classes]
+    picks = worth_labelling(known, others[usual], logits, TO_LABEL).tolist() if len(usual) else []
+    return Findings(
+        head.accuracy,
+        Counter(zip(labels.tolist(), head.held_out_answers.tolist(), strict=True)),
+        [
+            Suspect(photo, int(verdicts.suggested[photo]), float(verdicts.scores[photo]))
+            for photo in verdicts.suspects[: int(listed)].tolist()
+        ],
+        np.flatnonzero(np.r_[are_unlike_the_rest(known), is_odd]).tolist(),
+        [(count + int(usual[pick]), int(logits[pick].argmax())) for pick in picks],
+    )

@@ -1,0 +1,134 @@
+"""An audit's sheet, with its `correction` column filled in: a class, or `drop`."""
+
+import difflib
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.data.sources.listing import TRAIN, Entry, Listing, class_matcher, plain_number, some
+from pipeline.data.sources.tables.formats import TABLE_READERS, Row, sheets_of
+from profiling.errors import InputError
+
+COLUMNS = "path", "label", "suggested", "reason", "correction"
+DROP, SURELY_DROP = "drop", "drop photo"
+"""The second is for a set that has a class named as the first."""
+_NEEDED = {"path", "correction"}
+
+
+class Correction(NamedTuple):
+    path: str
+    """From the source's folder. An unlabelled photo's is absolute."""
+    text: str
+    where: str
+
+
+def read_corrections(file: Path) -> list[Correction]:
+    if not file.is_file() or file.suffix.lower() not in TABLE_READERS:
+        raise InputError(f"--corrections takes an audit's review.csv, and {file} is no such table.")
+    for sheet in sheets_of(file, lambda rows: sum(_is_header(row) for row in rows)):
+        rows = iter(sheet.rows)
+        if header := next(filter(_is_header, rows), None):
+            return list(_filled(header, rows, f"{file}, {sheet.unit}"))
+    raise InputError(f"{file} has no row with the headings `path` and `correction`.")
+
+
+def corrected(listing: Listing, file: Path) -> Listing:
+    """A photo from outside the listing joins its training split."""
+    entries, places = list(listing.entries), _places(listing)
+    classes = sorted({entry.label for entry in entries})
+    labels: dict[int, tuple[str | None, Correction]] = {}
+    unknown, misspelt = [], []
+    for each in read_corrections(file):
+        path = listing.root / each.path
+        if not (found := places.get(_key(path))):
+            if not (Path(each.path).is_absolute() and path.is_file()):
+                unknown.append(f"{each.path} ({each.where})")
+                continue
+            found = places[_key(path)] = [len(entries)]
+            entries.append(Entry(each.path, "", TRAIN))
+        if (label := _label(each, classes)) is not None and label not in classes:
+            near = difflib.get_close_matches(label.casefold(), [*classes, DROP], n=1)
+            misspelt.append(f"'{label}' ({each.where}{f': is it {near[0]}?' if near else ''})")
+        for place in found:
+            if (earlier := labels.setdefault(place, (label, each)))[0] != label:
+                raise InputError(
+                    f"{each.path} is corrected in two ways ({earlier[1].where}; {each.where})."
+                )
+    if unknown or misspelt:
+        raise InputError(_refusal(unknown, misspelt, listing, classes))
+    for place, (label, _) in labels.items():
+        entries[place] = replace(entries[place], label=label or "")
+    dropped = sum(not entry.label for entry in entries[: len(listing.entries)])
+    provenance = listing.provenance and replace(
+        listing.provenance,
+        labels_from=f"{listing.provenance.labels_from}, with {len(labels):,} corrections",
+        left_out=listing.provenance.left_out | {"dropped by the corrections": dropped},
+    )
+    return replace(listing, entries=[x for x in entries if x.label], provenance=provenance)
+
+
+def without_corrected(listing: Listing, file: Path) -> Listing:
+    """For unlabelled photos: one that has a correction is labelled by it, or dropped."""
+    named = {_key(Path(each.path)) for each in read_corrections(file)}
+    return replace(
+        listing, entries=[x for x in listing.entries if _key(listing.root / x.path) not in named]
+    )
+
+
+def _is_header(row: Row) -> bool:
+    return _NEEDED.issubset(cell.casefold() for cell in row[1])
+
+
+def _filled(header: Row, rows: Iterator[Row], where: str) -> Iterator[Correction]:
+    headings = [cell.casefold() for cell in header[1]]
+    if twice := [name for name in _NEEDED if headings.count(name) > 1]:
+        raise InputError(f"{where} {header[0]} has two columns named `{twice[0]}`. Keep one.")
+    for number, cells in rows:
+        # The sheet was written with a quote before any text that begins as a formula does.
+        plain = (re.sub(r"^'(?=\s*[=+\-@])", "", cell) for cell in cells)
+        row = dict(zip(headings, plain, strict=False))
+        if row.get("correction") and not _is_header((number, cells)):
+            yield Correction(row.get("path", ""), row["correction"], f"{where} {number}")
+
+
+def _label(each: Correction, classes: Sequence[str]) -> str | None:
+    """None drops the photo."""
+    label, word = class_matcher(classes)(each.text), each.text.casefold()
+    if word == DROP and label in classes:
+        raise InputError(
+            f"{each.where}: `{each.text}` is also a class. To drop the photo write "
+            f"`{SURELY_DROP}`, and for the class write `class {label}`."
+        )
+    if label in classes:
+        return label
+    if word in (DROP, SURELY_DROP):
+        return None
+    alike = [
+        name
+        for name in classes
+        if plain_number(name) == plain_number(label) or word == f"class {name}".casefold()
+    ]
+    return alike[0] if len(alike) == 1 else label
+
+
+def _places(listing: Listing) -> dict[str, list[int]]:
+    places: dict[str, list[int]] = {}
+    for place, entry in enumerate(listing.entries):
+        places.setdefault(_key(listing.root / entry.path), []).append(place)
+    return places
+
+
+def _key(path: Path) -> str:
+    """As the sheet spells it, which escapes a name's bytes that are not UTF-8."""
+    spelt = os.path.normpath(path).encode(errors="backslashreplace").decode()
+    return unicodedata.normalize("NFC", spelt.replace("\\", "/"))
+
+
+def _refusal(unknown: list[str], misspelt: list[str], listing: Listing, classes: list[str]) -> str:
+    paths = f"These corrections name no photo of {listing.root}: {some(unknown)}."
+    names = f"These are neither a class ({some(classes, 12)}) nor `{DROP}`: {some(misspelt)}."
+    return " ".join(text for text, found in ((paths, unknown), (names, misspelt)) if found)

@@ -1,0 +1,160 @@
+"""What to do next, each step from a measurement of this run. The most pressing come first."""
+
+import math
+import shlex
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+from pipeline.data.flaws import FLATTERS
+from pipeline.data.sources.listing import some
+from pipeline.data.sources.named import NAMED_SOURCES
+from pipeline.report.finished import FinishedRun
+from pipeline.report.ranking import is_tie
+from pipeline.settings.schema import SEARCHED
+
+MOST_STEPS = 3
+FAR_AHEAD = 0.04
+"""Of the teacher over the model."""
+GAP_CLOSED = 0.25
+"""The share of that gap which twice the budget closes, as docs/results.md has it."""
+POOR, STILL_RISING = 0.9, 0.015
+FEW_PHOTOS = 1000
+"""Under this many to learn from, more photos gain more than a larger budget."""
+FEW_OF_A_CLASS, RARE = 15, 0.15
+FEW_EPOCHS, LAST_RISE = 10, 0.02
+LEAKED_SHARE = 0.01
+SMALL_SET = 10_000
+
+
+def next_steps(run: FinishedRun) -> list[str]:
+    return list(islice((step for advise in _ADVICE for step in advise(run)), MOST_STEPS))
+
+
+def is_near_chance(run: FinishedRun) -> bool:
+    """Not clearly better than always naming the commonest class, or only a little."""
+    counts: Counter[int] = Counter()
+    for label, _, count in _file(run)["confusion"]:
+        counts[label] += count
+    accuracy, chance = _file(run)["accuracy"], max(counts.values()) / run.tested
+    return bool(accuracy <= chance + 0.1 * (1 - chance) or is_tie(accuracy, chance, run.tested))
+
+
+def _file(run: FinishedRun) -> dict[str, Any]:
+    files = run.models[SEARCHED].files
+    return files[run.target.shipped(files)]
+
+
+def _audit(run: FinishedRun, *more: str) -> str:
+    return f"`{shlex.join(['pipeline', 'audit', run.settings.data, *more])}`"
+
+
+def _is_own(run: FinishedRun) -> bool:
+    return run.settings.data not in NAMED_SOURCES
+
+
+def _preset(run: FinishedRun) -> Iterator[str]:
+    if run.settings.preset == "smoke":
+        yield "The install works. For a model to use, run again without --preset smoke."
+
+
+def _leaks(run: FinishedRun) -> Iterator[str]:
+    warnings = run.checks.data_warnings if run.checks else ()
+    count = sum(
+        int(found[1].replace(",", "")) for text in warnings if (found := FLATTERS.search(text))
+    )
+    if count >= LEAKED_SHARE * run.tested:
+        yield (
+            f"Mend the splits: {count:,} of {run.tested:,} test images have a copy or near-copy in "
+            f"training, so the score may be too high. {_audit(run)} shows them."
+        )
+
+
+def _suspects(run: FinishedRun) -> Iterator[str]:
+    if (teacher := run.teacher) and (suspects := teacher.get("suspects")):
+        yield (
+            f"Check the labels: the teacher doubts {teacher['suspect_count']:,} "
+            f"of them, such as {', '.join(suspects)}. {_audit(run)} shows each, and writes a sheet "
+            "for --corrections."
+        )
+
+
+def _labels(run: FinishedRun) -> Iterator[str]:
+    teacher = run.teacher or {}
+    if (half := teacher.get("accuracy_on_half")) is None:
+        return
+    if (whole := teacher["cross_validated_accuracy"]) < POOR and whole - half >= STILL_RISING:
+        photos = run.settings.unlabelled or "PHOTOS"
+        yield (
+            f"Label more photos: even the teacher scores only {whole:.1%}, and it is still rising, "
+            f"from {half:.1%} on half of the labels. It is weakest on {some(teacher['weakest'])}. "
+            f"{_audit(run, '--unlabelled', photos)} picks those most worth labelling."
+        )
+
+
+def _gap(run: FinishedRun) -> Iterator[str]:
+    teacher, accuracy = run.teacher or {}, _file(run)["accuracy"]
+    ahead = teacher.get("cross_validated_accuracy", 0) - accuracy
+    if (
+        ahead < FAR_AHEAD
+        or run.settings.preset == "smoke"
+        or not run.models[SEARCHED].network.origin
+    ):
+        return
+    lead = f"the teacher is {100 * ahead:.0f} points ahead of the model"
+    if (photos := run.data["images"]["train"] + teacher["unlabelled"]) < FEW_PHOTOS:
+        yield (
+            f"Add photos, even with no labels, as --unlabelled: {lead}, and had only {photos:,} to "
+            "teach it on."
+        )
+    if run.settings.budget.limits:
+        yield (
+            f"Raise the budget if you can: {lead}, so the labels are not the limit. Twice the "
+            f"budget would probably buy about {max(1, round(100 * GAP_CLOSED * ahead))} of them."
+        )
+
+
+def _from_nothing(run: FinishedRun) -> Iterator[str]:
+    count, accuracy = run.data["images"]["train"], _file(run)["accuracy"]
+    if _is_own(run) and not run.settings.pretrained and count < SMALL_SET and accuracy < 0.95:
+        yield (
+            f"Add --pretrained: this model learned from nothing but {count:,} images, and scores "
+            f"{accuracy:.1%}. On sets of that size it has gained eight to ten points."
+        )
+
+
+def _small_classes(run: FinishedRun) -> Iterator[str]:
+    counts = dict(zip(run.data["classes"], run.data.get("training_counts", ()), strict=False))
+    least = max(FEW_OF_A_CLASS, RARE * max(counts.values(), default=0))
+    if few := [name for name in sorted(counts, key=counts.__getitem__) if counts[name] < least]:
+        named = some(f"{name} ({counts[name]})" for name in few)
+        yield f"Add photos of the classes that have too few to train on: {named}."
+
+
+def _schedule(run: FinishedRun) -> Iterator[str]:
+    training, recipe = run.models[SEARCHED].training or {}, run.settings.train
+    if len(curve := training.get("val_curve", ())) < 2 or run.settings.preset == "smoke":
+        return
+    epochs = training["steps"] * recipe.batch_size / run.data["images"]["train"]
+    (_, before), (steps, last) = curve[-2:]
+    noise = math.sqrt(last * (1 - last) / run.data["images"]["val"])
+    if epochs < FEW_EPOCHS and last - before >= max(LAST_RISE, noise):
+        yield (
+            f"Train for longer, with --set train.steps={2 * steps}: after {epochs:.1f} passes over "
+            f"the images, validation accuracy was still rising, from {before:.1%} to {last:.1%}."
+        )
+
+
+def _unexplained(run: FinishedRun) -> Iterator[str]:
+    if _is_own(run) and run.settings.preset != "smoke" and is_near_chance(run):
+        yield (
+            f"Check that the photos show their classes: the model is near chance. {_audit(run)} "
+            "says whether a far larger network can tell them apart."
+        )
+
+
+_ADVICE: tuple[Callable[[FinishedRun], Iterator[str]], ...] = (
+    *(_preset, _leaks, _unexplained, _suspects, _from_nothing),
+    *(_labels, _gap, _small_classes, _schedule),
+)

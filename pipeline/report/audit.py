@@ -1,0 +1,173 @@
+"""An audit's page, its sheet and its JSON."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from pipeline.audit.findings import Findings
+from pipeline.data.sources.corrections import COLUMNS
+from pipeline.report.pages import write_page, write_sheet
+from pipeline.report.photos import Photo
+from pipeline.report.table import Table, confusion_tables
+from profiling.runtimes.runner import Images
+
+PAGE_FILE = "audit.html"
+MOST_SHOWN = 100
+"""Photos of each kind. The sheet has them all."""
+LEAST_SUSPECTS_SHOWN = 12
+MOST_OF_A_GROUP = 6
+
+
+class Item(NamedTuple):
+    path: str
+    label: str
+    """Empty for an unlabelled photo."""
+    split: str
+    """Empty unless the source itself names splits."""
+
+
+@dataclass(frozen=True)
+class Audit:
+    title: str
+    teacher: str
+    classes: Sequence[str]
+    items: Sequence[Item]
+    findings: Findings
+    copies: Sequence[Sequence[int]]
+    warnings: Sequence[str]
+
+    def to_json(self) -> dict[str, Any]:
+        items, classes = self.items, self.classes
+        return {
+            "teacher_accuracy": self.findings.teacher_accuracy,
+            "suspects": [
+                {
+                    "path": items[each.photo].path,
+                    "label": items[each.photo].label,
+                    "suggested": classes[each.suggested],
+                    "score": each.score,
+                }
+                for each in self.findings.suspects
+            ],
+            "copies": [[items[photo].path for photo in group] for group in self._groups],
+            "label_next": [
+                {"path": items[photo].path, "suggested": classes[guess]}
+                for photo, guess in self.findings.label_next
+            ],
+            "warnings": list(self.warnings),
+        }
+
+    def lines(self) -> list[str]:
+        found, labelled = self.findings, sum(bool(item.label) for item in self.items)
+        faults = Counter(fault for group in self.copies for fault in self._faults(group))
+        among = "".join(f"; {count:,} {fault}" for fault, count in faults.items())
+        lines = [
+            f"Labels that are probably wrong: {self._probably_wrong:,} of {labelled:,}.",
+            f"Groups of copies or near-copies: {len(self.copies):,}{among}.",
+            f"Photos that look like no class: {len(found.of_no_class):,}.",
+            f"In cross-validation the teacher ({self.teacher}) has {found.teacher_accuracy:.1%}.",
+        ]
+        if mistakes := Counter(
+            {pair: n for pair, n in found.confusions.items() if pair[0] != pair[1]}
+        ):
+            (pair, count), *_ = mistakes.most_common(1)
+            label, answer = (self.classes[index] for index in pair)
+            lines[-1] += f" Most often it takes {label} for {answer} ({count:,} photos)."
+        if found.label_next:
+            lines.append(f"Unlabelled photos picked for labelling: {len(found.label_next):,}.")
+        return lines
+
+    def tables(self) -> list[Table]:
+        names, counts = self.classes, self.findings.confusions.items()
+        return confusion_tables(names, Counter({(names[i], names[j]): n for (i, j), n in counts}))
+
+    def write(
+        self,
+        sheet: Path,
+        next_step: str,
+        corrections: Mapping[str, str],
+        pixels: Callable[[int], Images],
+    ) -> None:
+        """`corrections` are those already made, by path. The page goes beside the sheet."""
+        write_sheet(
+            sheet, pd.DataFrame(list(self._rows(corrections)), columns=COLUMNS), marked=True
+        )
+        found, classes = self.findings, self.classes
+
+        def shown(photo: int, remark: str = "") -> Photo:
+            item = self.items[photo]
+            about = ", ".join(filter(None, (item.label, remark or item.split)))
+            return Photo.of(pixels(photo), "\n".join(filter(None, (about, item.path))))
+
+        suspects = found.suspects[
+            : min(MOST_SHOWN, max(LEAST_SUSPECTS_SHOWN, self._probably_wrong))
+        ]
+        page = {
+            "audit": self,
+            "next_step": next_step,
+            "suspects": [
+                shown(
+                    x.photo,
+                    f"{'probably' if x.is_probably_wrong else 'perhaps'} {classes[x.suggested]}",
+                )
+                for x in suspects
+            ],
+            "odd": list(map(shown, found.of_no_class[:MOST_SHOWN])),
+            "groups": [
+                (self._about(group), list(map(shown, group[:MOST_OF_A_GROUP])))
+                for group in self._groups[: MOST_SHOWN // 2]
+            ],
+            "to_label": [
+                shown(photo, f"perhaps {classes[guess]}") for photo, guess in found.label_next
+            ],
+        }
+        write_page(sheet.with_name(PAGE_FILE), page)
+
+    @property
+    def _probably_wrong(self) -> int:
+        return sum(each.is_probably_wrong for each in self.findings.suspects)
+
+    @property
+    def _groups(self) -> list[Sequence[int]]:
+        """Those that do harm first."""
+        return sorted(self.copies, key=lambda group: -len(self._faults(group)))
+
+    def _faults(self, group: Sequence[int]) -> list[str]:
+        items = [self.items[photo] for photo in group]
+        kinds = {"under two labels": "label", "across splits": "split"}
+        return [
+            text for text, key in kinds.items() if len({getattr(x, key) for x in items} - {""}) > 1
+        ]
+
+    def _about(self, group: Sequence[int]) -> str:
+        return ", ".join([f"{len(group):,} photos", *self._faults(group)])
+
+    def _reasons(self) -> Iterator[tuple[int, str, str]]:
+        """A photo, a suggested class and why, the most pressing first."""
+        found, classes, sure = self.findings, self.classes, self._probably_wrong
+        for each in found.suspects[:sure]:
+            yield each.photo, classes[each.suggested], "probably a wrong label"
+        for photo, guess in found.label_next:
+            yield photo, classes[guess], "worth labelling"
+        for photo in found.of_no_class:
+            yield photo, "", "looks like no class"
+        for number, group in enumerate(self._groups, 1):
+            yield from ((photo, "", f"copies {number}: {self._about(group)}") for photo in group)
+        for each in found.suspects[sure:]:
+            yield each.photo, classes[each.suggested], "among the least sure labels"
+
+    def _rows(self, corrections: Mapping[str, str]) -> Iterator[tuple[str, ...]]:
+        """One for each photo."""
+        reasons: dict[Item, list[tuple[str, str]]] = {}
+        for photo, suggested, reason in self._reasons():
+            reasons.setdefault(self.items[photo], []).append((suggested, reason))
+        left = dict(corrections)
+        for item, own in reasons.items():
+            suggested = next((name for name, _ in own if name), "")
+            why = "; ".join(reason for _, reason in own)
+            yield item.path, item.label, suggested, why, left.pop(item.path, "")
+        yield from ((path, "", "", "corrected earlier", text) for path, text in left.items())
