@@ -27,7 +27,9 @@ def equalised(network: Network, images: Images) -> Network:
 
     simulate(network, weights_of(network), images, observe)
     made = {each.output: each for each in network.operations}
-    for name in [name for name, each in made.items() if each.kind == "conv"]:
+    for name in [
+        name for name, each in made.items() if each.kind == "conv" and not each.on_a_vector
+    ]:
         readers = list(_readers(network, name))
         if made[name].ceiling != np.inf or not all(each.weight.size for each in readers):
             continue

@@ -3,33 +3,36 @@
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.nn import functional
 
-from pipeline.teacher.head import standardised
+from pipeline.teacher.head import PENALTY, standardised
 from profiling.runtimes.runner import Floats
 
-MOST_CONSIDERED = 4000
-NEARNESS = 3.0
-"""The larger, the closer a photo must be for another's label to speak for it."""
+MOST_CONSIDERED = 3000
+"""Of the labelled photos, and of the most doubtful others."""
 
 
 @torch.no_grad()
 def worth_labelling(
     labelled: Floats, others: Floats, logits: Floats, count: int
 ) -> NDArray[np.intp]:
-    """Places among `others`, best first. Each pick stands for as much of the teacher's doubt as it
-    can, that no labelled photo or earlier pick stands for. So they spread over the kinds of photo.
+    """Places among `others`, best first.
+
+    The teacher's head is a Gaussian process. Each pick takes as much as any could off the variance
+    that is left at the others, weighted by their rank in doubt. So the picks spread over the kinds
+    of photo, and pass over odd ones that would teach it of nothing else.
     """
     first, second = torch.tensor(logits).softmax(dim=1).topk(2).values.T
-    doubt, places = (1 - first + second).topk(min(MOST_CONSIDERED, len(others)))
-    points = functional.normalize(standardised(np.concatenate([others[places], labelled])))
-    own, known = points[: len(places)], points[len(places) :][:MOST_CONSIDERED]
-    nearness, to_known = ((NEARNESS * (own @ each.T - 1)).exp() for each in (own, known))
-    covered, picks = to_known.amax(dim=1), list[int]()
-    for _ in range(min(count, len(places))):
-        gains = doubt * ((nearness - covered).clamp_(min=0) @ doubt)
+    places = (second - first).topk(size := min(MOST_CONSIDERED, len(others))).indices.numpy()
+    points = standardised(np.concatenate([others[places], labelled[:MOST_CONSIDERED]]))
+    kernel = (points @ points.T).sub_(1).exp_()
+    among, between = kernel[size:, size:], kernel[size:, :size]
+    explained = between.T @ torch.linalg.solve(among + PENALTY * torch.eye(len(among)), between)
+    left, doubt = kernel[:size, :size] - explained, torch.linspace(1, 1 / size, size)
+    picks: list[int] = []
+    for _ in range(min(count, size)):
+        gains = left.square() @ doubt / (left.diag() + PENALTY)
         gains[picks] = -1
-        picks.append(int(gains.argmax()))
-        covered = torch.maximum(covered, nearness[picks[-1]])
-    chosen: NDArray[np.intp] = places[picks].numpy()
+        picks.append(pick := int(gains.argmax()))
+        left = left - left[pick].outer(left[pick]) / (left[pick, pick] + PENALTY)
+    chosen: NDArray[np.intp] = places[picks]
     return chosen

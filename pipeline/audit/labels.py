@@ -47,7 +47,7 @@ def verdicts_on(features: Floats, labels: NDArray[np.int64], classes: int) -> Ve
     given = functional.one_hot(truth, classes).bool()
     trust = torch.ones(len(truth))
     for _ in range(ROUNDS):
-        answers = _left_out(points, given - torch.tensor(1 / classes), trust)
+        answers = _left_out(points, given.float() - 1 / classes, trust)
         best, suggested = answers.masked_fill(given, -torch.inf).max(dim=1)
         scores = best - answers[given]
         trust = torch.sigmoid(TRUST_SLOPE * (TRUST_OFFSET - scores))

@@ -187,7 +187,8 @@ def following(preset: str, given: Values) -> Values:
     for_litert = str(given.get("runtime")).startswith("litert")
     by_budget = _BRIEF_SEARCH
     if _limits_pixels(given):
-        by_budget = _LONG_TUNING if given.get("pretrained") else {}
+        roomy = {"plan.image_side": 176} if given.get("max_ram") else {}
+        by_budget = _LONG_TUNING | roomy if given.get("pretrained") else {}
     return (by_budget if preset == "quick" else {}) | {
         "search.input_sizes": not given.get("image_size"),
         "plan.pads_after": for_litert,

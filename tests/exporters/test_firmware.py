@@ -8,24 +8,47 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from exporters.firmware import firmware_files
+from exporters.firmware import BoardArena, firmware_files
+from exporters.operations import Network, Operation
+from exporters.quantisation.quantiser import quantise_all
+from exporters.writers.litert import encode_litert
 from exporters.writers.litert_reading import about_file
 from profiling.card import ModelCard
 from profiling.classifier import pixels_for, probabilities_of
 from profiling.images import ImageSize
-from profiling.runtimes.probe_model import LITERT_BYTES
 
 pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 
 CLASSES = '"; /* ??/', "café1 \\n\n猫", "$model_data"
-RGB888, RGB565, RGB565_HIGH_FIRST, GREY = range(4)
+RGB888, RGB565, RGB565_HIGH_FIRST, GREY, BGR888, YUV422 = range(6)
+IMAGE = np.random.default_rng(0).integers(0, 256, (18, 24, 3), np.uint8) // np.uint8([1, 2, 4])
+ARENAS = BoardArena("SOME_CHIP", "chip", 5000), BoardArena("", "microcontroller", 4096)
+
+
+def model_for(card):
+    weight, bias = (
+        np.float32([[1, 0, 0], [-1, 1, 0], [0.5, 0, 1]])[:, : card.channels],
+        np.zeros(3, "f"),
+    )
+    operations = (
+        Operation("mean", ("image",), "mean"),
+        Operation("linear", ("mean",), "out", weight, bias),
+    )
+    sizes = {"image": (card.channels, 18, 24), "mean": (card.channels, 1, 1), "out": (3, 1, 1)}
+    network = Network(operations, sizes, 0)
+    quantised = quantise_all(
+        network, dict.fromkeys(("image", "mean"), (0, 1)) | {"out": (-1, 1)}, 127
+    )
+    return encode_litert(quantised)
 
 
 @pytest.fixture(scope="module", params=[1, 3])
 def built(request, tmp_path_factory):
     card = ModelCard(CLASSES, ImageSize(18, 24), request.param, unsure_below=0.5)
     folder = tmp_path_factory.mktemp("micro")
-    for name, text in firmware_files(LITERT_BYTES, card, 4096).items():
+    for name, text in firmware_files(
+        model_for(card), card, IMAGE[..., : card.channels], ARENAS
+    ).items():
         (folder / name).write_text(text)
     flags = "-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "-shared", "-fPIC"
     subprocess.run(["gcc", *flags, "model.c", "-o", "model.so"], cwd=folder, check=True)
@@ -33,8 +56,8 @@ def built(request, tmp_path_factory):
 
 
 def test_it_holds_the_aligned_model_and_the_names_as_text(built):
-    data = (ctypes.c_char * len(LITERT_BYTES)).in_dll(built[1], "model_data")
-    assert (data.raw, ctypes.addressof(data) % 16) == (LITERT_BYTES, 0)
+    data = (ctypes.c_char * len(content := model_for(built[0]))).in_dll(built[1], "model_data")
+    assert (data.raw, ctypes.addressof(data) % 16) == (content, 0)
     names = (ctypes.c_char_p * 3).in_dll(built[1], "model_class_names")
     assert tuple(name.decode() for name in names) == CLASSES
 
@@ -45,6 +68,8 @@ def as_a_camera_sends(pixels, form):
         return pixels[..., 0].tobytes(), pixels[..., 0]
     if form == RGB888:
         return pixels.tobytes(), pixels
+    if form == BGR888:
+        return pixels[..., ::-1].tobytes(), pixels
     packed = ((pixels >> np.array([3, 2, 3])) << np.array([11, 5, 0])).sum(axis=2)
     seen = Image.frombytes(
         "RGB", packed.shape[::-1], packed.astype("<u2").tobytes(), "raw", "BGR;16"
@@ -52,7 +77,7 @@ def as_a_camera_sends(pixels, form):
     return packed.astype("<u2" if form == RGB565 else ">u2").tobytes(), seen
 
 
-@pytest.mark.parametrize("form", [RGB888, RGB565, RGB565_HIGH_FIRST, GREY])
+@pytest.mark.parametrize("form", [RGB888, RGB565, RGB565_HIGH_FIRST, GREY, BGR888])
 @pytest.mark.parametrize("size", [(240, 320), (37, 23), (18, 24), (5, 7), (1, 1)])
 def test_a_frame_becomes_the_input_that_training_saw(built, form, size):
     (card, library), generator = built, np.random.default_rng(0)
@@ -67,7 +92,7 @@ def test_a_frame_becomes_the_input_that_training_saw(built, form, size):
     assert difference.max() <= (2 if form in (RGB565, RGB565_HIGH_FIRST) else 1)
 
 
-@pytest.mark.parametrize("frame", [(0, 5, RGB888), (5, 8193, RGB888), (5, 5, 4)])
+@pytest.mark.parametrize("frame", [(0, 5, RGB888), (5, 8193, RGB888), (5, 5, 6), (5, 5, YUV422)])
 def test_an_impossible_frame_is_refused_unread(built, frame):
     assert built[1].model_prepare(None, *frame, None) == -1
 
@@ -75,5 +100,57 @@ def test_an_impossible_frame_is_refused_unread(built, frame):
 def test_the_answer_is_the_softmax_of_the_logits(built):
     levels, probability = np.array([-128, 127, 90], np.int8), ctypes.c_float()
     assert built[1].model_answer(levels.ctypes, ctypes.byref(probability)) == 1
-    expected = probabilities_of(levels[None] * about_file(LITERT_BYTES)[1]).max()
+    expected = probabilities_of(levels[None] * about_file(model_for(built[0]))[1]).max()
     assert probability.value == pytest.approx(expected, rel=1e-4)
+
+
+def prepared(built, frame, width, height, row_bytes, form):
+    found = np.zeros((18, 24, built[0].channels), np.int8)
+    status = built[1].model_prepare_rows(frame, width, height, row_bytes, form, found.ctypes)
+    return status or found.astype(int) + 128
+
+
+@pytest.mark.parametrize(
+    ("colour", "yuv"), [((255, 0, 0), (81, 90, 240)), ((0, 0, 191), (35, 212, 114))]
+)
+def test_yuv422_is_read_as_bt_601s_colour_bars_are(built, colour, yuv):
+    frame = np.tile(np.uint8([yuv[0], yuv[1], yuv[0], yuv[2]]), (6, 4))
+    expected = pixels_for(built[0], np.full((6, 8, 3), colour, np.uint8))
+    assert np.abs(prepared(built, frame.tobytes(), 8, 6, 0, YUV422) - expected).max() <= 2
+    assert np.abs(pixels_for(built[0], frame, format="yuv422").astype(int) - expected).max() <= 2
+
+
+def test_c_and_python_read_any_yuv422_frame_alike(built):
+    frame = np.random.default_rng(0).integers(60, 190, (30, 40, 2), np.uint8)
+    expected = pixels_for(built[0], frame, format="yuv422")
+    assert np.abs(prepared(built, frame.tobytes(), 40, 30, 0, YUV422) - expected).max() <= 2
+
+
+@pytest.mark.parametrize(("form", "pixel_bytes"), list(enumerate((3, 2, 2, 1, 3, 2))))
+def test_padding_after_each_row_changes_nothing(built, form, pixel_bytes):
+    padded = np.random.default_rng(0).integers(0, 256, (30, 40 * pixel_bytes + 7), np.uint8)
+    tight = prepared(built, padded[:, :-7].tobytes(), 40, 30, 0, form)
+    assert np.array_equal(prepared(built, padded.tobytes(), 40, 30, padded.shape[1], form), tight)
+    assert prepared(built, None, 40, 30, 40 * pixel_bytes - 1, form) == -1
+
+
+def test_the_self_test_passes_in_tflm_and_fails_on_another_output(built, in_tflm, tmp_path):
+    (card, library), path = built, tmp_path / "model.tflite"
+    path.write_bytes(model_for(card))
+    library.model_test_input((image := np.zeros((18, 24, card.channels), np.int8)).ctypes)
+    (output,) = in_tflm(path, [image.astype(int) + 128], 8192)
+    assert (library.model_is_intact(), library.model_test_matches(output.ctypes)) == (1, 1)
+    assert library.model_test_matches((output + np.int8([0, 5, 0])).ctypes) == 0
+
+
+@pytest.mark.parametrize(("flag", "arena"), [("-DSOME_CHIP", 5000), ("-DANOTHER", 4096)])
+def test_a_changed_byte_is_noticed_and_each_board_has_its_arena(tmp_path, flag, arena):
+    card = ModelCard(CLASSES, ImageSize(18, 24), 3)
+    files = firmware_files(model_for(card), card, IMAGE, ARENAS)
+    files["model.c"] = files["model.c"].replace(",84,70,76,51,", ",84,70,76,50,")
+    files["main.c"] = f"""#include "classifier.h"
+int main(void) {{ return model_is_intact() || MODEL_ARENA_BYTES != {arena}; }}"""
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    subprocess.run(["gcc", "-O2", flag, "main.c", "model.c"], cwd=tmp_path, check=True)
+    assert subprocess.run(tmp_path / "a.out").returncode == 0

@@ -9,14 +9,15 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from exporters.operations import Network, Operation, read_network
+from exporters.quantisation.equalisation import equalised
 from exporters.quantisation.quantised import Quantised, QuantParams
 from exporters.quantisation.quantiser import activation_ranges, quantise_all
-from exporters.quantisation.simulation import simulate
+from exporters.quantisation.simulation import simulate, weights_of
 from exporters.writers import arena
 from exporters.writers.litert import encode_litert
 from exporters.writers.litert_reading import about_file
@@ -27,7 +28,7 @@ from pipeline.networks.cells.edge import EDGE
 from pipeline.networks.cells.genotype import load_genotype, typical
 from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
-from pipeline.networks.model import Model
+from pipeline.networks.model import Model, pad_with_black
 from pipeline.networks.pretrained.source import Source
 from pipeline.networks.pretrained.subnet import Subnet
 from pipeline.runs.measuring import write_source
@@ -43,6 +44,7 @@ from profiling.runtimes.onnxruntime_runner import library
 from profiling.runtimes.registry import EXACT_LITERT, predict
 from profiling.runtimes.runner import model_input
 
+BUILTIN_REF = OpResolverType.BUILTIN_REF
 NETWORKS = {
     "edge": lambda: Stack(typical(EDGE), Plan(3, 8, 2, 32, pooled_stem=True)),
     "darts": lambda: Stack(load_genotype("mc-darts-2.9M"), Plan(3, 8, 2)),
@@ -51,8 +53,12 @@ NETWORKS = {
     "pretrained": lambda: Subnet(
         Source("tf_efficientnet_lite0", None).backbone, (16, 16, 32, 32, 48, 32)
     ),
+    "gated": lambda: Subnet(
+        Source("mobilenetv3_small_100", None).backbone.repadded.without_a_stride,
+        (16, 16, 32, 32, 48, 48),
+    ),
 }
-LITERT = EightBitFormat(encode_litert, 127, EXACT_LITERT)
+LITERT = EightBitFormat(encode_litert, 127, EXACT_LITERT, from_black=True)
 
 
 def leaning(count, seed):
@@ -76,7 +82,7 @@ DATA = Dataset(
 @pytest.fixture(scope="module", params=NETWORKS)
 def exported(request, tmp_path_factory):
     torch.manual_seed(0)
-    model = Model.of(network := NETWORKS[request.param](), DATA)
+    pad_with_black(model := Model.of(network := NETWORKS[request.param](), DATA))
     optimiser = torch.optim.Adam(model.parameters(), 0.01)
     for norm in model.modules():
         norm.momentum = 0.5
@@ -110,6 +116,39 @@ def test_it_follows_the_fp32_file(exported, file, runtime):
     assert np.mean(found.argmax(1) == exported.logits.argmax(1)) >= 0.99
 
 
+def test_a_program_that_follows_the_declared_quantisation_gets_the_scored_answers(exported):
+    interpreter = Interpreter(str(exported.litert), experimental_op_resolver_type=BUILTIN_REF)
+    interpreter.allocate_tensors()
+    (given,), (taken,) = interpreter.get_input_details(), interpreter.get_output_details()
+    (scale, zero), images = given["quantization"], DATA.test.images[:6]
+    for pixels, scored in zip(images, predict(exported.litert, images, EXACT_LITERT), strict=True):
+        interpreter.set_tensor(
+            given["index"], np.rint(pixels[None] / 255 / scale + zero).astype("i1")
+        )
+        interpreter.invoke()
+        levels = interpreter.get_tensor(taken["index"])[0].astype(float) - taken["quantization"][1]
+        np.testing.assert_allclose(levels * taken["quantization"][0], scored, atol=1e-5)
+
+
+def test_padding_with_black_changes_only_the_border():
+    model = Model.of(NETWORKS["pretrained"](), DATA).eval()
+    stem = torch.nn.Sequential(model.normalise, model.body.links["0"]).requires_grad_(False)
+    before = stem(images := torch.tensor(model_input(DATA.val.images)))
+    pad_with_black(model)
+    assert not torch.allclose(stem(images), before, atol=1e-3)
+    torch.testing.assert_close(stem(images)[..., 1:-1, 1:-1], before[..., 1:-1, 1:-1])
+
+
+@pytest.mark.parametrize("exported", ["gated", "resnet"], indirect=True)
+def test_equalising_changes_the_weights_and_not_the_answers(exported):
+    network = read_network(exported.source).for_integer_runtimes()
+    even = equalised(network, DATA.train.images)
+    pairs = zip(network.operations, even.operations, strict=True)
+    assert sum(not np.allclose(a.weight, b.weight) for a, b in pairs) >= 4
+    found = simulate(even, weights_of(even), DATA.test.images, lambda _, tensor: tensor)
+    np.testing.assert_allclose(found, exported.logits, atol=1e-3)
+
+
 def test_no_tensor_of_the_litert_file_is_float(exported):
     tensors = Interpreter(str(exported.litert)).get_tensor_details()
     assert {tensor["dtype"] for tensor in tensors} == {np.int8, np.int32}
@@ -121,7 +160,7 @@ def test_onnx_runtime_computes_nothing_in_float_before_the_classifier(exported, 
     options.optimized_model_filepath = str(tmp_path / "fused.onnx")
     library().InferenceSession(str(exported.uint8), options, ["CPUExecutionProvider"])
     fused = [node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node]
-    assert fused.count("QuantizeLinear") == 1
+    assert fused.count("QuantizeLinear") == 1 + fused.count("Clip")  # One for each hard-swish.
     assert not {"Conv", "Add", "AveragePool", "BatchNormalization", "Relu"}.intersection(fused)
 
 
@@ -155,6 +194,7 @@ def test_tuning_mends_rounding_and_leaves_the_size(exported, form, name, tmp_pat
     coarse, outcomes, path = replace(form, weight_limit=2), [], tmp_path / name
     for allowed in (100, -1):
         monkeypatch.setattr("pipeline.targets.eight_bit.MAX_POINTS_LOST", allowed)
+        monkeypatch.setattr("pipeline.targets.eight_bit.MAX_LOGIT_ERROR", allowed)
         result = coarse.write(Export(exported.source, DATA, True, True), path, max_bytes=0)
         error = np.abs(predict(path, DATA.test.images) - exported.logits).mean()
         outcomes.append((result["remedy"] == TUNING, path.stat().st_size, error))

@@ -15,6 +15,8 @@ from pipeline.networks.cells.genotype import load_genotype, typical
 from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import Model
+from pipeline.networks.pretrained.source import Source
+from pipeline.networks.pretrained.subnet import Subnet
 from profiling.card import MODEL_FILES, ModelCard
 from profiling.images import ImageSize
 from profiling.runtimes import tensorrt_runner
@@ -38,6 +40,9 @@ NETWORKS = {
     "darts": lambda: Stack(load_genotype("mc-darts-2.9M"), Plan(3, 4)).build(SHAPE),
     "edge": lambda: Stack(typical(EDGE), Plan(3, 8, 2, pooled_stem=True)).build(SHAPE),
     "shufflenet": shufflenet,
+    "gated": lambda: Subnet(
+        Source("mobilenetv3_small_100", None).backbone, (16, 16, 24, 0, 32, 32)
+    ).build(SHAPE),
 }
 
 

@@ -56,7 +56,8 @@ def test_every_form_of_an_image_gets_the_same_answer(bundle, tmp_path):
         == answer
         != classifier.predict(frame, bgr=True)
     )
-    assert classifier.predict(frame[..., 0]) == classifier.predict(frame[..., [0, 0, 0]])
+    with pytest.warns(UserWarning, match="taken for a grey picture"):
+        assert classifier.predict(frame[..., 0]) == classifier.predict(frame[..., [0, 0, 0]])
     assert sum(answer.probabilities.values()) == pytest.approx(1)
     assert (
         answer.probability

@@ -8,7 +8,7 @@ from pipeline.networks.cells.genotype import typical
 from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.fixed import FixedNetwork
-from pipeline.runs.stages import finalists, retrain
+from pipeline.runs.stages import finalists, retrain, trials
 from pipeline.search import halving
 from pipeline.training.retrain import Retraining
 
@@ -52,6 +52,12 @@ def test_halving_trains_only_those_that_are_left(early, late, work, expected):
     assert sorted(asked) == [80] * 4 + [200] * 2
 
 
+def test_halving_stops_at_a_round_that_shows_no_spread():
+    asked = []
+    assert halving.winner([3, 2, 1, 2], 200, lambda _, step: asked.append(step) or 1.0) == 2
+    assert asked == [80] * 4
+
+
 @pytest.mark.parametrize(("lead", "cells"), [(0.02, 3), (0.1, 2)])
 def test_a_shallower_network_needs_more_than_its_early_lead(
     tiny, tmp_path, monkeypatch, lead, cells
@@ -83,7 +89,7 @@ def test_the_report_shows_the_finalists_and_the_winner_is_shipped(held):
 def test_going_on_from_a_finalist_is_the_same_as_training_from_the_start(
     held, tiny, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(retrain, "copy_finalist_checkpoint", lambda *_: None)
+    monkeypatch.setattr(retrain, "copy_trial_checkpoint", lambda *_: None)
     pipeline.run(tiny | FINALISTS, tmp_path)
     assert [weights(tmp_path, n) == weights(held, n) for n in ("searched", "unsearched")] == [
         True
@@ -91,7 +97,7 @@ def test_going_on_from_a_finalist_is_the_same_as_training_from_the_start(
 
 
 def test_finalists_that_were_stopped_end_the_same(held, flags, command, tmp_path, monkeypatch):
-    run_steps, calls = finalists.run_steps, []
+    run_steps, calls = trials.run_steps, []
 
     def stop_the_third(*arguments, until):
         calls.append(until)
@@ -99,7 +105,7 @@ def test_finalists_that_were_stopped_end_the_same(held, flags, command, tmp_path
         if len(calls) == 3:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(finalists, "run_steps", stop_the_third)
+    monkeypatch.setattr(trials, "run_steps", stop_the_third)
     words = "run", *flags, *(f"--set={k}={v}" for k, v in FINALISTS.items()), "--out", tmp_path
     assert command(*words)[0] == 1
     status, _, messages = command(*words)

@@ -4,26 +4,34 @@ import json
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 from math import prod
+from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
 import pipeline
 from exporters.activations import with_shapes
-from exporters.blocks import BLOCKS
 from pipeline.budget import Cost
-from pipeline.networks.layers import Conv, Norm, Relu
+from pipeline.networks.layers import Conv, Norm, Relu, split_live
 from pipeline.runs.catalogue import BASELINES
 from pipeline.runs.measuring import sized
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
 from pipeline.settings.given import checked
-from pipeline.targets.fitting import fit_measured
-from pipeline.targets.latency import LatencyModel
-from pipeline.targets.target import Target
+from pipeline.targets.fitting import fit, fit_measured
+from pipeline.targets.latency import host
+from pipeline.targets.latency.block_table import BLOCKS, BlockTable
+from pipeline.targets.latency.model import Prices, latency_model
+from pipeline.targets.latency.networks import calibration_files
+from pipeline.targets.latency.work import work_of
+from pipeline.targets.onnx_cpu import OnnxCpu
 from profiling.card import MODEL_FILES
 from profiling.images import ImageSize
+from profiling.runtimes.engines import build_engine, builder_problem
+from profiling.runtimes.registry import runtime_problem
 from profiling.timing.calibration import read_calibration
 
 pytestmark = pytest.mark.slow
@@ -41,7 +49,7 @@ def imagined_device():
 
 
 def test_the_table_gives_back_its_blocks_and_interpolates_between_them():
-    model = LatencyModel(imagined_device())
+    model = BlockTable(imagined_device()["block_ms"])
     assert model((Conv(32, 32, 3), Norm(32), Relu(32)), ImageSize(8, 8)) == pytest.approx(
         0.002 + 0.589824
     )
@@ -57,7 +65,7 @@ def test_an_input_shrinks_when_its_timing_belies_the_prediction(timm_folder, tmp
     calibration = tmp_path / "hopeful.json"
     times = dict.fromkeys(BLOCKS, 1e-4)
     calibration.write_text(json.dumps(imagined_device() | {"block_ms": times}))
-    monkeypatch.setattr("pipeline.targets.latency._host_file", lambda *_: calibration)
+    monkeypatch.setattr(host.Host, "model", lambda own: latency_model(calibration, own.runtime))
     for name in ("cat", "dog"):
         (tmp_path / "photos" / name).mkdir(parents=True)
         for shade in range(8):
@@ -118,8 +126,8 @@ def test_the_shipped_file_meets_both_size_and_latency(
         return (0.02 + 1e-6 * macs) * (slowdown if "int8" in path.name else 1)
 
     (calibration := tmp_path / "host.json").write_text(json.dumps(imagined_device()))
-    monkeypatch.setattr("pipeline.targets.latency._host_file", lambda *_: calibration)
-    monkeypatch.setattr(Target, "latency_ms", latency_ms)
+    monkeypatch.setattr(host.Host, "model", lambda own: latency_model(calibration, own.runtime))
+    monkeypatch.setattr(OnnxCpu, "latency_ms", latency_ms)
     given = {"max_params": None, "max_size": size, "max_latency": 0.5, "baselines": "none"}
     run = pipeline.run(tiny | given | {"train.steps": 2}, tmp_path / "run").folder
     file = run / "bundle" / json.loads((run / "bundle/model.json").read_bytes())["model"]
@@ -159,9 +167,73 @@ def test_a_plan_is_tightened_or_loosened_until_its_measurement_fits(spec_for, er
 
 def test_the_bundle_calibrates_its_device(finished, tmp_path):
     program = finished.folder / "bundle/device.pyz"
-    assert "profiling/blocks-onnxruntime-cpu.zip" in zipfile.ZipFile(program).namelist()
+    assert "profiling/networks-onnxruntime-cpu.zip" in zipfile.ZipFile(program).namelist()
     words = ["calibrate", "--out", tmp_path / "here.json", "--target", "Here"]
     subprocess.run([sys.executable, program, *words], check=True)
     calibration = read_calibration(tmp_path / "here.json")
-    assert (calibration["target"], calibration["block_ms"].keys()) == ("Here", BLOCKS.keys())
-    assert LatencyModel(calibration)((Conv(16, 32, 3),), ImageSize(16, 16)) > 0
+    assert (calibration["target"], len(calibration["networks"])) == ("Here", 48)
+    assert Prices(calibration["networks"])((Conv(16, 32, 3),), ImageSize(16, 16)) > 0
+
+
+def timed_networks(runtime="onnxruntime-cpu", noise=0.0):
+    """On a device where each kind of work takes about as much of the time."""
+    works, generator = (
+        list(json.loads(calibration_files()["work.json"]).values()),
+        np.random.default_rng(0),
+    )
+    totals = sum(map(Counter, works), Counter())
+    prices = {kind: generator.uniform(0.3, 3) / total for kind, total in totals.items()}
+    networks = [
+        {
+            "ms": sum(prices[k] * n for k, n in work.items()) * generator.normal(1, noise),
+            "work": work,
+        }
+        for work in works
+    ]
+    return {"format": 2, "target": "Imagined", "runtime": runtime, "networks": networks}, prices
+
+
+@pytest.mark.parametrize("name", ["resnet-matched", "shufflenet-matched"])
+def test_prices_are_found_again_from_whole_networks(spec_for, name):
+    (calibration, prices), spec = timed_networks(noise=0.03), spec_for(max_params="100k")
+    blocks = [(split_live(x)[1], size) for x, size in fit(BASELINES[name], spec).blocks(spec.shape)]
+    expected = sum(prices[kind] * n for block in blocks for kind, n in work_of(*block).items())
+    found = Prices(calibration["networks"])
+    assert sum(found(*block) for block in blocks) == pytest.approx(expected, rel=0.1)
+
+
+def test_a_slow_spell_is_taken_off_a_timing_and_off_the_calibration(tmp_path, monkeypatch):
+    calibration, slowdowns = timed_networks()[0], iter([2, 1, 2, 1, 1, 2, 1, 2.5, 1.03])
+    usual = calibration["networks"][0]["ms"] / 2  # It was calibrated while busy.
+
+    def timed(_, *paths):
+        slowdown = next(slowdowns)
+        return [usual * slowdown, *[0.5 * slowdown] * len(paths)]
+
+    monkeypatch.setenv("PIPELINE_CACHE", str(tmp_path))
+    monkeypatch.setattr(host, "calibrate", lambda *_: calibration)
+    monkeypatch.setattr(host.Host, "_timed", timed)
+    here, block = (
+        host.Host("onnxruntime-cpu", 1, calibration_files),
+        ((Conv(16, 32, 3),), ImageSize(8, 8)),
+    )
+    assert here.model()[0](*block) == pytest.approx(Prices(calibration["networks"])(*block) / 2)
+    assert [here.latency_ms(tmp_path) for _ in range(3)] == pytest.approx([0.5, 0.5, 0.515])
+
+
+def test_a_budget_for_tensorrt_is_held_on_fp16_by_the_devices_calibration(tiny, tmp_path):
+    (target := tmp_path / "jetson.json").write_text(json.dumps(timed_networks("tensorrt")[0]))
+    given = tiny | {"runtime": "tensorrt", "max_latency": "0.3ms", "train.steps": 2}
+    given |= {"precision": "fp32,fp16", "baselines": "none"}
+    if runtime_problem("tensorrt"):
+        with pytest.raises(pipeline.InputError, match="needs --target"):
+            pipeline.run(given, tmp_path / "run")
+    run = pipeline.run(given | {"target": target}, tmp_path / "run").folder
+    assert json.loads((run / "bundle/model.json").read_bytes())["model"] == "model.fp16.onnx"
+    assert "predicted for Imagined, not measured" in (run / "report/report.md").read_text()
+    packed = zipfile.ZipFile(
+        zipfile.ZipFile(run / "bundle/device.pyz").open("profiling/networks-tensorrt.zip")
+    )
+    for name in () if builder_problem() else ("2.onnx", "3.onnx", "4.onnx"):
+        build_engine(Path(packed.extract(name, tmp_path)), engine := tmp_path / "engine")
+        assert engine.stat().st_size > 1000

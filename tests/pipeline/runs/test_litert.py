@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import pipeline
 from pipeline.data.load import load_dataset
 from pipeline.targets import litert_micro
+from pipeline.targets.boards.table import BOARDS
 from profiling.images import ImageSize
 from profiling.runtimes.litert_runner import arena_bytes
 
@@ -46,7 +48,7 @@ def test_the_bundle_has_the_firmware_and_the_report_no_time_for_the_board(micro)
     assert f"#define MODEL_ARENA_BYTES {ours['ram_bytes']}\n" in header
     assert "resolver.AddConv2D();" in (micro.folder / "bundle/micro/example.cc").read_text()
     opening = (micro.folder / "report/report.md").read_text().partition("###")[0]
-    assert "Ship bundle/model.int8.tflite" in opening
+    assert ": bundle/model.int8.tflite" in opening
     assert f"arena of {ours['ram_bytes']:,} bytes" in opening
     assert " ms" not in opening
 
@@ -91,7 +93,7 @@ def test_a_device_calibrates_litert_for_a_limit_on_latency(tiny, command, tmp_pa
 sys.path.insert(0, "device.pyz")
 from profiling.timing import calibration
 from profiling import device
-calibration.PASSES, calibration.SECONDS_A_BLOCK = 1, 1e-5
+calibration.SECONDS_A_NETWORK = 1e-3
 device.main(device.Path())"""
     subprocess.run(
         [sys.executable, "-c", short, "calibrate", "--out=pi.json"], cwd=bundle, check=True
@@ -115,3 +117,39 @@ def test_another_runtime_for_the_same_network_measures_the_arena(tiny, tmp_path)
         pipeline.run(given | {"runtime": runtime}, tmp_path)
     arena = re.search(r"MODEL_ARENA_BYTES (\d+)", (tmp_path / "bundle/micro/model.h").read_text())
     assert int(arena[1]) > arena_bytes(tmp_path / "bundle/model.int8.tflite")
+
+
+def test_eight_threads_get_the_answers_that_one_gets(micro):
+    classifier = pipeline.Classifier(micro.folder)
+    frames = [np.full((24, 32, 3), level, np.uint8) for level in range(0, 256, 2)] * 4
+    alone = list(map(classifier.predict, frames))
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(classifier.predict, frames)) == alone
+    assert len({answer.probability for answer in alone}) > 5
+
+
+def test_with_no_board_each_ones_arena_is_given_and_no_engine_is_built(micro, tiny, tmp_path):
+    report = (micro.folder / "report/report.md").read_text()
+    assert all(re.search(rf"{name} [\d,]+", report) for name in BOARDS)
+    given = tiny | MICRO | {"profile.runtimes": None, "baselines": "none", "train.steps": 2}
+    assert not list(pipeline.run(given, tmp_path).folder.rglob("*.engine"))
+
+
+def test_a_board_takes_a_limit_on_time_and_the_time_that_its_firmware_prints(
+    tiny, command, tmp_path
+):
+    given = tiny | {"board": "Cortex-M4", "max_latency": "20ms", "precision": "fp32"}
+    with pytest.raises(pipeline.InputError, match="cortex-m4, cortex-m7, cortex-m55"):
+        pipeline.run(given | {"board": "esp32"}, tmp_path / "run")
+    with pytest.raises(pipeline.InputError, match="--board is for --runtime litert-micro"):
+        pipeline.run(given | {"runtime": "litert"}, tmp_path / "run")
+    run = pipeline.run(given | {"train.steps": 2}, tmp_path / "run").folder
+    assert re.search(r"an estimated (1[6-9]|20) ms", (run / "report/report.md").read_text())
+    digest = re.search(r'SHA256 "(\w+)"', (run / "bundle/micro/model.h").read_text())[1]
+    lines = (
+        f"I (31) app: classifier-timing {digest} cortex-m4 {us} us\r\n"
+        for us in (31000, 33000, 90000)
+    )
+    (log := tmp_path / "serial.log").write_bytes(b"boot \xff\r\n" + "".join(lines).encode())
+    out = command("report", run, "--measurements", log)[1]
+    assert ("33 ms an image on the cortex-m4" in out, "does NOT fit" in out) == (True, True)

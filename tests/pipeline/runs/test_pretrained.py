@@ -156,7 +156,7 @@ def test_a_name_that_cannot_be_downloaded_gets_one_message(tmp_path):
         [sys.executable, "-m", "pipeline", *words], env=offline, capture_output=True, text=True
     )
     assert (process.returncode, process.stderr.count("Error:")) == (2, 1)
-    assert "hf download timm/tf_efficientnet_lite0.in1k" in process.stderr.splitlines()[-1]
+    assert "hf download timm/mobilenetv2_100.ra_in1k" in process.stderr.splitlines()[-1]
     assert not (tmp_path / "run").exists()
 
 

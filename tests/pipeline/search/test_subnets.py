@@ -88,6 +88,8 @@ def assert_near(found, expected):
 
 @pytest.mark.slow
 def test_with_every_width_whole_the_supernet_gives_the_sources_features(source, supernet):
+    if "mobilenetv3" in source.name:
+        pytest.skip("its hard-swishes are changed, which has a test of its own")
     model = timm.create_model(f"local-dir:{source}", pretrained=True).eval()
     images = to_unit_range(torch.from_numpy(photos().train.images[:4]))
     mean, std = (torch.tensor(model.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
@@ -140,6 +142,37 @@ def test_a_refitted_cut_is_nearer_the_source_than_a_plain_one(timm_folder):
     plain = projection(inner * ~mask[:, None, None])
     assert not weight[:, 16:].any()
     assert refitted.norm() < 0.9 * (plain - plain.mean(dim=(0, 2, 3), keepdim=True)).norm()
+
+
+def test_a_relu_stands_in_for_the_stems_hard_swish(timm_folder):
+    folder = timm_folder("mobilenetv3_small_050")
+    model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+    blocks = setup_for(folder).space.source.blocks()
+    images = torch.randn(4, 3, 96, 96, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        expected = model.blocks[0](model.bn1(model.conv_stem(images)))[..., 1:-1, 1:-1]
+        found = blocks[1](blocks[0](images))[..., 1:-1, 1:-1]
+    assert isinstance(blocks[0].main[-1], torch.nn.ReLU)
+    assert (found - expected).norm() < 0.2 * (expected - expected.mean((0, 2, 3), True)).norm()
+
+
+@pytest.mark.parametrize(
+    "limits", [{"max_macs": "10M"}, {"runtime": "litert-micro", "max_ram": "88KiB"}]
+)
+def test_outlines_trade_depth_for_pixels_and_each_can_be_made_to_fit(limits):
+    others = {"other_sources": "mobilenetv3_small_100.lamb_in1k", "max_params": None}
+    setup = setup_for("mobilenetv2_100.ra_in1k", **limits, **others)
+    outlines = list(setup.space.outlines(setup.spec(LITE), ImageSize(300, 400)))
+    kinds = {(each.source, each.drops_a_stride) for each in outlines}
+    assert len(kinds) == 2 + ("max_ram" in limits)
+    for kind in kinds:
+        own = [each for each in outlines if (each.source, each.drops_a_stride) == kind]
+        depths, pixels = [each.last_block for each in own], [each.size.pixels for each in own]
+        assert (len(own) > 1, depths[::-1], pixels) == (True, sorted(depths), sorted(pixels))
+    for outline in outlines:
+        space, spec = setup.space.within(outline), setup.spec(LITE.at(outline.size))
+        network = fit(space.decoded(np.zeros(space.choices.size), spec), spec)
+        assert (len(network.widths), spec.fits(network)) == (outline.last_block + 1, True)
 
 
 def test_grey_images_give_what_three_equal_channels_would(timm_folder):

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+import torch
+
+from pipeline.audit import labels
+from pipeline.audit.findings import findings_from
+from pipeline.audit.label_next import worth_labelling
+
+
+def clustered(kinds, seed):
+    centres = np.random.default_rng(0).normal(size=(20, 48))
+    return (centres[kinds] + np.random.default_rng(seed).normal(0, 0.6, (len(kinds), 48))).astype(
+        "f"
+    )
+
+
+def test_leaving_one_out_in_closed_form_is_the_same_as_fitting_again():
+    generator = torch.Generator().manual_seed(0)
+    points, wanted, weights = (
+        torch.rand(*shape, generator=generator) for shape in ((12, 5), (12, 3), (12,))
+    )
+    found = labels._left_out(points, wanted, weights)
+    for row in range(12):
+        weighted = points * (weights * (torch.arange(12) != row))[:, None]
+        gram = points.T @ weighted + labels.PENALTY * torch.eye(5)
+        assert points[row] @ torch.linalg.solve(gram, weighted.T @ wanted) == pytest.approx(
+            found[row], abs=1e-4
+        )
+
+
+def test_swapped_labels_come_first_and_a_stray_photo_is_of_no_class():
+    truth = np.arange(300) % 3
+    features, given = clustered(np.r_[truth[:-1], 9], 1), truth.copy()
+    given[:8] = (truth[:8] + 1) % 3
+    found = findings_from(features, features[:0], given, 3)
+    wrong = {each.photo: each.suggested for each in found.suspects if each.is_probably_wrong}
+    assert ({**wrong, 299: 2}, len(found.suspects)) == ({**dict(enumerate(truth[:8])), 299: 2}, 30)
+    assert (found.of_no_class, found.label_next) == ([299], [])
+
+
+def test_the_first_picks_are_of_kinds_of_photo_that_have_no_label():
+    def near(kinds, seed):
+        return clustered(kinds, seed) + 2 * clustered([19], 0)
+
+    known, kinds = np.arange(20) % 2, np.r_[np.arange(200) % 2, [2] * 15, [3] * 15]
+    picks = worth_labelling(near(known, 1), near(kinds, 2), np.float32(np.eye(4)[kinds, :2]), 100)
+    assert (sorted(kinds[picks[:2]]), len(set(picks))) == ([2, 3], 100)

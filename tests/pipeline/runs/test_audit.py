@@ -1,0 +1,150 @@
+"""Audit, correct the sheet, and run; and what a report then advises."""
+
+import csv
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+import pipeline
+from pipeline.report.advice import next_steps
+from pipeline.report.headline import headline
+from pipeline.report.results import results_table
+from pipeline.runs.state.folder import Run
+from pipeline.runs.state.reading import read_finished
+from pipeline.settings.given import changed
+from pipeline.teacher import features
+
+pytestmark = pytest.mark.slow
+
+RED, BLUE = "=1+1", "<b>blå"
+
+
+def photo(kind, number):
+    blotches = np.random.default_rng([kind, number]).integers(0, 110, (8, 8, 3))
+    pixels = (blotches + 140 * np.eye(3)[2 * kind]).astype(np.uint8)
+    return Image.fromarray(pixels).resize((48, 48), Image.BICUBIC)
+
+
+@pytest.fixture
+def photos(tmp_path):
+    for kind, name in enumerate((RED, BLUE)):
+        for folder, numbers in ((f"photos/{name}", range(25)), ("new", range(25, 30))):
+            (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+            for number in numbers:
+                photo(kind, number).save(tmp_path / folder / f"{kind}-{number}.png")
+    photo(1, 99).save(tmp_path / f"photos/{RED}/@wrong.png")
+    ImageOps.mirror(photo(0, 3)).save(tmp_path / f"photos/{RED}/mirrored.png")
+    return tmp_path / "photos"
+
+
+def test_audit_correct_and_run(photos, pretrained, tiny, command, tmp_path, monkeypatch):
+    before = {path: path.read_bytes() for path in photos.rglob("*.*")}
+    words = "audit", photos, "--unlabelled", tmp_path / "new", "--teacher", pretrained["teacher"]
+    status, out, _ = command(*words, "--out", (folder := tmp_path / "audit"), "--json")
+    found = json.loads(out)
+    assert (status, found["teacher_accuracy"] > 0.9) == (0, True)
+    assert list(found["suspects"][0].values())[:3] == [f"{RED}/@wrong.png", RED, BLUE]
+    assert list(map(sorted, found["copies"])) == [[f"{RED}/0-3.png", f"{RED}/mirrored.png"]]
+    page = (folder / "audit.html").read_text()
+    assert ("<b>blå" in page, "&lt;b&gt;blå" in page, "http" in page) == (False, True, False)
+
+    rows = list(
+        csv.DictReader((sheet := folder / "review.csv").read_text("utf-8-sig").splitlines())
+    )
+    assert not any(cell.startswith(("=", "@")) for row in rows for cell in row.values())
+    picked = next(row for row in rows if row["reason"] == "worth labelling")
+    for row in (rows[0], picked):
+        row["correction"] = row["suggested"]
+    next(row for row in rows if "mirrored" in row["path"])["correction"] = "Drop"
+    with sheet.open("w", encoding="utf-8") as file:
+        csv.writer(file, delimiter=";").writerows([rows[0], *(row.values() for row in rows)])
+
+    given = tiny | {"data": photos, "corrections": sheet, "baselines": "none", "train.steps": 2}
+    run = pipeline.run(given, tmp_path / "run").folder
+    assert sum(json.loads((run / "run.json").read_bytes())["data"]["images"].values()) == 52
+    splits = json.loads(command("data", photos, "--corrections", sheet, "--json")[1])["splits"]
+    assert sum(counts[BLUE] for counts in splits.values()) == 26 + (picked["suggested"] == BLUE)
+
+    monkeypatch.setattr(features, "run_teacher", None)  # Every feature is in the cache.
+    edited = sheet.read_bytes()
+    again = json.loads(command(*words, "--out", folder, "--json", "--corrections", sheet)[1])
+    assert (again["copies"], again["suspects"][0]["score"] < 0) == ([], True)
+    assert (sheet.read_bytes(), "Drop" in (folder / "review-2.csv").read_text()) == (edited, True)
+    assert {path: path.read_bytes() for path in photos.rglob("*.*")} == before
+
+
+def test_an_audit_writes_nothing_among_the_photos(photos, command):
+    status, _, message = command("audit", photos, "--out", photos / "audit")
+    assert (status, "is inside" in message, (photos / "audit").exists()) == (2, True, False)
+
+
+def test_a_training_photo_that_was_saved_again_is_known(photos, tiny, command, tmp_path):
+    given = tiny | {"data": photos, "baselines": "none", "train.steps": 2}
+    run = pipeline.run(given, tmp_path / "run").folder
+    again = tmp_path / "again"
+    for path in photos.rglob("*.png"):
+        (again / path.parent.name).mkdir(parents=True, exist_ok=True)
+        Image.open(path).resize((64, 64)).save(
+            again / path.parent.name / f"{path.stem}.jpg", quality=85
+        )
+    trained = json.loads((run / "run.json").read_bytes())["data"]["images"]["train"]
+    assert (
+        f"{trained} of these were training images" in command("evaluate", run, "--data", again)[1]
+    )
+    shutil.rmtree(photos)
+    messages = command("search", "--from", run, "--data", again, "--out", tmp_path / "next")[2]
+    assert int(messages.split(" training, ")[0].split()[-1]) >= trained
+
+
+@pytest.fixture(scope="module")
+def sound(finished):
+    """A run with nothing to mend."""
+    (run,) = read_finished([Run.open(finished.folder)])
+    data = run.data | {
+        "training_counts": [900] * 3,
+        "images": dict.fromkeys(run.data["images"], 2700),
+    }
+    network = type("Pretrained", (), {"origin": True})()
+    settings = changed(run.settings, {"preset": "quick", "pretrained": "x", "space": "pretrained"})
+    model = replace(run.models["searched"], network=network)
+    return scoring(replace(run, data=data, settings=settings, models={"searched": model}), 0.9)
+
+
+def scoring(run, accuracy):
+    model, right = run.models["searched"], round(900 * accuracy)
+    confusion = [x for i in range(3) for x in ([i, i, right], [i, (i + 1) % 3, 900 - right])]
+    files = {
+        key: file | {"accuracy": accuracy, "confusion": confusion}
+        for key, file in model.files.items()
+    }
+    return replace(run, models={"searched": replace(model, files=files, training={})})
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "teacher", "expected"),
+    [
+        (0.9, {}, []),
+        (0.8, {}, ["would probably buy about 3 of"]),
+        (0.9, {"suspects": ["a.png"], "suspect_count": 1}, ["doubts 1 of them, such as a.png"]),
+        (0.8, {"cross_validated_accuracy": 0.8, "accuracy_on_half": 0.74}, ["weakest on b"]),
+        (0.8, {"cross_validated_accuracy": 0.8, "accuracy_on_half": 0.8}, []),
+        (0.35, {"cross_validated_accuracy": 0.36}, ["near chance"]),
+    ],
+)
+def test_each_step_follows_from_a_measurement(sound, accuracy, teacher, expected):
+    usual = {"cross_validated_accuracy": 0.92, "unlabelled": 0, "weakest": ["b"]}
+    steps = next_steps(replace(scoring(sound, accuracy), teacher=usual | teacher))
+    assert [part in step for part, step in zip(expected, steps, strict=True)] == [True] * len(steps)
+
+
+def test_only_a_trained_model_clear_of_chance_is_to_be_shipped(sound, finished):
+    table = results_table(read_finished([Run.open(finished.folder)]))
+    verbs = [next(headline(run, table)).split()[0] for run in (sound, scoring(sound, 0.35))]
+    assert verbs == ["Ship", "Near"]
+    assert "Ship" not in (finished.folder / "report/report.html").read_text()
+    steps = json.loads((finished.folder / "report/results.json").read_bytes())["next_steps"]
+    assert ("without --preset smoke" in steps[0], len(steps) <= 3) == (True, True)

@@ -1,0 +1,130 @@
+"""Runs whose search chooses the source and the input's size."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import pipeline
+from pipeline.data.load import load_dataset
+from pipeline.data.resizing import decoded_again, resampled
+from pipeline.runs.stages import retrain, trials
+from pipeline.runs.state.folder import Run
+from profiling.images import ImageSize, read_image
+
+pytestmark = pytest.mark.slow
+
+
+def stored(path):
+    return json.loads(path.read_bytes())
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    folder, generator = tmp_path_factory.mktemp("photos"), np.random.default_rng(0)
+    for label in range(2):
+        (folder / str(label)).mkdir()
+        for index in range(30):
+            pixels = (generator.integers(0, 150, (12, 16, 3)) + 90 * label).astype(np.uint8)
+            Image.fromarray(pixels).resize((128, 96)).save(folder / f"{label}/{index}.png")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def given(pretrained, photos, timm_folder):
+    budget = {"max_params": None, "max_macs": "1M", "plan.image_side": 112, "data": str(photos)}
+    search = {"search.outlines": 3, "search.finalists": 2, "search.steps": 2, "train.steps": 10}
+    return (
+        pretrained | budget | search | {"other_sources": str(timm_folder("mobilenetv3_small_050"))}
+    )
+
+
+def rigged(given, folder):
+    """The other source wins."""
+    loss_at = trials._loss_at
+
+    def favouring(context, network, *more):
+        return loss_at(context, network, *more) + 100 * ("v2" in network.origin.name)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trials, "_loss_at", favouring)
+        return pipeline.run(given, folder)
+
+
+@pytest.fixture(scope="module")
+def searched(given, tmp_path_factory):
+    return rigged(given, tmp_path_factory.mktemp("outlines") / "run")
+
+
+def test_the_winner_has_its_own_source_and_input_and_the_control_keeps_the_rules(searched):
+    ours, control = (
+        next(r for r in searched.rows if r["name"] == n) for n in ("searched", "unsearched")
+    )
+    assert (ours["pretrained"], control["pretrained"]) == (
+        "mobilenetv3_small_050",
+        "mobilenetv2_035",
+    )
+    card, data = (
+        stored(searched.folder / "bundle/model.json"),
+        stored(searched.folder / "run.json")["data"],
+    )
+    assert (
+        ours["input_size"]
+        == "{image_width}x{image_height}".format_map(card)
+        != control["input_size"]
+    )
+    assert control["input_size"] == "{image_width}x{image_height}".format_map(data)
+    assert all(900_000 <= row["macs"] <= 1_000_000 for row in (ours, control))
+    assert "The search's outlines" in (searched.folder / "report/report.md").read_text()
+    assert not (searched.folder / "outlines").exists()
+
+
+def test_the_bundle_gives_the_reported_accuracy_on_the_files(searched, given, command, photos):
+    test = load_dataset(given["data"], Run.open(searched.folder).shape.size).test
+    answers = [
+        pipeline.Classifier(searched.folder).predict(file.decode()).label for file in test.files
+    ]
+    ours = next(row for row in searched.rows if row["name"] == "searched")
+    assert np.mean(np.array(answers, int) == test.labels) == ours["accuracy"]
+    out = command("evaluate", searched.folder, "--data", photos)[1]
+    assert f"{stored(searched.folder / 'run.json')['data']['images']['train']} of these were" in out
+
+
+def test_going_on_from_a_trial_is_the_same_as_training_from_the_start(
+    searched, given, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(retrain, "copy_trial_checkpoint", lambda *_: None)
+    rigged(given, tmp_path)
+    for name in ("searched", "unsearched"):
+        file = f"models/{name}/weights.safetensors"
+        assert (tmp_path / file).read_bytes() == (searched.folder / file).read_bytes()
+
+
+def test_it_resumes_with_no_work_and_a_later_run_keeps_its_input(searched, command, tmp_path):
+    run = shutil.copytree(searched.folder, tmp_path / "moved")
+    status, _, messages = command("run", "--out", run)
+    assert (status, "Redoing" in messages, "Outline" in messages) == (0, False, False)
+    status, out, messages = command("run", "--from", run, "--out", tmp_path / "next")
+    assert (status, "Searching" in messages, "It began with moved's weights" in out) == (
+        0,
+        False,
+        True,
+    )
+    assert (
+        stored(tmp_path / "next/bundle/model.json")["image_width"]
+        == stored(run / "bundle/model.json")["image_width"]
+    )
+
+
+def test_a_size_that_was_given_is_kept(given, tmp_path):
+    rows = rigged(given | {"image_size": "40x30", "baselines": "none"}, tmp_path).rows
+    assert {row["input_size"] for row in rows} == {"40x30"}
+
+
+def test_images_at_another_size_are_nearly_those_that_a_device_reads(photos):
+    split, size = load_dataset(str(photos), ImageSize(72, 96)).val, ImageSize(48, 64)
+    exact = np.stack([read_image(photos / file.decode(), size, 3) for file in split.files])
+    assert np.array_equal(decoded_again(split, size, "val").images, exact)
+    assert np.abs(np.asarray(resampled(split, size).images, int) - exact).mean() < 1.5
