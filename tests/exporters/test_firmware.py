@@ -10,7 +10,7 @@ from PIL import Image
 
 from exporters.firmware import BoardArena, firmware_files
 from exporters.operations import Network, Operation
-from exporters.quantisation.quantiser import quantise_all
+from exporters.quantisation.quantised import Quantised, QuantParams
 from exporters.writers.litert import encode_litert
 from exporters.writers.litert_reading import about_file
 from profiling.card import ModelCard
@@ -36,10 +36,9 @@ def model_for(card):
     )
     sizes = {"image": (card.channels, 18, 24), "mean": (card.channels, 1, 1), "out": (3, 1, 1)}
     network = Network(operations, sizes, 0)
-    quantised = quantise_all(
-        network, dict.fromkeys(("image", "mean"), (0, 1)) | {"out": (-1, 1)}, 127
-    )
-    return encode_litert(quantised)
+    levels = dict.fromkeys(("image", "mean"), QuantParams(1 / 255, 0))
+    levels["out"], scales = QuantParams(0.01, 128), {"out": np.float32([1 / 127])}
+    return encode_litert(Quantised(network, levels, scales))
 
 
 @pytest.fixture(scope="module", params=[1, 3])

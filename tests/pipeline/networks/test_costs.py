@@ -23,7 +23,7 @@ from pipeline.networks.model import count_macs, count_params
 from pipeline.runs.catalogue import BASELINES
 from pipeline.search.cells.decoder import strongest
 from pipeline.targets.fitting import fit
-from pipeline.targets.latency import LatencyModel
+from pipeline.targets.latency.block_table import BlockTable
 from pipeline.targets.litert_costs import block_cost
 from pipeline.targets.onnx_cpu import _file_bytes
 
@@ -108,9 +108,7 @@ class Swish:
         live_values,
         lambda layer, size: block_cost((layer,), size),
         lambda layer, size: _file_bytes(layer, "fp32"),
-        lambda layer, size: LatencyModel({"target": "", "block_ms": defaultdict(lambda: 1)})(
-            (layer,), size
-        ),
+        lambda layer, size: BlockTable(defaultdict(lambda: 1))((layer,), size),
     ],
 )
 def test_a_layer_of_an_unknown_kind_is_not_priced_as_something_else(price):

@@ -1,5 +1,6 @@
 """Latency budgets. Nothing here depends on how fast the machine is."""
 
+import io
 import json
 import subprocess
 import sys
@@ -232,7 +233,9 @@ def test_a_budget_for_tensorrt_is_held_on_fp16_by_the_devices_calibration(tiny, 
     assert json.loads((run / "bundle/model.json").read_bytes())["model"] == "model.fp16.onnx"
     assert "predicted for Imagined, not measured" in (run / "report/report.md").read_text()
     packed = zipfile.ZipFile(
-        zipfile.ZipFile(run / "bundle/device.pyz").open("profiling/networks-tensorrt.zip")
+        io.BytesIO(
+            zipfile.ZipFile(run / "bundle/device.pyz").read("profiling/networks-tensorrt.zip")
+        )
     )
     for name in () if builder_problem() else ("2.onnx", "3.onnx", "4.onnx"):
         build_engine(Path(packed.extract(name, tmp_path)), engine := tmp_path / "engine")
