@@ -57,7 +57,7 @@ class Classifier:
 
     def predict(self, image: Picture, *, bgr: bool = False, format: str | None = None) -> Answer:
         """Takes a path, a PIL image, or a uint8 array of height x width, with 1, 3 or 4 channels
-        or none. An array's colours are RGB, or with `bgr` in OpenCV's order. A grey one may
+        or none. An array's colours are RGB, or with `bgr` in OpenCV's order. It may also
         be uint16. `format` names an array's: rgb, bgr, grey, yuv420, yuv420-video or yuv422.
 
         Any thread may call it.

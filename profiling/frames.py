@@ -19,6 +19,8 @@ def picture_of(frame: Any, name: str | None, bgr: bool = False) -> Image.Image:
     if not is_array or frame.dtype not in (np.uint8, np.uint16):
         raise _refusal(frame, "a path, a PIL image or a uint8 array of height x width x 3")
     frame = frame[..., 0] if frame.shape[2:] == (1,) else frame
+    if frame.dtype == np.uint16 and frame.shape[2:] in ((3,), (4,)):
+        frame = (frame >> 8).astype(np.uint8)  # As Pillow reads a 16-bit colour file.
     if name is None:
         return _by_shape(frame, bgr)
     if (key := str(name).strip().lower()) not in FORMATS:
@@ -33,8 +35,6 @@ def picture_of(frame: Any, name: str | None, bgr: bool = False) -> Image.Image:
 def _by_shape(frame: Frame, bgr: bool) -> Image.Image:
     if frame.ndim == 2:
         return _grey(frame)
-    if frame.dtype == np.uint16:
-        raise _refusal(frame, "a uint8 array of height x width x 3, or a grey one in uint16")
     # A fourth byte that is always zero is padding: nobody classifies a wholly clear picture.
     if frame.shape[2] == 4 and frame[..., 3].any():
         return Image.fromarray(frame[..., [2, 1, 0, 3]] if bgr else frame)
@@ -49,7 +49,7 @@ def _grey(frame: Frame) -> Image.Image:
 
 def _colour(order: int, frame: Frame) -> Image.Image:
     if frame.shape[2:] not in ((3,), (4,)):
-        raise _refusal(frame, "a uint8 array of height x width x 3, or 4")
+        raise _refusal(frame, "a uint8 array of height x width x 3")
     return Image.fromarray(frame[..., :3][..., ::order])
 
 

@@ -16,6 +16,8 @@ using Resolver = tflite::MicroMutableOpResolver<$operator_count>;
 alignas(Resolver) unsigned char resolver_bytes[sizeof(Resolver)];
 alignas(tflite::MicroInterpreter) unsigned char interpreter_bytes[sizeof(tflite::MicroInterpreter)];
 tflite::MicroInterpreter* interpreter = nullptr;
+// The linker drops this if nothing calls classifier_start.
+alignas(16) uint8_t arena[MODEL_ARENA_BYTES];
 
 bool run_test_image() {
   if (interpreter == nullptr) return false;
@@ -28,24 +30,20 @@ bool run_test_image() {
 namespace classifier {
 extern "C" {
 
-bool classifier_start_in(uint8_t* arena, size_t bytes) {
+bool classifier_start_in(uint8_t* memory, size_t bytes) {
   interpreter = nullptr;
-  if (arena == nullptr || bytes < MODEL_LEAST_ARENA_BYTES) return false;
+  if (memory == nullptr || bytes < MODEL_LEAST_ARENA_BYTES) return false;
   Resolver& resolver = *::new (resolver_bytes) Resolver;
 $operators
 
   auto* made = ::new (interpreter_bytes)
-      tflite::MicroInterpreter(tflite::GetModel(model_data), resolver, arena, bytes);
+      tflite::MicroInterpreter(tflite::GetModel(model_data), resolver, memory, bytes);
   if (made->AllocateTensors() != kTfLiteOk) return false;
   interpreter = made;
   return true;
 }
 
-// The linker drops this arena if nothing calls this function.
-bool classifier_start() {
-  alignas(16) static uint8_t arena[MODEL_ARENA_BYTES];
-  return classifier_start_in(arena, sizeof arena);
-}
+bool classifier_start() { return classifier_start_in(arena, sizeof arena); }
 
 const char* classify_rows(const uint8_t* frame, int width, int height, int row_bytes,
                           model_format format) {

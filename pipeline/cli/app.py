@@ -270,7 +270,7 @@ def data(source: str, image_size: str | None, as_json: bool, **reading: str | No
     from pipeline.settings.schema import DataSource
 
     size = checked({"image_size": image_size})["image_size"]
-    read = DataSource(source)._replace(**reading)  # type: ignore[arg-type]
+    read = DataSource(_given(None, (), data=source)["data"])._replace(**reading)  # type: ignore[arg-type]
     dataset = load_dataset(read, parse_image_size(str(size)) if size else None)
     for skipped in dataset.skipped:
         warn(f"Skipped {skipped.path}: {skipped.reason}")

@@ -129,10 +129,16 @@ def _files(part: Photos) -> Sequence[bytes]:
     return files
 
 
+def _real(path: Path) -> Path:
+    return path.parent.resolve() / path.name
+
+
 def _items(
     parts: list[Photos], files: list[Path], listing: Listing, dataset: Dataset
 ) -> list[Item]:
-    entries = {listing.root / entry.path: entry for entry in listing.entries}
+    # The cache may have first read them by another path to the same folder.
+    entries = {_real(listing.root / entry.path): entry for entry in listing.entries}
+    files = list(map(_real, files))
     has_splits = len({entry.split for entry in listing.entries}) > 1
     labels = np.concatenate([part.split.labels[part.rows] for part in parts]).tolist()
     return [

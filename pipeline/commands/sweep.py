@@ -16,7 +16,7 @@ from pipeline.report.writing import Report
 from pipeline.runs.catalogue import is_scaled
 from pipeline.runs.measuring import sized
 from pipeline.runs.opening import resumed, started
-from pipeline.runs.resolving import RATES, RECIPE_SETTINGS, resolve
+from pipeline.runs.resolving import LENGTHS, RATES, RECIPE_SETTINGS, resolve
 from pipeline.runs.setup import Setup
 from pipeline.runs.stages.export import export
 from pipeline.runs.stages.profile import profile_together
@@ -24,7 +24,8 @@ from pipeline.runs.stages.report import report_on
 from pipeline.runs.state.folder import RUN_FILE, SOURCE_FOLDER, Run, is_run
 from pipeline.runs.state.naming import run_name
 from pipeline.settings.amounts import split_list
-from pipeline.settings.given import checked, values_of
+from pipeline.settings.given import checked, combine, values_of
+from pipeline.settings.kinds import ANY_SOURCE
 from pipeline.settings.schema import BUDGETS, UNCONSTRAINED, Settings, Values
 from profiling.errors import InputError, RunError
 
@@ -142,9 +143,17 @@ def _share_recipe(runs: dict[Path, Values]) -> None:
         shared["space"] = "darts"
     by_space = {own.space: values_of(own) for own in (_settings_of(f, runs[f]) for f in stored)}
     for folder in runs.keys() - stored:
-        # The spaces have rates of their own.
+        # The spaces have rates and lengths of their own.
         alike = by_space.get(resolve(shared | runs[folder]).space, {})
-        runs[folder] = shared | {k: alike[k] for k in RATES if k in alike} | runs[folder]
+        kept = {key: alike[key] for key in (*RATES, *LENGTHS) if key in alike}
+        runs[folder] = combine(shared | kept, runs[folder]) | _sources(first, runs[folder])
+
+
+def _sources(first: Settings, given: Values) -> Values:
+    is_alone = given.get("pretrained") == ANY_SOURCE and first.pretrained
+    return (
+        {"pretrained": first.pretrained, "other_sources": first.other_sources} if is_alone else {}
+    )
 
 
 def _share_input_size(runs: dict[Path, Values]) -> None:

@@ -22,7 +22,7 @@ LEAST_COARSE = 0.7
 """The correlation of two photos' coarse colours, from which their detail is compared."""
 MOST_SHIFT = 4
 ZOOMS, TILTS = (1, 0.92, 1.08), (0, -5, 5)
-COPY, FRAME = 0.97, 0.72
+COPY, FRAME = 0.97, 0.76
 """The correlations of detail from which two are copies, and frames of a clip."""
 LEAST_DETAIL = 0.5
 """In levels. Two flat photos have nothing to be alike in."""
@@ -36,8 +36,10 @@ Links = NDArray[np.intp]
 
 def thumbnails(images: Iterable[Images], side: int = SIDE) -> Images:
     """Square and in colour, so that a turned photo's is this one, turned."""
+    # The smaller they are, the more a box filter's depend on the size that they came from.
+    resample = Image.Resampling.BOX if side >= SIDE else Image.Resampling.BILINEAR
     pictures = (Image.fromarray(pixels.squeeze()).convert("RGB") for pixels in images)
-    small = [np.asarray(each.resize((side, side), Image.Resampling.BOX)) for each in pictures]
+    small = [np.asarray(each.resize((side, side), resample)) for each in pictures]
     return np.array(small, np.uint8).reshape(-1, side, side, 3)
 
 

@@ -15,7 +15,8 @@ MOST_DIFFERENCE = 3.0
 MOST_OF_THE_CONTRAST = 0.15
 """In levels on average, and as a share of the photo's own contrast."""
 CLEAR_LEAD = 0.5
-"""From a fixed camera many photos are that close. A copy is much closer than the next."""
+"""From a fixed camera many photos are that close. A copy is much closer than the last of the
+`CANDIDATES`, of which others may be copies too."""
 CANDIDATES = 4
 _PAIRS_AT_ONCE = 10**7
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
+from pipeline.audit.for_advice import POOR
 from pipeline.data.flaws import FLATTERS
 from pipeline.data.sources.listing import some
 from pipeline.data.sources.named import NAMED_SOURCES
@@ -19,7 +20,7 @@ FAR_AHEAD = 0.04
 """Of the teacher over the model."""
 GAP_CLOSED = 0.25
 """The share of that gap which twice the budget closes, as docs/results.md has it."""
-POOR, STILL_RISING = 0.9, 0.015
+STILL_RISING = 0.015
 FEW_PHOTOS = 1000
 """Under this many to learn from, more photos gain more than a larger budget."""
 FEW_OF_A_CLASS, RARE = 15, 0.15

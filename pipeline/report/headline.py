@@ -96,6 +96,7 @@ def _why_not_first(run: FinishedRun, table: pd.DataFrame, sha256: str) -> Iterat
     first = table[(table[GROUP] == row[GROUP]).all(axis=1)].iloc[0]
     if pd.isna(first["accuracy"]) or first["run"] != run.label:
         return
+    speed = f", {first['latency_p50_ms']:.3g} ms" if run.target.is_timed_here else ""
     why = "The bundle holds only the searched model"
     if first["model"] == SEARCHED:
         usual = (
@@ -106,8 +107,8 @@ def _why_not_first(run: FinishedRun, table: pd.DataFrame, sha256: str) -> Iterat
         why = f"The bundle has that too, but its default is {usual}"
     yield (
         f"It ranks {row['rank']} below, where size and speed count as much as accuracy. First is "
-        f"{first['file']}: {size_in_words(first['file_bytes'])}, {first['accuracy']:.1%}, "
-        f"{first['latency_p50_ms']:.3g} ms. {why}."
+        f"{first['file']}: {size_in_words(first['file_bytes'])}, {first['accuracy']:.1%}"
+        f"{speed}. {why}."
     )
 
 

@@ -79,6 +79,9 @@ def started(given: Values, out: Path | None) -> Iterator[Context]:
         raise InputError(f"{folder} exists and is not a run. Give a new or empty folder to --out.")
     earlier = WarmStart.at(Path(given["from_run"])) if given.get("from_run") else None
     setup = _setup_of(given, earlier.run if earlier else None)
+    if earlier and earlier.run.settings.corrections and not setup.settings.corrections:
+        say(f"The corrections of {earlier.run.folder} are not used. Give --corrections.")
+        given = given | {"corrections": None}
     as_typed = given
     given, setup, warnings = with_source(given, setup, earlier.run.settings if earlier else None)
     device = _check_machine(setup.settings)
@@ -149,7 +152,7 @@ def _setup_of(given: Values, earlier: Run | None) -> Setup:
 def _folder_for(given: Values) -> Path:
     """The default one, unless the run exists under what was once its default name."""
     folder = default_folder(settings := resolve(given))
-    if given.get("pretrained") == ANY_SOURCE and not folder.exists():
+    if given.get("pretrained") == ANY_SOURCE:
         older = default_folder(changed(settings, {"pretrained": FORMER_SOURCE}))
         folder = older if is_run(older) else folder
     if folder.exists() or "space" in given or not (first := as_first_named(settings)):

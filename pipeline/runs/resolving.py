@@ -9,12 +9,19 @@ from pipeline.runs.state.folder import Run
 from pipeline.runs.state.format1 import has_field_recipe
 from pipeline.settings.given import changed, combine, settings_from, values_of
 from pipeline.settings.kinds import ANY_SOURCE, DEFAULT_TEACHER, FORMER_SOURCE, SOURCES
-from pipeline.settings.presets import TEACHER_SIDES, default_space, following, preset_values
+from pipeline.settings.presets import (
+    TEACHER_SIDES,
+    default_space,
+    following,
+    is_for_litert,
+    preset_values,
+)
 from pipeline.settings.schema import DATA_RULES, FULL_RANGE, Settings, Values
 from profiling.errors import InputError
 from profiling.runtimes.cuda_driver import gpu_problem
 
 RATES = "train.learning_rate", "train.weight_decay", "train.label_smoothing"
+LENGTHS = "train.steps", "train.epochs", "train.min_steps", "search.steps"
 RECIPE_SETTINGS = (
     "augment.",
     "plan.image_side",
@@ -65,6 +72,10 @@ def resolve(
         }
         stored = earlier.settings.model_copy(update=inherited)
         given_before = earlier.given
+        if given.get("data", stored.data) != stored.data:  # They name the other data's files.
+            given = {"corrections": None} | given
+        if is_for_litert(combine(given_before, given)):
+            given = {"train.black_padding": True} | given
     every = combine(given_before or {}, given)
     values = _all_values(given, stored, every)
     if values.get("pretrained") == ANY_SOURCE:
@@ -109,6 +120,8 @@ def _all_values(given: Values, stored: Settings | None, every: Values) -> Values
         # Another method or space is no reason for another recipe.
         recipe = values_of(stored).items()
         values |= {k: v for k, v in recipe if k.startswith(RECIPE_SETTINGS)}
+        values |= {k: v for k, v in recipe if k in LENGTHS and stored.space == space}
+        values["search.input_sizes"] &= stored.search.input_sizes
     if every.get("cells") and every.get("channels"):
         # A network given in full is built as published ones are, with no stride in the stem.
         values.pop("plan.feature_size", None)

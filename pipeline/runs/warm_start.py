@@ -67,7 +67,7 @@ class WarmStart:
         run, before = self.run, self.run.shape
         if (before.size, before.channels) != (dataset.shape.size, dataset.shape.channels):
             raise InputError(
-                f"{run.folder} takes images of {before.size}x{before.channels}, and these are "
+                f"{run.folder} read its data at {before.size}x{before.channels}, and these are "
                 f"{dataset.shape.size}x{dataset.shape.channels}. Leave out --from."
             )
         note: dict[str, Any] = {

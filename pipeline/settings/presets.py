@@ -182,9 +182,13 @@ def default_space(preset: str, method: str, given: Values, was_darts: bool = Fal
     return "edge" if in_a_hurry and method in ("mc-darts", "random") else "darts"
 
 
+def is_for_litert(given: Values) -> bool:
+    return str(given.get("runtime")).startswith("litert")
+
+
 def following(preset: str, given: Values) -> Values:
     """What a new run takes from the other settings that it was given."""
-    for_litert = str(given.get("runtime")).startswith("litert")
+    for_litert = is_for_litert(given)
     by_budget = _BRIEF_SEARCH
     if _limits_pixels(given):
         roomy = {"plan.image_side": 176} if given.get("max_ram") else {}

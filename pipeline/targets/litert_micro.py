@@ -9,6 +9,7 @@ from exporters.bundle import Extras, filled
 from exporters.firmware import BoardArena, firmware_files
 from exporters.operators import Scratch
 from pipeline.budget import Cost
+from pipeline.data.sources.listing import grouped
 from pipeline.networks.layers import Classify, Conv, Layer, Layers
 from pipeline.settings.schema import Settings
 from pipeline.targets.boards.board import HOST, Board
@@ -73,12 +74,16 @@ class LiteRtMicro(LiteRt):
         content, arena = path.read_bytes(), measured["ram_bytes"]
         # With no board named, the header never gives less than the report promised.
         least = 0 if self.board else arena
-        names = {board.condition: name for name, board in BOARDS.items()}
-        if self.board:
-            names[self.board.condition] = str(self.settings.board)
+        sharing = grouped(lambda name: BOARDS[name].condition, reversed(BOARDS))
         arenas = [
-            BoardArena(condition, name, max(least, arena_on(BOARDS[name], content)))
-            for condition, name in reversed(names.items())
+            BoardArena(
+                condition,
+                str(self.settings.board)
+                if self.settings.board in names
+                else "-or-".join(sorted(names)),
+                max(least, arena_on(BOARDS[names[0]], content)),
+            )
+            for condition, names in sharing.items()
         ]
         other = BoardArena("", self.settings.board or "microcontroller", arena)
         files = firmware_files(content, card, image, [*arenas, other])

@@ -160,7 +160,9 @@ def test_onnx_runtime_computes_nothing_in_float_before_the_classifier(exported, 
     options.optimized_model_filepath = str(tmp_path / "fused.onnx")
     library().InferenceSession(str(exported.uint8), options, ["CPUExecutionProvider"])
     fused = [node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node]
-    assert fused.count("QuantizeLinear") == 1 + fused.count("Clip")  # One for each hard-swish.
+    assert fused.count("QuantizeLinear") == 1 + sum(
+        x.op_type == "HardSwish" for x in onnx.load(exported.source).graph.node
+    )
     assert not {"Conv", "Add", "AveragePool", "BatchNormalization", "Relu"}.intersection(fused)
 
 

@@ -147,6 +147,5 @@ def test_layers_that_int8_breaks_are_kept_in_float(fragile):
 
 def test_a_remedy_that_outgrows_the_budget_is_not_taken(fragile):
     budget = fragile(max_bytes=0)[2]
-    result, score, size = fragile(max_bytes=budget)
-    assert size <= budget
-    assert (result["points_lost"], score) == (50, 0.5)
+    result, _, size = fragile(max_bytes=budget)
+    assert (size <= budget, "in float" in result["remedy"]) == (True, False)

@@ -41,6 +41,7 @@ def with_fourth(pixels, value):
         (with_fourth(PICTURE[..., ::-1], 0), None, True),
         (with_fourth(PICTURE, 77), "RGB", False),
         (with_fourth(PICTURE[..., ::-1], 77), "bgr", False),
+        (PICTURE.astype(np.uint16) * 257, None, False),
         (planar(True), "yuv420", False),
         (planar(False), "yuv420-video", False),
         (packed(), "yuv422", False),

@@ -7,6 +7,7 @@ from itertools import islice
 from pipeline.console import say
 from pipeline.networks.candidate import Stored
 from pipeline.runs.context import Context
+from pipeline.runs.measuring import measured
 from pipeline.runs.stages.trainers import unsearched
 from pipeline.runs.stages.trials import discard_trials, run_trials, trial
 from pipeline.runs.state import inputs
@@ -22,6 +23,7 @@ OUTLINE_FILE = "outline.json"
 def choose_outline(context: Context) -> tuple[Outline | None, list[Stored]]:
     """And for the report, how each did."""
     if not (setup := context.run.setup).has_outlines:
+        discard_trials(context, OUTLINES_FOLDER)
         return Outline.of(setup.carried), []
     settings, path = context.settings, context.run.folder / OUTLINE_FILE
     choices = inputs.Outlining(context.decoding, settings.other_sources, settings.search)
@@ -34,7 +36,9 @@ def choose_outline(context: Context) -> tuple[Outline | None, list[Stored]]:
     def choose() -> None:
         with context.compute.sparing_a_core():
             won, tried = run_trials(context, OUTLINES_FOLDER, "Outline", lambda: _trials(context))
-        write_json(path, with_outline({"tried": tried}, Outline.of(won)))
+        if not _fits_when_measured(context.within(outline := Outline.of(won))):
+            outline, tried = None, [each | {"won": each is tried[0]} for each in tried]
+        write_json(path, with_outline({"tried": tried}, outline))
         if tried[1:]:
             best = next(each for each in tried if each["won"])
             say(f"Of {len(tried)} outlines, the best is {best['network']}, on {best['input']}.")
@@ -42,6 +46,12 @@ def choose_outline(context: Context) -> tuple[Outline | None, list[Stored]]:
     task.ensure(choose)
     stored = read_json(path)
     return Outline.of(stored), stored["tried"]
+
+
+def _fits_when_measured(context: Context) -> bool:
+    """The run's own was measured when the run was made."""
+    smallest, budget = context.space.smallest(context.spec), context.settings.budget
+    return not context.outline or budget.fits(measured(context.target, context.dataset, smallest))
 
 
 def _trials(context: Context) -> Iterator[Stored]:

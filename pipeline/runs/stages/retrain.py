@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +90,9 @@ def _choice_of(context: Context, name: str) -> _ModelChoice:
         origin = inputs.Starting(budget, context.decoding)
         return _ModelChoice(name, origin, lambda: scaled(unsearched(context)))
     network, outline = found_network(context.run)
-    network = context.within(outline).space.whole() if own else network
+    if own:
+        outline = outline and replace(outline, drops_a_stride=False)
+        network = context.within(outline).space.whole()
     found = inputs.Found(network, settings.pretrained, outline)
     return _ModelChoice(name, found, lambda: network, not own, outline)
 

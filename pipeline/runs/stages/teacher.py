@@ -1,30 +1,26 @@
 """A run's frozen teacher, and the set that its models then train on."""
 
-import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from pipeline.audit.labels import verdicts_on
+from pipeline.audit.for_advice import room_to_learn, suspects_of
 from pipeline.console import say, warn
 from pipeline.data.dataset import Dataset, Photos, Split, Targets
 from pipeline.data.load import photo_size
 from pipeline.networks.tensor_files import read_tensors, save_tensors
-from pipeline.report.advice import POOR
 from pipeline.runs.context import Context
 from pipeline.runs.state import inputs
 from pipeline.runs.state.folder import METRICS_FILE, TEACHER_FOLDER, read_json
 from pipeline.runs.state.tasks import Task
 from pipeline.teacher.features import features_of
-from pipeline.teacher.head import Head, are_of_no_class, fit_head
+from pipeline.teacher.head import are_of_no_class, fit_head
 from profiling.errors import InputError
 from profiling.files import replacing, write_json
-from profiling.runtimes.runner import Floats
 
 if TYPE_CHECKING:
     from pipeline.networks.pretrained.hub import TimmModel
@@ -131,7 +127,7 @@ def _fit(context: Context, folder: Path) -> None:
     del model
     context.compute.release()
 
-    suspects = _suspects(dataset, known)
+    suspects = suspects_of(dataset, known)
     in_use, labels = ~are_of_no_class(known, others), dataset.train.labels
     warnings, count = [], int(in_use.sum())
     if odd := len(others) - count:
@@ -149,7 +145,7 @@ def _fit(context: Context, folder: Path) -> None:
     metrics = {
         **vars(source.origin),
         "cross_validated_accuracy": head.accuracy,
-        **_room_to_learn(dataset, features[: -len(of_val)], labels, head),
+        **room_to_learn(dataset, features[: -len(of_val)], labels, head),
         **suspects,
         "unlabelled": count,
         "unlabelled_held_out": _to_hold_out(count) if uses_val else 0,
@@ -159,29 +155,3 @@ def _fit(context: Context, folder: Path) -> None:
     say(f"The teacher, at {size} pixels: {head.accuracy:.1%} on the labels, cross-validated.")
     for warning in warnings:
         warn(warning)
-
-
-def _suspects(dataset: Dataset, features: Floats) -> dict[str, Any]:
-    if (files := dataset.train.files) is None:
-        return {}
-    wrong = verdicts_on(features, dataset.train.labels, len(dataset.classes)).probably_wrong
-    names = ["/".join(Path(os.fsdecode(file)).parts[-2:]) for file in files[wrong[:3]]]
-    return {"suspect_count": len(wrong), "suspects": names}
-
-
-def _room_to_learn(
-    dataset: Dataset, features: Floats, labels: NDArray[np.int64], head: Head
-) -> dict[str, Any]:
-    """Its accuracy from every other label of each class, on the rest; and its weakest classes."""
-    if head.accuracy >= POOR:
-        return {}
-    classes, is_kept = len(dataset.classes), labels.argsort(kind="stable").argsort() % 2 == 0
-    known, others = np.split(features, [len(labels)])
-    shares = []
-    for kept in (is_kept, ~is_kept):
-        ordered = np.concatenate([known[kept], others, known[~kept]])
-        half = fit_head(ordered, labels[kept], classes, unseen=(count := int((~kept).sum())))
-        shares.append(np.mean(half.targets[-count:, :classes].argmax(axis=1) == labels[~kept]))
-    recall = np.bincount(labels, head.held_out_answers == labels) / np.bincount(labels)
-    weakest = [dataset.classes[label] for label in np.argsort(recall, kind="stable")[:2]]
-    return {"accuracy_on_half": float(np.mean(shares)), "weakest": weakest}

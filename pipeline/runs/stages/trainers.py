@@ -4,6 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from pipeline.console import say
 from pipeline.data.dataset import Dataset
 from pipeline.networks.candidate import Candidate
@@ -48,7 +50,8 @@ def starting_model(context: Context, network: Candidate) -> Model:
     context.compute.seed(context.settings.seed)
     model = Model.of(network, context.dataset)
     if network.origin:
-        context.space.inherit_weights(network, model.body, context.dataset)
+        with torch.random.fork_rng([]):  # It draws numbers only if it has no ranking at hand.
+            context.space.inherit_weights(network, model.body, context.dataset)
     if context.settings.train.black_padding:
         pad_with_black(model)
     return model

@@ -48,6 +48,9 @@ def run_trials(
         write_json(path, trials := list(make()))
     contexts = [context.within(Outline.of(each["network"])) for each in trials]
     networks = [own.space.read(each["network"]) for own, each in zip(contexts, trials, strict=True)]
+    if networks[0].origin and not trials[0].get("is_probed"):
+        # They were stored with losses of another kind, so the rounds are scored again.
+        trials = [each | {"losses": {}, "is_probed": True} for each in trials]
     depths = [len(list(network.blocks(context.spec.shape))) for network in networks]
 
     def loss_at(index: int, step: int) -> float:

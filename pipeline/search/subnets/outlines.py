@@ -33,7 +33,10 @@ def outlines_of(
     found: dict[Outline, None] = {}
     for last, drop in product(depths, drops):
         own = backbone.without_a_stride if drop else backbone
-        whole, eased = Subnet(own, own.whole[: last + 1]), _eased(spec.budget)
+        widths, eased = own.whole[: last + 1], _eased(spec.budget)
+        if spec.budget.ram_bytes:  # Off the vector size, a board's kernels may want far more.
+            widths = tuple(width // 16 * 16 or width for width in widths)
+        whole = Subnet(own, widths)
         if drops[1:] and not drop:  # Then the stem sets the peak, and it cannot spare a channel.
             eased = eased.changed({"ram_bytes": spec.budget.ram_bytes})
         specs = (replace(spec, shape=spec.shape.at(size), budget=eased) for size in sizes)

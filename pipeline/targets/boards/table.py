@@ -16,3 +16,4 @@ BOARDS = {
     "cortex-m7": Board(cortex.dsp_scratch, _RESIDENT, _DSP, cortex.DSP, 480),
     "cortex-m55": Board(cortex.helium_scratch, _WITH_SUMS, "__ARM_FEATURE_MVE", cortex.HELIUM, 400),
 }
+"""Where two conditions hold, the later board's counts."""

@@ -145,7 +145,7 @@ def test_the_default_file_is_the_one_that_fits_the_budget(tiny, held_out, tmp_pa
         Classifier(bundle, m).predict(photo) for m in (None, "model.int8.onnx", "model.onnx")
     )
     assert default == int8 != fp32
-    assert "Ship bundle/model.int8.onnx" in (tmp_path / "report/report.md").read_text()
+    assert ": bundle/model.int8.onnx" in (tmp_path / "report/report.md").read_text()
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])

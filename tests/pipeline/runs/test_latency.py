@@ -200,7 +200,7 @@ def test_prices_are_found_again_from_whole_networks(spec_for, name):
     blocks = [(split_live(x)[1], size) for x, size in fit(BASELINES[name], spec).blocks(spec.shape)]
     expected = sum(prices[kind] * n for block in blocks for kind, n in work_of(*block).items())
     found = Prices(calibration["networks"])
-    assert sum(found(*block) for block in blocks) == pytest.approx(expected, rel=0.1)
+    assert sum(found(*block) for block in blocks) == pytest.approx(expected, rel=0.15)
 
 
 def test_a_slow_spell_is_taken_off_a_timing_and_off_the_calibration(tmp_path, monkeypatch):

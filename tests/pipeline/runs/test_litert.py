@@ -138,7 +138,12 @@ def test_with_no_board_each_ones_arena_is_given_and_no_engine_is_built(micro, ti
 def test_a_board_takes_a_limit_on_time_and_the_time_that_its_firmware_prints(
     tiny, command, tmp_path
 ):
-    given = tiny | {"board": "Cortex-M4", "max_latency": "20ms", "precision": "fp32"}
+    given = tiny | {
+        "board": "Cortex-M4",
+        "max_latency": "20ms",
+        "max_params": None,
+        "precision": "fp32",
+    }
     with pytest.raises(pipeline.InputError, match="cortex-m4, cortex-m7, cortex-m55"):
         pipeline.run(given | {"board": "esp32"}, tmp_path / "run")
     with pytest.raises(pipeline.InputError, match="--board is for --runtime litert-micro"):

@@ -96,7 +96,7 @@ def test_the_first_lines_say_who_wins(copy, command, ours, theirs, slowdown, fir
 
     edit(copy / "profile/measurements.json", set_latencies)
     _, out, _ = command("report", copy)
-    assert out.splitlines()[2].startswith(first)
+    assert out.partition("9x9, RGB.\n")[2].startswith(first)
     assert later in out
     assert "It fits the budget" in out
 
@@ -179,13 +179,8 @@ def test_a_rival_that_was_not_timed_is_not_given_the_limit(copy, command, predic
 
 def test_the_page_opens_with_the_file_to_ship_and_ends_with_the_network(finished):
     text = " ".join(Page((finished.folder / "report/report.html").read_text()).texts)
-    marks = (
-        "Ship bundle/model.onnx: ",
-        "input is 9x9, RGB",
-        "Training images, as",
-        "Dimmer",
-        "Ranking",
-    )
+    marks = ": bundle/model.onnx: ", "What to do next", "Ranking", "input is 9x9, RGB"
+    marks += "Training images, as", "Dimmer"
     places = [text.index(mark) for mark in (*marks, "Reduction cell")]
     assert places == sorted(places)
 

@@ -32,7 +32,8 @@ def test_a_run_has_the_documented_files_and_rows(finished, tiny):
         *(f"bundle/{n}" for n in ("model.onnx", "model.int8.onnx", "model.json", "device.pyz")),
         *(f"report/{n}" for n in ("report.html", "report.md", "results.csv", "results.json")),
     }
-    assert stored(finished.folder / "report/results.json") == {"format": 1, "rows": finished.rows}
+    results = stored(finished.folder / "report/results.json")
+    assert results == {"format": 1, "rows": finished.rows, "next_steps": results["next_steps"][:3]}
     assert [row["rank"] for row in finished.rows] == [1, 2, 3, 4]
     assert {s["state"] for s in stored(finished.folder / "run.json")["stages"].values()} == {"done"}
     test = load_dataset(tiny["data"]).test

@@ -211,8 +211,15 @@ def test_pretrained_alone_does_without_what_cannot_be_had(photos, command, tmp_p
     weights = tmp_path / "model.safetensors"
     save_file(timm.create_model("mobilenetv2_100").state_dict(), weights)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    words = "search", "--data", photos / "data", "--pretrained", "--preset=quick", "--method=random"
-    words += "--max-params=30k", "--set=augment.flip=true", "--out", tmp_path / "run"
+    words = "search", "--data", photos / "data", "--pretrained", "--preset=quick"
+    words += (
+        "--max-params=30k",
+        "--set=train.steps=4",
+        "--set=search.steps=2",
+        "--set=augment.flip=true",
+        "--out",
+        tmp_path / "run",
+    )
     monkeypatch.setattr("pipeline.runs.augmenting.label_destroying", lambda *_: [])
     status, _, messages = command(*words)
     assert (status, "so this run uses mobilenetv2_100" in messages) == (0, True)

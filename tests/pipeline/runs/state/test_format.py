@@ -164,10 +164,8 @@ def test_a_finished_run_of_format_2_opens_whole(name, own_images, command, tmp_p
     status, _, messages = command("run", "--out", run, "--data", own_images)
     assert (status, "Redoing" in messages, "Training" in messages) == (0, False, False)
     assert contents(run, "models/*/*") | contents(run, "teacher/*/*") == before
-    assert (
-        stored(run / "report/results.json")["rows"]
-        == stored(RUNS_2 / name / "report/results.json")["rows"]
-    )
+    now, then = (stored(each / "report/results.json")["rows"] for each in (run, RUNS_2 / name))
+    assert [{key: row[key] for key in then[0]} for row in now] == then
     assert (run / "bundle/device.pyz").exists()
 
 

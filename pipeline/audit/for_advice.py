@@ -1,0 +1,42 @@
+"""What a run notes of its own labels, for its report's next steps."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.audit.labels import verdicts_on
+from pipeline.data.dataset import Dataset
+from pipeline.teacher.head import Head, fit_head
+from profiling.runtimes.runner import Floats
+
+POOR = 0.9
+"""Of a teacher's accuracy."""
+
+
+def suspects_of(dataset: Dataset, features: Floats) -> dict[str, Any]:
+    if (files := dataset.train.files) is None:
+        return {}
+    wrong = verdicts_on(features, dataset.train.labels, len(dataset.classes)).probably_wrong
+    names = ["/".join(Path(os.fsdecode(file)).parts[-2:]) for file in files[wrong[:3]]]
+    return {"suspect_count": len(wrong), "suspects": names}
+
+
+def room_to_learn(
+    dataset: Dataset, features: Floats, labels: NDArray[np.int64], head: Head
+) -> dict[str, Any]:
+    """Its accuracy from every other label of each class, on the rest; and its weakest classes."""
+    if head.accuracy >= POOR:
+        return {}
+    classes, is_kept = len(dataset.classes), labels.argsort(kind="stable").argsort() % 2 == 0
+    known, others = np.split(features, [len(labels)])
+    shares = []
+    for kept in (is_kept, ~is_kept):
+        ordered = np.concatenate([known[kept], others, known[~kept]])
+        half = fit_head(ordered, labels[kept], classes, unseen=(count := int((~kept).sum())))
+        shares.append(np.mean(half.targets[-count:, :classes].argmax(axis=1) == labels[~kept]))
+    recall = np.bincount(labels, head.held_out_answers == labels) / np.bincount(labels)
+    weakest = [dataset.classes[label] for label in np.argsort(recall, kind="stable")[:2]]
+    return {"accuracy_on_half": float(np.mean(shares)), "weakest": weakest}
