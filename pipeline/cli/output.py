@@ -13,7 +13,7 @@ from pipeline.console import printable
 from pipeline.data.dataset import Dataset
 from pipeline.data.sources.listing import SPLITS
 from pipeline.data.summary import summarise
-from pipeline.report.table import Table, size_in_words
+from pipeline.report.table import Table
 
 if TYPE_CHECKING:
     from pipeline.report.evaluation import Evaluation
@@ -94,8 +94,8 @@ def _costs_as_text(described: dict[str, Any]) -> list[str]:
     latency = f"; and {cost['latency_ms']:.3g} ms an image" if cost["latency_ms"] else ""
     return [
         f"Expect about {cost['params']:,} parameters and {cost['macs'] / 1e6:.3g}M MACs; for its "
-        f"{cost['precision']} file {size_in_words(cost['file_bytes'])}, with "
-        f"{size_in_words(cost['ram_bytes'])} of RAM{latency}."
+        f"{cost['precision']} file {cost['file_bytes']:,} bytes, with "
+        f"{cost['ram_bytes']:,} of RAM{latency}."
     ]
 
 

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -28,9 +28,11 @@ from pipeline.teacher.features import features_of
 from pipeline.teacher.network import extractor
 from pipeline.training.compute import Compute, choose_device
 from profiling.errors import InputError
+from profiling.files import sha256, write_text
 from profiling.images import ImageSize, read_image
 from profiling.runtimes.runner import Floats, Images
 
+SHEET_FILE = "review.csv"
 SIDE = TEACHER_SIDES["quick"]
 """So that a run on a CPU finds the same features in the cache."""
 
@@ -56,6 +58,17 @@ def audit(
     findings = findings_from(known, (*features, known[:0])[3], labels, len(dataset.classes))
     files = [Path(os.fsdecode(file)) for part in parts for file in _files(part)]
     items = _items(parts, files, listing, dataset)
+    rows = read_corrections(Path(source.corrections)) if source.corrections else []
+    made = {each.path: each.text for each in rows}
+    # The user has looked at those.
+    findings = replace(
+        findings, suspects=[x for x in findings.suspects if items[x.photo].path not in made]
+    )
+    if sheet.name != SHEET_FILE and not source.corrections:
+        warnings.append(
+            f"{sheet.with_name(SHEET_FILE)} was edited, and is left as it is. To build on its "
+            "corrections, give it as --corrections."
+        )
     found = Audit(
         Path(source.place).name,
         name,
@@ -72,9 +85,9 @@ def audit(
     def pixels(photo: int) -> Images:
         return read_image(files[photo], shown, 3, value_range=dataset.value_range)
 
-    made = read_corrections(Path(source.corrections)) if source.corrections else []
     step = _next_step(source, unlabelled, sheet)
-    found.write(sheet, step, {each.path: each.text for each in made}, pixels)
+    found.write(sheet, step, made, pixels)
+    write_text(_hash_of(sheet), sha256(sheet))
     return found, sheet, step
 
 
@@ -100,7 +113,7 @@ def _default_folder(source: DataSource) -> Path:
 
 
 def _place_for_the_sheet(out: Path, source: DataSource, unlabelled: str | None) -> Path:
-    """The first that holds no corrections, nor anything else of the user's."""
+    """The first that is absent, or is just as an audit wrote it."""
     if out.is_file():
         raise InputError(f"--out {out} is a file. Name a folder, for the sheet and the page.")
     for place in filter(None, (source.place, unlabelled)):
@@ -111,11 +124,14 @@ def _place_for_the_sheet(out: Path, source: DataSource, unlabelled: str | None) 
             )
 
     def is_free(path: Path) -> bool:
-        with suppress(InputError):
-            return not path.exists() or not read_corrections(path)
-        return False
+        known = _hash_of(path)
+        return not path.exists() or (known.exists() and known.read_text() == sha256(path))
 
     return next(filter(is_free, (out / f"review{f'-{n}' * (n > 1)}.csv" for n in count(1))))
+
+
+def _hash_of(sheet: Path) -> Path:
+    return sheet.with_name(f".{sheet.name}.sha256")
 
 
 def _skipped(dataset: Dataset) -> list[str]:
@@ -173,5 +189,5 @@ def _next_step(source: DataSource, unlabelled: str | None, sheet: Path) -> str:
     words = shlex.join(word for flag, value in options.items() if value for word in (flag, value))
     return (
         f"Open {sheet} in a spreadsheet. Under `correction`, write a photo's right class, or "
-        f"`drop`; an empty cell changes nothing. Then add your budget to: pipeline run {words}"
+        f"`drop`; an empty cell changes nothing. Then add your budget to `pipeline run {words}`"
     )

@@ -48,7 +48,11 @@ def _file(run: FinishedRun) -> dict[str, Any]:
 
 
 def _audit(run: FinishedRun, *more: str) -> str:
-    return f"`{shlex.join(['pipeline', 'audit', run.settings.data, *more])}`"
+    settings = run.settings
+    options = {"--corrections": settings.corrections, "--path-column": settings.path_column}
+    options["--label-column"] = settings.label_column
+    given = (word for flag, value in options.items() if value for word in (flag, value))
+    return f"`{shlex.join(['pipeline', 'audit', settings.data, *given, *more])}`"
 
 
 def _is_own(run: FinishedRun) -> bool:
@@ -57,7 +61,7 @@ def _is_own(run: FinishedRun) -> bool:
 
 def _preset(run: FinishedRun) -> Iterator[str]:
     if run.settings.preset == "smoke":
-        yield "The install works. For a model to use, run again without --preset smoke."
+        yield "For a model to use, run again with --preset quick, or on a GPU with standard."
 
 
 def _leaks(run: FinishedRun) -> Iterator[str]:

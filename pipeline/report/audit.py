@@ -100,8 +100,8 @@ class Audit:
 
         def shown(photo: int, remark: str = "") -> Photo:
             item = self.items[photo]
-            about = ", ".join(filter(None, (item.label, remark or item.split)))
-            return Photo.of(pixels(photo), "\n".join(filter(None, (about, item.path))))
+            label = item.label and f"Labelled: {item.label}"
+            return Photo.of(pixels(photo), "\n".join(filter(None, (remark, label, item.path))))
 
         suspects = found.suspects[
             : min(MOST_SHOWN, max(LEAST_SUSPECTS_SHOWN, self._probably_wrong))
@@ -112,7 +112,7 @@ class Audit:
             "suspects": [
                 shown(
                     x.photo,
-                    f"{'probably' if x.is_probably_wrong else 'perhaps'} {classes[x.suggested]}",
+                    f"{'Probably' if x.is_probably_wrong else 'Perhaps'}: {classes[x.suggested]}",
                 )
                 for x in suspects
             ],
@@ -122,7 +122,7 @@ class Audit:
                 for group in self._groups[: MOST_SHOWN // 2]
             ],
             "to_label": [
-                shown(photo, f"perhaps {classes[guess]}") for photo, guess in found.label_next
+                shown(photo, f"Perhaps: {classes[guess]}") for photo, guess in found.label_next
             ],
         }
         write_page(sheet.with_name(PAGE_FILE), page)

@@ -51,6 +51,8 @@ def background(run: FinishedRun) -> Iterator[str]:
         f"{run.models[SEARCHED].input_size}, "
         f"{'grey' if run.data['channels'] == 1 else 'RGB'}."
     )
+    if run.settings.corrections:
+        yield f"Its labels have the corrections of {PurePath(run.settings.corrections).name}."
     yield from run.checks.lines() if run.checks else ()
     if before := run.earlier:
         added = [name for name in run.data["classes"] if name not in before.classes]

@@ -32,7 +32,9 @@ def _accuracy(row: Any) -> list[str]:
     ]
 
 
-def rankings(table: pd.DataFrame) -> Iterator[Table]:
+def rankings(table: pd.DataFrame, first: str) -> Iterator[Table]:
+    """Those of the `first` runtime lead."""
+    table = table.sort_values("runtime", key=lambda names: names != first, kind="stable")
     header = [
         *("Rank", "Model", "Type", "Input", "Params", "MACs", "File", "RAM"),
         *("Acc. %", "95% range"),

@@ -64,7 +64,7 @@ def write_report(
         next_steps=_shared_steps(sections),
         warnings=list(dict.fromkeys(of_data)) if many else sections[0]["warnings"],
         summary=[run_tables.over_seeds(runs, table)] if many else [],
-        rankings=list(run_tables.rankings(table)),
+        rankings=list(run_tables.rankings(table, runs[0].target.runtime)),
         notes=notes(runs, extra) + ([_NOT_DRAWN] if len(runs) > MOST_RUNS_DRAWN else []),
     )
     page = {

@@ -216,6 +216,8 @@ def read_data(settings: Settings, seen: KnownImages | None) -> Dataset:
         f"validation and {len(dataset.test):,} test images of {shape.size}x{shape.channels}."
     )
     say(f"Classes: {some(dataset.classes, CLASSES_TO_NAME)}.")
+    if settings.corrections and dataset.provenance:
+        say(f"Labels: from {dataset.provenance.labels_from}.")
     for skipped in dataset.skipped[:SKIPPED_TO_NAME]:
         warn(f"Skipped {skipped.path}: {skipped.reason}")
     if len(dataset.skipped) > SKIPPED_TO_NAME:
@@ -273,6 +275,7 @@ def require_same_data(run: Run, dataset: Dataset, settings: Settings) -> None:
     ] + ([] if before["classes"] == now["classes"] else ["other classes"])
     command = shlex.join(["pipeline", "run", "--from", str(run.folder), "--data", settings.data])
     if settings.corrections:
+        differences.append("or its corrections have changed")
         command += " " + shlex.join(["--corrections", settings.corrections])
     raise InputError(
         f"{run.folder} was made from other data ({run.settings.data}) than is in {settings.data} "

@@ -24,15 +24,21 @@ class Correction(NamedTuple):
     """From the source's folder. An unlabelled photo's is absolute."""
     text: str
     where: str
+    label: str
+    """As the sheet has it."""
 
 
 def read_corrections(file: Path) -> list[Correction]:
+    return [each for each in _rows_of(file) if each.text]
+
+
+def _rows_of(file: Path) -> list[Correction]:
     if not file.is_file() or file.suffix.lower() not in TABLE_READERS:
         raise InputError(f"--corrections takes an audit's review.csv, and {file} is no such table.")
     for sheet in sheets_of(file, lambda rows: sum(_is_header(row) for row in rows)):
         rows = iter(sheet.rows)
         if header := next(filter(_is_header, rows), None):
-            return list(_filled(header, rows, f"{file}, {sheet.unit}"))
+            return list(_rows(header, rows, f"{file}, {sheet.unit}"))
     raise InputError(f"{file} has no row with the headings `path` and `correction`.")
 
 
@@ -42,7 +48,8 @@ def corrected(listing: Listing, file: Path) -> Listing:
     classes = sorted({entry.label for entry in entries})
     labels: dict[int, tuple[str | None, Correction]] = {}
     unknown, misspelt = [], []
-    for each in read_corrections(file):
+    rows = _rows_of(file)
+    for each in (each for each in rows if each.text):
         path = listing.root / each.path
         if not (found := places.get(_key(path))):
             if not (Path(each.path).is_absolute() and path.is_file()):
@@ -68,7 +75,10 @@ def corrected(listing: Listing, file: Path) -> Listing:
         labels_from=f"{listing.provenance.labels_from}, with {len(labels):,} corrections",
         left_out=listing.provenance.left_out | {"dropped by the corrections": dropped},
     )
-    return replace(listing, entries=[x for x in entries if x.label], provenance=provenance)
+    kept, warnings = [x for x in entries if x.label], _doubts(listing, rows, classes)
+    return replace(
+        listing, entries=kept, warnings=(*listing.warnings, *warnings), provenance=provenance
+    )
 
 
 def without_corrected(listing: Listing, file: Path) -> Listing:
@@ -83,7 +93,7 @@ def _is_header(row: Row) -> bool:
     return _NEEDED.issubset(cell.casefold() for cell in row[1])
 
 
-def _filled(header: Row, rows: Iterator[Row], where: str) -> Iterator[Correction]:
+def _rows(header: Row, rows: Iterator[Row], where: str) -> Iterator[Correction]:
     headings = [cell.casefold() for cell in header[1]]
     if twice := [name for name in _NEEDED if headings.count(name) > 1]:
         raise InputError(f"{where} {header[0]} has two columns named `{twice[0]}`. Keep one.")
@@ -91,8 +101,25 @@ def _filled(header: Row, rows: Iterator[Row], where: str) -> Iterator[Correction
         # The sheet was written with a quote before any text that begins as a formula does.
         plain = (re.sub(r"^'(?=\s*[=+\-@])", "", cell) for cell in cells)
         row = dict(zip(headings, plain, strict=False))
-        if row.get("correction") and not _is_header((number, cells)):
-            yield Correction(row.get("path", ""), row["correction"], f"{where} {number}")
+        if any(cells[len(headings) :]) or row.get(""):
+            raise InputError(f"{where} {number} has text under no heading. Is it a correction?")
+        if not _is_header((number, cells)):
+            path, text, label = (row.get(key, "") for key in ("path", "correction", "label"))
+            yield Correction(path, text, f"{where} {number}", label)
+
+
+def _doubts(listing: Listing, rows: list[Correction], classes: list[str]) -> Iterator[str]:
+    if not any(each.text for each in rows):
+        yield "The sheet of --corrections has nothing under `correction`, so it changes nothing."
+    places, class_of = _places(listing), class_matcher(classes)
+    edited = [
+        each.where
+        for each in rows
+        for place in places.get(_key(listing.root / each.path), ())[:1]
+        if not each.text and class_of(each.label) in {*classes} - {listing.entries[place].label}
+    ]
+    if edited:
+        yield f"Only `correction` counts, and `label` is not the photo's own: {some(edited, 3)}."
 
 
 def _label(each: Correction, classes: Sequence[str]) -> str | None:
@@ -129,6 +156,7 @@ def _key(path: Path) -> str:
 
 
 def _refusal(unknown: list[str], misspelt: list[str], listing: Listing, classes: list[str]) -> str:
-    paths = f"These corrections name no photo of {listing.root}: {some(unknown)}."
+    paths = f"These corrections name no photo, in {listing.root} or unlabelled: {some(unknown)}."
     names = f"These are neither a class ({some(classes, 12)}) nor `{DROP}`: {some(misspelt)}."
+    names += " A new class needs photos in the source itself."
     return " ".join(text for text, found in ((paths, unknown), (names, misspelt)) if found)

@@ -25,6 +25,8 @@ from pipeline.targets.target import Export, file_cost
 from profiling.errors import RunError
 from profiling.files import sha256, write_json
 
+_ONLY_A_TEST = "**This model is not for use: `--preset smoke` only tests the install.**\n\n"
+
 
 def export(context: Context) -> None:
     with context.run.stage("export"):
@@ -43,6 +45,8 @@ def ship(context: Context) -> None:
     card = replace(card_of(context.dataset), model=shipped, unsure_below=threshold)
     measured, image = run.files(SEARCHED)[run.shipped()], context.dataset.train.images[0]
     card, extras = context.target.finish(card, folder / shipped, measured, image)
+    if context.settings.preset == "smoke":
+        extras = replace(extras, readme=_ONLY_A_TEST + extras.readme)
     before = _hashes(bundle := run.folder / "bundle")
     written = write_bundle(bundle, card, files, context.settings.max_size, extras)
     changed = [path.name for path in written if before.get(path) != sha256(path)]

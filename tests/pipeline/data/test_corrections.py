@@ -74,6 +74,7 @@ def test_an_unlabelled_photo_that_is_labelled_joins_the_set(changes, tmp_path):
     [
         (HEADER + "Cat/0.png,,,,=dgo", r"'=dgo' \(.*line 2: is it =dog\?\)"),
         (HEADER + "\nCat/9.png,,,,Cat", r"Cat/9.png \(.*line 3\)"),
+        (HEADER + "Cat/0.png,,,,,07", "under no heading"),
         (HEADER + ",,,,Cat", "name no photo"),
         (HEADER + "Cat/0.png,,,,drop\nCat/0.png,,,,07", "in two ways"),
         ("path,label\nCat/0.png,07", "no row with the headings"),
@@ -90,3 +91,10 @@ def test_a_class_named_drop_must_be_told_from_the_word(changes, tmp_path):
         changes(HEADER + "Cat/0.png,,,,drop")
     rows = "Cat/0.png,,,,class drop\nCat/1.png,,,,drop photo"
     assert changes(HEADER + rows) == {"Cat/0.png": "drop", "Cat/1.png": None}
+
+
+def test_an_answer_typed_over_the_label_is_warned_of(changes, tmp_path):
+    assert changes(HEADER + "Cat/0.png,07,,,\nCat/1.png,Cat,07,,") == {}
+    source = DataSource(str(tmp_path / "photos"), corrections=str(tmp_path / "review.csv"))
+    empty, edited = list_source(source).warnings
+    assert ("changes nothing" in empty, edited.endswith("line 2.")) == (True, True)

@@ -147,4 +147,4 @@ def test_only_a_trained_model_clear_of_chance_is_to_be_shipped(sound, finished):
     assert verbs == ["Ship", "Near"]
     assert "Ship" not in (finished.folder / "report/report.html").read_text()
     steps = json.loads((finished.folder / "report/results.json").read_bytes())["next_steps"]
-    assert ("without --preset smoke" in steps[0], len(steps) <= 3) == (True, True)
+    assert ("with --preset quick" in steps[0], len(steps) <= 3) == (True, True)
