@@ -108,7 +108,7 @@ def _why_not_first(run: FinishedRun, table: pd.DataFrame, sha256: str) -> Iterat
         )
         why = f"The bundle has that too, but its default is {usual}"
     yield (
-        f"It ranks {row['rank']} below, where size and speed count as much as accuracy. First is "
+        f"Its rank is {row['rank']}, since size and speed count as much as accuracy. First is "
         f"{first['file']}: {size_in_words(first['file_bytes'])}, {first['accuracy']:.1%}"
         f"{speed}. {why}."
     )
