@@ -15,6 +15,8 @@ PENALTY = 0.1
 ROUNDS = 3
 TRUST_SLOPE, TRUST_OFFSET = 10.0, 0.2
 """A photo whose margin is under minus the offset has less than half a say about the others."""
+RIVAL_SHARE = 0.3
+"""A label's own weakness says more than another class's strength, which counts this much."""
 PROBABLY_WRONG = 0.25
 """Of a score."""
 
@@ -24,7 +26,7 @@ class Verdicts:
     """A row a photo."""
 
     scores: Floats
-    """By how much another class leads its label: about 1 if that is surely right, and -1 if not."""
+    """About 1 where another class is surely right, and under -1 where its label is."""
     suggested: NDArray[np.int64]
     """The likeliest class that is not its label."""
 
@@ -49,8 +51,9 @@ def verdicts_on(features: Floats, labels: NDArray[np.int64], classes: int) -> Ve
     for _ in range(ROUNDS):
         answers = _left_out(points, given.float() - 1 / classes, trust)
         best, suggested = answers.masked_fill(given, -torch.inf).max(dim=1)
-        scores = best - answers[given]
-        trust = torch.sigmoid(TRUST_SLOPE * (TRUST_OFFSET - scores))
+        trust = torch.sigmoid(TRUST_SLOPE * (TRUST_OFFSET + answers[given] - best))
+    surely_wrong = RIVAL_SHARE * (1 - 1 / classes) + 1 / classes
+    scores = (RIVAL_SHARE * best - answers[given]) / surely_wrong
     return Verdicts(scores.numpy(), suggested.numpy())
 
 
