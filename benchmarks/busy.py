@@ -1,6 +1,7 @@
-"""Time a search alone and beside one busy process, and check that its bytes are equal.
+"""Time a short run's search and trainings alone and beside one busy process, and check that their
+weights are equal.
 
-Any arguments go to `pipeline search`.
+Any arguments go to `pipeline run`.
 """
 
 import json
@@ -9,23 +10,31 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-SEARCH = "-m", "pipeline", "search", "--data=demo", "--preset=quick", "--device=cpu"
-SEARCH += ("--max-params=100k", *sys.argv[1:])
+RUN = "-m", "pipeline", "run", "--data=demo", "--preset=quick", "--device=cpu", "--precision=fp32"
+SHORT = "--set=train.steps=200", "--set=search.steps=30", "--set=profile.seconds=0.01"
 
 
-def search():
-    with TemporaryDirectory() as run:
-        subprocess.run([sys.executable, *SEARCH, "--out", run], check=True, capture_output=True)
-        seconds = json.loads(Path(run, "run.json").read_bytes())["stages"]["search"]["seconds"]
-        return seconds, [path.read_bytes() for path in sorted(Path(run, "search").glob("*.*"))]
+def run():
+    """The seconds of each task that trains, and all weights."""
+    with TemporaryDirectory() as folder:
+        command = [sys.executable, *RUN, *SHORT, *sys.argv[1:], "--out", folder]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        tasks = json.loads(Path(folder, "run.json").read_bytes())["tasks"]
+        seconds = {
+            name: task["seconds"]
+            for name, task in tasks.items()
+            if name.startswith(("search", "retrain")) and task["seconds"] > 1
+        }
+        return seconds, [path.read_bytes() for path in sorted(Path(folder).rglob("weights.*"))]
 
 
 if __name__ == "__main__":
-    alone, files = search()
+    alone, weights = run()
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
         try:
-            beside, again = search()
+            beside, again = run()
         finally:
             busy.kill()
-    same = "the same" if files == again else "OTHER"
-    print(f"{alone:.1f} s alone, {beside:.1f} s beside: {beside / alone:.2f}x, {same} bytes")
+    for name in (name for name in alone if name in beside):
+        print(f"{name}: {alone[name]:.1f} s alone, {beside[name] / alone[name]:.2f}x beside")
+    print("The weights are", "the same." if weights == again else "OTHER.")

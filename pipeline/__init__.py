@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 # program holds them all up. With a shorter spin, they sleep between one small operation and the
 # next, which is slower when alone. OpenMP reads this when PyTorch is first imported.
 if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "4000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "400")
 
 __all__ = ["Classifier", "InputError", "Results", "RunError", "run"]
 
