@@ -24,6 +24,8 @@ from pipeline.networks.layers import (
 from profiling.images import ImageSize
 
 _LAYERS = {kind.__name__: kind for kind in (Conv, Norm, Relu, HardSwish, SqueezeExcite, Pool)}
+DROPPED = 2
+"""The block whose stride may be dropped."""
 
 
 def is_dense(layer: Layer) -> bool:
@@ -98,16 +100,19 @@ class Backbone:
 
     @property
     def can_drop_a_stride(self) -> bool:
-        return self.blocks[1].side is None and any(x.stride > 1 for x in self.blocks[1].main)
+        """Only after a stride in each early block are the maps small enough."""
+        early = self.blocks[: DROPPED + 1]
+        return all(b.side is None and any(x.stride > 1 for x in b.main) for b in early)
 
     @cached_property
     def without_a_stride(self) -> "Backbone":
-        """For an input of half the size: all later maps are as before, and the first take a quarter
-        of the RAM.
+        """The later maps are those of an input of twice the size, and the first, which set the peak
+        of RAM, are not. Dropping the stride before or the one after gained far less.
         """
-        stem, first, *later = self.blocks
-        main = tuple(replace(x, stride=1) if isinstance(x, Conv) else x for x in first.main)
-        return replace(self, blocks=(stem, replace(first, main=main), *later))
+        blocks = list(self.blocks)
+        main = (replace(x, stride=1) if isinstance(x, Conv) else x for x in blocks[DROPPED].main)
+        blocks[DROPPED] = replace(blocks[DROPPED], main=tuple(main))
+        return replace(self, blocks=tuple(blocks))
 
     @cached_property
     def repadded(self) -> "Backbone":

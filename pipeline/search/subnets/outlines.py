@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import product
 
 from pipeline.budget import FULL, Budget
 from pipeline.networks.family import DesignSpec
@@ -26,28 +25,34 @@ def outlines_of(
     source: str, backbone: Backbone, spec: DesignSpec, sizes: Sequence[ImageSize]
 ) -> Iterator[Outline]:
     """The deepest first. `sizes` are those allowed, the largest first."""
-    drops = [False]
-    if spec.budget.ram_bytes and backbone.can_drop_a_stride and sizes[1:]:
-        drops = [True, False]
-    depths = _depths(backbone, spec)
-    found: dict[Outline, None] = {}
-    for last, drop in product(depths, drops):
-        own = backbone.without_a_stride if drop else backbone
-        widths, eased = own.whole[: last + 1], _eased(spec.budget)
+    depths, eased = _depths(backbone, spec), _eased(spec.budget)
+    can_drop = bool(spec.budget.ram_bytes and backbone.can_drop_a_stride and sizes[1:])
+    # Then the stem sets the peak, and it cannot spare a channel.
+    strict = eased.changed({"ram_bytes": spec.budget.ram_bytes}) if can_drop else eased
+
+    def largest(whole: Subnet, budget: Budget, among: Sequence[ImageSize]) -> ImageSize | None:
+        specs = (replace(spec, shape=spec.shape.at(size), budget=budget) for size in among)
+        return next((each.shape.size for each in specs if each.fits(whole)), None)
+
+    def is_promising(whole: Subnet, size: ImageSize) -> bool:
+        last, cost = len(whole.widths) - 1, replace(spec, shape=spec.shape.at(size)).cost(whole)
+        is_full = spec.budget.usage(cost) >= FULL or last == depths[0]
+        is_coarse = size.reduced(_stride_at(whole.backbone, last)).pixels < LEAST_LAST_MAP
+        return is_full and (not is_coarse or last == depths[-1])
+
+    for last in depths:
+        widths = backbone.whole[: last + 1]
         if spec.budget.ram_bytes:  # Off the vector size, a board's kernels may want far more.
             widths = tuple(width // 16 * 16 or width for width in widths)
-        whole = Subnet(own, widths)
-        if drops[1:] and not drop:  # Then the stem sets the peak, and it cannot spare a channel.
-            eased = eased.changed({"ram_bytes": spec.budget.ram_bytes})
-        specs = (replace(spec, shape=spec.shape.at(size), budget=eased) for size in sizes)
-        if not (sized := next((each for each in specs if each.fits(whole)), None)):
+        if not (size := largest(whole := Subnet(backbone, widths), strict, sizes)):
             continue
-        size = sized.shape.size
-        is_full = spec.budget.usage(sized.cost(whole)) >= FULL or last == depths[0]
-        is_coarse = size.reduced(_stride_at(own, last)).pixels < LEAST_LAST_MAP
-        if is_full and (not is_coarse or last == depths[-1]):
-            found[Outline(size, source, last, drop)] = None
-    yield from found
+        if can_drop and size != sizes[0]:  # Otherwise RAM has cost it no resolution.
+            finer = Subnet(backbone.without_a_stride, widths)
+            own = largest(finer, eased, sizes[sizes.index(size) :])
+            if own and is_promising(finer, own):
+                yield Outline(own, source, last, drops_a_stride=True)
+        if is_promising(whole, size):
+            yield Outline(size, source, last)
 
 
 def _eased(budget: Budget) -> Budget:

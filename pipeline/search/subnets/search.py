@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, cast
 from pipeline.data.dataset import Dataset
 from pipeline.networks.candidate import Candidate, Stored
 from pipeline.networks.family import DesignSpec
-from pipeline.networks.pretrained.backbone import Backbone
+from pipeline.networks.pretrained.backbone import DROPPED, Backbone
 from pipeline.networks.pretrained.source import FILES, Source
 from pipeline.networks.pretrained.subnet import Subnet
 from pipeline.search.outline import Outline
@@ -40,11 +40,19 @@ LEAST_SIDE = 24
 
 class SubnetSearch(SearchSpace):
     def __init__(
-        self, settings: Settings, folder: Path | None, outline: Outline | None = None
+        self,
+        settings: Settings,
+        folder: Path | None,
+        outline: Outline | None = None,
+        sources: dict[str, Source] | None = None,
     ) -> None:
         self.settings, self.folder, self.outline = settings, folder, outline
+        self._sources = sources or {
+            given: self._source(given)
+            for given in (str(settings.pretrained), *settings.other_sources)
+        }
         given = outline.source if outline and outline.source else str(settings.pretrained)
-        self.source = Source(given, folder and folder / self._place_of(given))
+        self.source = self._sources.get(given) or self._source(given)
         self._rankings: dict[tuple[int, str, ImageSize], ChannelRanking] = {}
         self._outlined: dict[Outline, SubnetSearch] = {}
 
@@ -77,7 +85,8 @@ class SubnetSearch(SearchSpace):
 
     def within(self, outline: Outline | None) -> "SubnetSearch":
         if outline and outline not in self._outlined:
-            self._outlined[outline] = SubnetSearch(self.settings, self.folder, outline)
+            own = SubnetSearch(self.settings, self.folder, outline, self._sources)
+            self._outlined[outline] = own
         return self._outlined[outline] if outline else self
 
     def largest_input(self, photos: ImageSize) -> ImageSize:
@@ -139,13 +148,12 @@ class SubnetSearch(SearchSpace):
         )
 
     def fetch(self) -> None:
-        for given in self._sources:
-            Source(given, self.folder and self.folder / self._place_of(given)).blocks()
+        for source in self._sources.values():
+            source.blocks()
 
     def save_source(self, folder: Path) -> None:
-        for given in self._sources:
-            place = self._place_of(given)
-            Source(given, self.folder and self.folder / place).save_source(folder / place)
+        for given, source in self._sources.items():
+            source.save_source(folder / self._place_of(given))
 
     def inherit_weights(
         self, candidate: Candidate, body: "torch.nn.Module", dataset: Dataset
@@ -156,12 +164,11 @@ class SubnetSearch(SearchSpace):
         if not recipe.frozen_if_cut:
             whole = map(int.__eq__, subnet.widths, subnet.backbone.whole)
             as_it_was = sum(takewhile(bool, whole))
-            as_it_was = min(as_it_was, 1) if self._drops_a_stride else as_it_was
+            as_it_was = min(as_it_was, DROPPED) if self._drops_a_stride else as_it_was
         network.freeze(recipe.frozen_stride, as_it_was)
 
-    @property
-    def _sources(self) -> list[str]:
-        return list(dict.fromkeys([str(self.settings.pretrained), *self.settings.other_sources]))
+    def _source(self, given: str) -> Source:
+        return Source(given, self.folder and self.folder / self._place_of(given))
 
     def _place_of(self, given: str) -> Path:
         """In the run's folder of sources."""

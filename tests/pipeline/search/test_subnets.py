@@ -169,6 +169,9 @@ def test_outlines_trade_depth_for_pixels_and_each_can_be_made_to_fit(limits):
         own = [each for each in outlines if (each.source, each.drops_a_stride) == kind]
         depths, pixels = [each.last_block for each in own], [each.size.pixels for each in own]
         assert (len(own) > 1, depths[::-1], pixels) == (True, sorted(depths), sorted(pixels))
+    plain = {each.last_block: each.size for each in outlines if "v3" in each.source}
+    for outline in (each for each in outlines if each.drops_a_stride):
+        assert outline.size.pixels <= plain[outline.last_block].pixels
     for outline in outlines:
         space, spec = setup.space.within(outline), setup.spec(LITE.at(outline.size))
         network = fit(space.decoded(np.zeros(space.choices.size), spec), spec)
