@@ -17,7 +17,7 @@ from pipeline.data.load import list_source, load_dataset, path_of, photo_size
 from pipeline.data.near_duplicates import joined
 from pipeline.data.photos import MAX_PHOTOS, load_photos
 from pipeline.data.sources.corrections import read_corrections
-from pipeline.data.sources.listing import SPLITS, Listing, some
+from pipeline.data.sources.listing import SPLITS, Listing
 from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.networks.pretrained.hub import TimmModel
 from pipeline.report.audit import Audit, Item
@@ -46,7 +46,7 @@ def audit(
     name = TimmModel.named(teacher).name
     dataset = load_dataset(source)
     parts = [Photos.of(getattr(dataset, split)) for split in SPLITS]
-    warnings = [*dataset.warnings, *_skipped(dataset)]
+    warnings = dataset.every_warning
     if unlabelled is not None:
         others, left_out = load_photos("--unlabelled", unlabelled, dataset, source.corrections)
         parts, warnings = [*parts, others], warnings + left_out
@@ -134,11 +134,6 @@ def _hash_of(sheet: Path) -> Path:
     return sheet.with_name(f".{sheet.name}.sha256")
 
 
-def _skipped(dataset: Dataset) -> list[str]:
-    names = some(item.path for item in dataset.skipped)
-    return [f"Images that could not be read were skipped: {names}."] if names else []
-
-
 def _files(part: Photos) -> Sequence[bytes]:
     assert part.split.files is not None
     files: list[bytes] = part.split.files[part.rows].tolist()
@@ -179,14 +174,9 @@ def _copies(parts: list[Photos]) -> list[list[int]]:
 
 
 def _next_step(source: DataSource, unlabelled: str | None, sheet: Path) -> str:
-    options = {
-        "--data": source.place,
-        "--path-column": source.path_column,
-        "--label-column": source.label_column,
-        "--unlabelled": unlabelled,
-        "--corrections": str(sheet),
-    }
-    words = shlex.join(word for flag, value in options.items() if value for word in (flag, value))
+    others = () if unlabelled is None else ("--unlabelled", unlabelled)
+    options = source._replace(corrections=str(sheet)).options
+    words = shlex.join(["--data", source.place, *others, *options])
     return (
         f"Open {sheet} in a spreadsheet. Under `correction`, write a photo's right class, or "
         f"`drop`; an empty cell changes nothing. Then add your budget to `pipeline run {words}`"

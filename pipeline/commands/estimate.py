@@ -24,7 +24,6 @@ from pipeline.runs.batch_sizes import bytes_an_image, fit_batch_sizes, memory_of
 from pipeline.runs.downloads import wants_teacher
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
-from pipeline.runs.stages.finalists import has_finalists
 from pipeline.runs.stages.trainers import search_trainer
 from pipeline.search.halving import round_ends
 from pipeline.settings.given import changed
@@ -83,7 +82,7 @@ def estimate_stages(setup: Setup, given: Values) -> dict[str, dict[str, Any]]:
         others = len(list(setup.space.outlines(spec, photos))) if setup.has_outlines else 0
         counts = (
             min(1 + others, settings.search.outlines),
-            has_finalists(setup) * settings.search.finalists,
+            setup.has_finalists * settings.search.finalists,
         )
         share = sum(_share_lost(count, settings.search.trial_share) for count in counts if count)
         estimates["search"]["seconds"] += round(share * estimates[SEARCHED]["seconds"], 1)

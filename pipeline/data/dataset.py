@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.data.identity import Seen
+from pipeline.data.sources.listing import Provenance, some
 from profiling.classifier import probabilities_of
 from profiling.images import ImageSize
 
@@ -93,19 +95,6 @@ class Skipped:
 
 
 @dataclass(frozen=True)
-class Provenance:
-    """Where a source's labels and splits came from, in words."""
-
-    labels_from: str
-    splits_from: str
-    """Those that are not drawn."""
-    left_out: dict[str, int]
-    """How many images, for each reason."""
-    drawn: tuple[str, ...] = ()
-    """The splits that it lacks."""
-
-
-@dataclass(frozen=True)
 class Dataset:
     """Three splits, none empty. `mean` and `std` are the training images', by channel, 0 to 1."""
 
@@ -131,6 +120,12 @@ class Dataset:
         return self.test.value_range
 
     @property
+    def every_warning(self) -> list[str]:
+        names = some(item.path for item in self.skipped)
+        skipped = f"Images that could not be read were skipped: {names}."
+        return [*self.warnings, skipped] if names else list(self.warnings)
+
+    @property
     def training_images(self) -> int:
         return len(self.train) + len(self.unlabelled or ())
 
@@ -146,10 +141,9 @@ class Dataset:
     def shape(self) -> Shape:
         return Shape(len(self.classes), *self.train.images.shape[1:])
 
-    def seen(self) -> dict[bytes, int]:
-        """Each image's digest, and its split. Training counts over any other."""
+    def seen(self) -> Seen:
         splits = list(enumerate((self.train, self.val, self.test)))[::-1]
-        return {d.tobytes(): i for i, s in splits if s.digests is not None for d in s.digests}
+        return Seen((d.tobytes(), i) for i, s in splits if s.digests is not None for d in s.digests)
 
 
 def noise_dataset(shape: Shape, count: int) -> Dataset:

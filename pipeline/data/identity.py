@@ -1,7 +1,6 @@
 """Knowing an image again by its pixels, whatever its name, label or split."""
 
 import hashlib
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -16,16 +15,15 @@ from profiling.errors import InputError
 SPLIT_SEED = b"mc-darts"
 DIGEST_BYTES = 16
 
-KnownImages = Mapping[bytes, int]
-"""Images' digests, and the split that each was in. Training counts over any other."""
 _THUMBNAILS = "thumbnails"
 _NONE = np.zeros(0, np.uint8)
 
 
 class Seen(dict[bytes, int]):
-    """KnownImages, with thumbnails of those that were trained on, unless the run is too old."""
+    """Images' digests, and the split that each was in. Training counts over any other."""
 
     thumbnails: NDArray[np.uint8] = _NONE
+    """Of those that were trained on, unless the run is too old."""
 
 
 def digest(pixels: NDArray[np.uint8]) -> bytes:
@@ -34,12 +32,12 @@ def digest(pixels: NDArray[np.uint8]) -> bytes:
     return hashlib.blake2b(colour, digest_size=DIGEST_BYTES, salt=SPLIT_SEED).digest()
 
 
-def encode_seen(seen: KnownImages) -> bytes:
+def encode_seen(seen: Seen) -> bytes:
     arrays = {}
     for split, name in enumerate(SPLITS):
         joined = b"".join(key for key, own in seen.items() if own == split)
         arrays[name] = np.frombuffer(joined, np.uint8).reshape(-1, DIGEST_BYTES)
-    if isinstance(seen, Seen) and len(seen.thumbnails):
+    if len(seen.thumbnails):
         arrays[_THUMBNAILS] = seen.thumbnails
     return safetensors.numpy.save(arrays)
 

@@ -12,7 +12,7 @@ from pipeline.data.cache.decoding import decode_listing, median_size
 from pipeline.data.cache.entries import cached, state_of
 from pipeline.data.cache.store import open_store
 from pipeline.data.dataset import Dataset, Shape
-from pipeline.data.identity import KnownImages
+from pipeline.data.identity import Seen
 from pipeline.data.sources import format1
 from pipeline.data.sources.archives import is_archive, unpacked
 from pipeline.data.sources.corrections import corrected
@@ -34,7 +34,7 @@ from profiling.images import ImageSize
 
 
 def load_dataset(
-    source: str | DataSource, image_size: ImageSize | None = None, seen: KnownImages | None = None
+    source: str | DataSource, image_size: ImageSize | None = None, seen: Seen | None = None
 ) -> Dataset:
     """Through the cache. `seen` is from an earlier run."""
     name = (source := _whole(source)).place

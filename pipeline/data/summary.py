@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.data.dataset import Dataset, Provenance
-from pipeline.data.sources.listing import SPLITS
+from pipeline.data.dataset import Dataset
+from pipeline.data.sources.listing import SPLITS, Provenance
 
 
 def summarise(dataset: Dataset) -> dict[str, Any]:

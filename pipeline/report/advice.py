@@ -48,11 +48,8 @@ def _file(run: FinishedRun) -> dict[str, Any]:
 
 
 def _audit(run: FinishedRun, *more: str) -> str:
-    settings = run.settings
-    options = {"--corrections": settings.corrections, "--path-column": settings.path_column}
-    options["--label-column"] = settings.label_column
-    given = (word for flag, value in options.items() if value for word in (flag, value))
-    return f"`{shlex.join(['pipeline', 'audit', settings.data, *given, *more])}`"
+    source = run.settings.source
+    return f"`{shlex.join(['pipeline', 'audit', source.place, *source.options, *more])}`"
 
 
 def _is_own(run: FinishedRun) -> bool:

@@ -61,6 +61,8 @@ class FinishedRun:
     """From when it was made."""
     earlier: Lineage | None
     plan: dict[str, Any]
+    outlines: list[dict[str, Any]]
+    """How each did that the search tried."""
     history: pd.DataFrame
     models: dict[str, ModelRecord]
     host: Timings

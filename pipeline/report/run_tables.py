@@ -17,10 +17,6 @@ _RULE = (
     "The lower loss goes on, or in a near tie the clearly fewer MACs. The first stays to the last "
     "round. From nothing, a shallower network's loss is raised a little, since it begins sooner"
 )
-_TRIALS = {
-    "outlines": f"The search's outlines, with predicted costs. {_RULE}",
-    "finalists": f"The search's finalists. {_RULE}",
-}
 
 
 def _accuracy(row: Any) -> list[str]:
@@ -117,8 +113,12 @@ def trials(run: FinishedRun) -> Iterator[Table]:
         costs["RAM"] = lambda each: size_in_words(n) if (n := each.get("ram_bytes")) else ""
     if budget.latency_ms:
         costs["ms"] = lambda each: f"{ms:.3f}" if (ms := each.get("latency_ms")) else ""
-    for key, title in _TRIALS.items():
-        if len(tried := run.plan.get(key, ())) < 2:
+    levels = {
+        f"The search's outlines, with predicted costs. {_RULE}": run.outlines,
+        f"The search's finalists. {_RULE}": run.plan.get("finalists", ()),
+    }
+    for title, tried in levels.items():
+        if len(tried) < 2:
             continue
         steps = list(tried[0]["losses"])
         rows = [

@@ -6,13 +6,12 @@ from pipeline.data.dataset import Dataset
 from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.report.headline import left_out_in_words
 from pipeline.settings.given import changed
+from pipeline.settings.presets import PLAIN_STEPS
 from pipeline.settings.schema import Settings, Values
 from pipeline.training.augmentation_ablation import SUSPECTS, label_destroying
 
 THUMBNAIL_SIDE = 32
 FEW_EPOCHS = 5
-PLAIN_STEPS = 2400
-"""Without those changes a step takes less time, and each one more still pays."""
 _LENGTH = {"train.steps", "train.epochs", "from_run"}
 
 

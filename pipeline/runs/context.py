@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline.console import say, warn
 from pipeline.data.dataset import Dataset, Photos, Split
-from pipeline.data.identity import KnownImages
+from pipeline.data.identity import Seen
 from pipeline.data.load import load_dataset, photo_size
 from pipeline.data.photos import load_photos
 from pipeline.data.resizing import decoded_again, resampled
@@ -208,7 +208,7 @@ class _Outlined(Context):
         return resampled(split, self.own.size)
 
 
-def read_data(settings: Settings, seen: KnownImages | None) -> Dataset:
+def read_data(settings: Settings, seen: Seen | None) -> Dataset:
     dataset = load_dataset(settings.source, settings.image_size, seen)
     shape = dataset.shape
     say(

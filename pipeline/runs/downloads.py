@@ -1,7 +1,6 @@
 """The networks that a run takes from outside: which can be had, and doing without the others."""
 
 from dataclasses import replace
-from itertools import islice
 
 from pipeline.console import warn
 from pipeline.data.load import photo_size
@@ -22,24 +21,31 @@ def with_source(
     """For `--pretrained` alone, the run's own sources or those that can be had; and warnings."""
     if given.get("pretrained") != ANY_SOURCE:
         return given, setup, []
-    warnings = []
+    missing: list[str] = []
     if before and before.pretrained in (*SOURCES, FORMER_SOURCE):
         names = [str(before.pretrained), *setup.settings.other_sources]
     else:
-        wanted = len(SOURCES) if setup.has_outlines else 1
-        names = list(islice(filter(_can_be_had, SOURCES), wanted))
-        tried = SOURCES[: SOURCES.index(names[-1])] if len(names) == wanted else SOURCES
-        # If none can be had, the first is refused when it is fetched.
-        names = names or [FORMER_SOURCE if _can_be_had(FORMER_SOURCE) else SOURCES[0]]
-        warnings = [
-            f"{name} could not be downloaded, so this run uses {' and '.join(names)}."
-            for name in tried
-            if name not in names and _can_be_had(names[0])
-        ]
+        names, missing = _available(len(SOURCES) if setup.has_outlines else 1)
+    warnings = [
+        f"{name} could not be downloaded, so this run uses {' and '.join(names)}."
+        for name in missing
+    ]
     for warning in warnings:
         warn(warning)
     chosen = {"pretrained": names[0], "other_sources": given.get("other_sources", tuple(names[1:]))}
     return given | chosen, replace(setup, settings=changed(setup.settings, chosen)), warnings
+
+
+def _available(wanted: int) -> tuple[list[str], list[str]]:
+    """The first sources that can be had, and those that were passed over."""
+    names: list[str] = []
+    missing: list[str] = []
+    for name in SOURCES:
+        if len(names) < wanted:
+            (names if _can_be_had(name) else missing).append(name)
+    if names or _can_be_had(FORMER_SOURCE):
+        return names or [FORMER_SOURCE], missing
+    return [SOURCES[0]], []  # It is refused when it is fetched.
 
 
 def wants_teacher(given: Values, settings: Settings, labelled: int) -> bool:

@@ -62,11 +62,15 @@ class Setup:
 
     @property
     def has_outlines(self) -> bool:
-        return (
-            self.searches
-            and self.settings.search.outlines > 1
-            and bool(self.settings.budget.limits)
-        )
+        return self._holds_trials and self.settings.search.outlines > 1
+
+    @property
+    def has_finalists(self) -> bool:
+        return self._holds_trials and self.settings.search.finalists > 1
+
+    @property
+    def _holds_trials(self) -> bool:
+        return self.searches and bool(self.settings.budget.limits)
 
     def with_input_size(self, meter: Meter | None = None) -> "Setup":
         """With the size that its space wants for the photos, unless one was given."""

@@ -11,7 +11,7 @@ import torch
 from pipeline.budget import FULL
 from pipeline.console import say, warn
 from pipeline.data.dataset import Dataset, noise_dataset
-from pipeline.data.identity import KnownImages, encode_seen
+from pipeline.data.identity import Seen, encode_seen
 from pipeline.data.load import load_dataset
 from pipeline.networks.fixed import FixedNetwork
 from pipeline.networks.model import Model, classifier_name
@@ -41,7 +41,7 @@ _SHAPING = "space", "pretrained", "genotype", "cells", "channels"
 @dataclass(frozen=True)
 class WarmStart:
     run: Run
-    seen: KnownImages
+    seen: Seen
 
     @staticmethod
     def at(folder: Path) -> "WarmStart":

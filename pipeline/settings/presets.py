@@ -81,6 +81,8 @@ _FIELD: Values = {
     **{f"augment.{name}": True for name in ("zoom", "turn", "sharpness", "resize_filter", "noise")},
     **{f"augment.{name}": True for name in ("contrast", "white_balance", "exposure", "outliers")},
 }
+PLAIN_STEPS = 2400
+"""Of `quick` from nothing, where `_FIELD` is left out: a step then takes less time."""
 
 _PRETRAINED: Values = {
     "search.learning_rate": 0.005,

@@ -75,6 +75,16 @@ class DataSource(NamedTuple):
     corrections: str | None = None
 
     @property
+    def options(self) -> list[str]:
+        """The words of a command that reads it in the same way."""
+        given = {
+            "--path-column": self.path_column,
+            "--label-column": self.label_column,
+            "--corrections": self.corrections,
+        }
+        return [word for flag, value in given.items() if value for word in (flag, value)]
+
+    @property
     def finds_clips(self) -> bool:
         """Whether mirrored and turned copies, and the frames of a clip, stay in one split."""
         return self.rules >= 4

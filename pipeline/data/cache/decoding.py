@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from pipeline.console import progress
 from pipeline.data.cache.store import Writer
 from pipeline.data.dataset import Skipped
-from pipeline.data.identity import KnownImages
+from pipeline.data.identity import Seen
 from pipeline.data.sources.listing import Listing, number_classes, some
 from pipeline.settings.amounts import MIN_IMAGE_SIDE
 from pipeline.settings.schema import FULL_RANGE, DataSource
@@ -45,7 +45,7 @@ def decode_listing(
     listing: Listing,
     source: DataSource,
     image_size: ImageSize | None,
-    seen: KnownImages | None,
+    seen: Seen | None,
     folder: Path,
 ) -> None:
     """Store the listing's images in `folder`."""

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from pipeline.data import likeness, recognition
 from pipeline.data.dataset import Dataset, Skipped, Split
 from pipeline.data.flaws import Collected, blankness, darkness
-from pipeline.data.identity import DIGEST_BYTES, KnownImages, Seen, digest
+from pipeline.data.identity import DIGEST_BYTES, Seen, digest
 from pipeline.data.near_duplicates import groups_of_copies, perceptual_hashes, with_clips
 from pipeline.data.sources.listing import SPLITS, TEST, TRAIN, VAL, some
 from pipeline.data.splits import NEW, complete_splits
@@ -105,7 +105,7 @@ class Writer:
         skipped: Sequence[Skipped] = (),
         warnings: Sequence[str] = (),
         root: Path | None = None,
-        seen: KnownImages | None = None,
+        seen: Seen | None = None,
         finds_near_copies: bool = False,
         value_range: tuple[int, int] | None = None,
         finds_clips: bool = False,
@@ -201,9 +201,9 @@ class Writer:
             [none, *(likeness.thumbnails(block, side) for block in self._blocks(rows))]
         )
 
-    def _splits_before(self, digests: NDArray[np.void], seen: KnownImages) -> NDArray[np.int64]:
+    def _splits_before(self, digests: NDArray[np.void], seen: Seen) -> NDArray[np.int64]:
         before = np.array([seen.get(digest.tobytes(), NEW) for digest in digests])
-        if isinstance(seen, Seen) and len(seen.thumbnails):
+        if len(seen.thumbnails):
             new = np.flatnonzero(before == NEW)
             small = self._thumbnails(new, recognition.SIDE)
             before[new[recognition.are_known(small, seen.thumbnails)]] = TRAIN

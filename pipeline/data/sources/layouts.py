@@ -7,10 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pipeline.data.dataset import Provenance
 from pipeline.data.sources.archives import SUFFIXES
 from pipeline.data.sources.folders import BY_FOLDER, Folder, as_they_are, by_folders, split_folders
-from pipeline.data.sources.listing import TRAIN, Entry, Listing, is_container, some
+from pipeline.data.sources.listing import TRAIN, Entry, Listing, Provenance, is_container, some
 from pipeline.data.sources.names import by_names
 from pipeline.data.sources.not_classes import (
     INNER_FOLDER,

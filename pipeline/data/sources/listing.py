@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from pipeline.data.dataset import Provenance
 from profiling.errors import InputError
 
 MAX_IMAGES = 5_000_000
@@ -50,6 +49,19 @@ class Entry:
     path: str
     label: str
     split: int
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a source's labels and splits came from, in words."""
+
+    labels_from: str
+    splits_from: str
+    """Those that are not drawn."""
+    left_out: dict[str, int]
+    """How many images, for each reason."""
+    drawn: tuple[str, ...] = ()
+    """The splits that it lacks."""
 
 
 @dataclass(frozen=True)

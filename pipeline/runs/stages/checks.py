@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from pipeline.data.augment.corruptions import empty_frames, trials
 from pipeline.data.dataset import Dataset
-from pipeline.data.sources.listing import some
 from pipeline.report.checks import Checks, Comparison, Promise
 from pipeline.report.photos import Photo
 from pipeline.runs.context import Context
@@ -80,7 +79,7 @@ def _checks(context: Context, model: Path) -> Checks:
             for name, images in trials(dataset, count)
         },
         earlier=_comparison(context, right),
-        data_warnings=[*_data_warnings(dataset), *context.photos.warnings],
+        data_warnings=[*dataset.every_warning, *context.photos.warnings],
         promise=promise,
         unknown_images=len(unknown or ()),
         unknown_unsure=(shares(unknown.images).max(axis=1) < levels[0]).sum() if unknown else 0,
@@ -107,12 +106,6 @@ def _comparison(context: Context, right: NDArray[np.bool_]) -> Comparison | None
         accuracy_before=(names[logits.argmax(axis=1)] == labels)[known].mean(),
         accuracy_now=right[known].mean(),
     )
-
-
-def _data_warnings(dataset: Dataset) -> list[str]:
-    names = some(item.path for item in dataset.skipped)
-    skipped = f"Images that could not be read were skipped: {names}."
-    return [*dataset.warnings, skipped] if dataset.skipped else list(dataset.warnings)
 
 
 def _samples(dataset: Dataset) -> list[Photo]:

@@ -12,7 +12,6 @@ from pipeline.networks.fixed import FixedNetwork
 from pipeline.networks.layers import Block
 from pipeline.runs.context import Context
 from pipeline.runs.measuring import fitted
-from pipeline.runs.setup import Setup
 from pipeline.runs.stages.trainers import unsearched
 from pipeline.runs.stages.trials import run_trials, trial
 from pipeline.runs.state.folder import FINALISTS_FOLDER
@@ -22,11 +21,6 @@ from pipeline.targets.fitting import NothingFitsError, fit
 MOST_MACS = 1.25
 """Of another shape, as a multiple of those of the network that the search starts from."""
 ANOTHER = "another shape"
-
-
-def has_finalists(setup: Setup) -> bool:
-    settings = setup.settings
-    return setup.searches and settings.search.finalists > 1 and bool(settings.budget.limits)
 
 
 def train_finalists(context: Context, scores: Scores) -> tuple[Stored, list[Stored]]:

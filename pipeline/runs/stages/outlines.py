@@ -11,20 +11,17 @@ from pipeline.runs.measuring import measured
 from pipeline.runs.stages.trainers import unsearched
 from pipeline.runs.stages.trials import discard_trials, run_trials, trial
 from pipeline.runs.state import inputs
-from pipeline.runs.state.folder import OUTLINES_FOLDER, read_json
+from pipeline.runs.state.folder import OUTLINE_FILE, OUTLINES_FOLDER, read_json
 from pipeline.runs.state.tasks import Task
 from pipeline.search.outline import Outline, with_outline
 from pipeline.targets.fitting import fit
 from profiling.files import write_json
 
-OUTLINE_FILE = "outline.json"
 
-
-def choose_outline(context: Context) -> tuple[Outline | None, list[Stored]]:
-    """And for the report, how each did."""
+def choose_outline(context: Context) -> Outline | None:
     if not (setup := context.run.setup).has_outlines:
         discard_trials(context, OUTLINES_FOLDER)
-        return Outline.of(setup.carried), []
+        return Outline.of(setup.carried)
     settings, path = context.settings, context.run.folder / OUTLINE_FILE
     choices = inputs.Outlining(context.decoding, settings.other_sources, settings.search)
     needs = replace(context.training(choices), teacher=settings.frozen_teacher)
@@ -36,7 +33,7 @@ def choose_outline(context: Context) -> tuple[Outline | None, list[Stored]]:
     def choose() -> None:
         with context.compute.sparing_a_core():
             won, tried = run_trials(context, OUTLINES_FOLDER, "Outline", lambda: _trials(context))
-        if not _fits_when_measured(context.within(outline := Outline.of(won))):
+        if (outline := Outline.of(won)) and not _fits_when_measured(context.within(outline)):
             outline, tried = None, [each | {"won": each is tried[0]} for each in tried]
         write_json(path, with_outline({"tried": tried}, outline))
         if tried[1:]:
@@ -44,14 +41,13 @@ def choose_outline(context: Context) -> tuple[Outline | None, list[Stored]]:
             say(f"Of {len(tried)} outlines, the best is {best['network']}, on {best['input']}.")
 
     task.ensure(choose)
-    stored = read_json(path)
-    return Outline.of(stored), stored["tried"]
+    return Outline.of(read_json(path))
 
 
 def _fits_when_measured(context: Context) -> bool:
     """The run's own was measured when the run was made."""
     smallest, budget = context.space.smallest(context.spec), context.settings.budget
-    return not context.outline or budget.fits(measured(context.target, context.dataset, smallest))
+    return budget.fits(measured(context.target, context.dataset, smallest))
 
 
 def _trials(context: Context) -> Iterator[Stored]:

@@ -12,11 +12,11 @@ import torch
 
 from pipeline.budget import Cost
 from pipeline.console import say, warn
-from pipeline.networks.candidate import Candidate, Stored
+from pipeline.networks.candidate import Candidate
 from pipeline.networks.tensor_files import load_or_refuse, save_tensors
 from pipeline.runs.context import Context
 from pipeline.runs.measuring import fitted
-from pipeline.runs.stages.finalists import has_finalists, train_finalists
+from pipeline.runs.stages.finalists import train_finalists
 from pipeline.runs.stages.outlines import choose_outline
 from pipeline.runs.stages.teacher import keep_teacher, teach
 from pipeline.runs.stages.trainers import search_trainer
@@ -46,8 +46,7 @@ def search(context: Context) -> None:
     with run.stage("search"):
         _keep_sources(context)
         teach(context)
-        outline, tried = choose_outline(context)
-        context = context.within(outline)
+        context = context.within(choose_outline(context))
         learning = _learning_inputs(context)
         task = Task(run, "search", learning, learned, keep=folder, spared=learned)
         task.ensure(lambda: _learn(context, folder))
@@ -56,7 +55,7 @@ def search(context: Context) -> None:
         task.clear_if_stale()
         if not task.was_begun:
             discard_trials(context, FINALISTS_FOLDER)
-        task.ensure(lambda: _fit(context, folder, tried))
+        task.ensure(lambda: _fit(context, folder))
 
 
 def found_network(run: Run) -> tuple[Candidate, Outline | None]:
@@ -92,7 +91,7 @@ def _learning_inputs(context: Context) -> Learning:
 
 def _fitting_inputs(context: Context, learning: Learning) -> inputs.Inputs:
     settings, setup = context.settings, context.run.setup
-    finalists = settings.search.finalists if has_finalists(setup) else 1
+    finalists = settings.search.finalists if setup.has_finalists else 1
     fitting = inputs.Fitting(
         learning, context.decoding, setup.genotype, finalists, settings.search.trial_share
     )
@@ -139,12 +138,12 @@ def _history(trainer: Search) -> list[Sequence[object]]:
     return history
 
 
-def _fit(context: Context, folder: Path, outlines: list[Stored]) -> None:
+def _fit(context: Context, folder: Path) -> None:
     setup, space, spec = context.run.setup, context.space, context.spec
     scores = np.zeros(space.scores_shape(spec))
     if not setup.is_given:
         load_or_refuse(folder / SCORES_FILE, {"scores": torch.from_numpy(scores)})
-    if has_finalists(setup):
+    if setup.has_finalists:
         with context.compute.sparing_a_core():
             stored, finalists = train_finalists(context, scores)
         network, cost = space.read(stored), Cost(**stored["expected"])
@@ -153,7 +152,6 @@ def _fit(context: Context, folder: Path, outlines: list[Stored]) -> None:
         family = setup.given() or space.decoded(scores, spec)
         network, cost = fitted(family, spec, context.target, context.dataset)
         stored = with_outline(network.to_json(), context.outline) | {"expected": asdict(cost)}
-    stored |= {"outlines": outlines} if outlines[1:] else {}
     stored["target"] = context.target.calibrated_on
     write_json(folder / "genotype.json", stored.pop("genotype"))
     write_json(folder / "plan.json", stored)

@@ -35,6 +35,7 @@ CHECKS_FILE = "checks.json"
 TEACHER_FOLDER = "teacher"
 FINALISTS_FOLDER = Path("search", "finals")
 OUTLINES_FOLDER = Path("outlines")
+OUTLINE_FILE = "outline.json"
 NETWORK_FILE = "network.json"
 METRICS_FILE = "metrics.json"
 WEIGHTS_FILE = "weights.safetensors"

@@ -18,6 +18,7 @@ from pipeline.runs.state.folder import (
     DEVICES_FOLDER,
     HOST_FILE,
     METRICS_FILE,
+    OUTLINE_FILE,
     STAGES,
     TEACHER_FOLDER,
     Run,
@@ -102,6 +103,7 @@ def _finished(run: Run, label: str) -> FinishedRun:
         warnings=run.record.get("warnings", []),
         earlier=earlier and Lineage(earlier["name"], earlier["classes"], bool(run.setup.carried)),
         plan=plan,
+        outlines=_outlines(run),
         history=_history(run.folder / "search" / "history.csv"),
         models={name: _model(run, name, plan) for name in run.models},
         host=_host(run),
@@ -109,6 +111,11 @@ def _finished(run: Run, label: str) -> FinishedRun:
         has_bundle=_has_bundle(run),
         target_notes=_target_notes(run),
     )
+
+
+def _outlines(run: Run) -> list[dict[str, Any]]:
+    path = run.folder / OUTLINE_FILE
+    return read_json(run.intact(path))["tried"] if run.setup.has_outlines else []
 
 
 def _history(path: Path) -> pd.DataFrame:

@@ -118,6 +118,18 @@ def test_it_resumes_with_no_work_and_a_later_run_keeps_its_input(searched, comma
     )
 
 
+def test_the_report_shows_the_latest_trials_when_the_same_outline_wins_again(given, tmp_path):
+    given = given | {"search.finalists": 1, "baselines": "none"}
+    tables = []
+    for steps in (10, 20):
+        rigged(given | {"train.steps": steps}, tmp_path)
+        report = (tmp_path / "report/report.md").read_text()
+        tables.append(report.partition("The search's outlines")[2].partition("\n#")[0])
+        for each in stored(tmp_path / "outline.json")["tried"]:
+            assert all(f"{loss:.3f}" in tables[-1] for loss in each["losses"].values())
+    assert tables[0] != tables[1]
+
+
 def test_a_size_that_was_given_is_kept(given, tmp_path):
     rows = rigged(given | {"image_size": "40x30", "baselines": "none"}, tmp_path).rows
     assert {row["input_size"] for row in rows} == {"40x30"}
