@@ -50,7 +50,7 @@ class LiteRtRunner:
         )
         try:
             self._interpreter = module.Interpreter(
-                model_content=content,
+                model_content=_rounding_as_tflm(content) if reference else content,
                 num_threads=threads or 1,
                 experimental_op_resolver_type=kernels,
             )
@@ -68,7 +68,7 @@ class LiteRtRunner:
         levels = []
         for image in batch:
             self.bind(image[None])()
-            levels.append(self._interpreter.get_tensor(self._output["index"])[0])
+            levels.append(self._interpreter.get_tensor(self._output["index"]).ravel())
         scale, zero = self._output["quantization"]
         logits: Floats = (np.array(levels, np.float32) - zero) * np.float32(scale)
         return logits
@@ -77,6 +77,34 @@ class LiteRtRunner:
         self._interpreter.set_tensor(self._input["index"], as_int8(batch))
         call: Callable[[], object] = self._interpreter.invoke
         return call
+
+
+def _rounding_as_tflm(content: bytes) -> bytes:
+    """With each FULLY_CONNECTED as a 1x1 CONV_2D, which rounds as TFLM does for both.
+
+    LiteRT's own rounds in float, and after a squeeze-and-excitation that changes answers.
+    """
+    import flatbuffers
+    from ai_edge_litert import schema_py_generated as schema
+
+    library().interpreter.Interpreter(model_content=content)  # It says why a file is damaged.
+    model = schema.ModelT.InitFromPackedBuf(content)
+    graph, kinds = model.subgraphs[0], schema.BuiltinOperator
+    for each in graph.operators:
+        if each.builtinOptionsType != schema.BuiltinOptions.FullyConnectedOptions:
+            continue
+        for tensor in (graph.tensors[index] for index in (each.inputs[1], each.outputs[0])):
+            tensor.shape = [tensor.shape[0], 1, 1, tensor.shape[-1]]
+        options = schema.Conv2DOptionsT()
+        options.strideH = options.strideW = 1
+        options.fusedActivationFunction = each.builtinOptions.fusedActivationFunction
+        each.builtinOptions, each.builtinOptionsType = options, schema.BuiltinOptions.Conv2DOptions
+        code = model.operatorCodes[each.opcodeIndex]
+        code.builtinCode = code.deprecatedBuiltinCode = kinds.CONV_2D
+        code.version = 3
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
 
 
 def has_micro() -> bool:

@@ -179,8 +179,7 @@ def test_tflm_gives_the_scored_answers_in_the_predicted_arena(exported, in_tflm)
     _, scale, zero = about_file(exported.litert.read_bytes())
     levels = in_tflm(exported.litert, DATA.test.images, real).astype(int)
     scored = target.logits(exported.litert, DATA.test.images)
-    assert np.abs(levels - zero - scored / scale).max() <= 3
-    assert np.array_equal(levels.argmax(1), scored.argmax(1))
+    assert np.array_equal(levels - zero, np.rint(scored / scale))
 
 
 def test_vela_puts_it_all_on_an_ethos_u55(exported, tmp_path):
