@@ -127,7 +127,8 @@ def test_a_program_that_follows_the_declared_quantisation_gets_the_scored_answer
         )
         interpreter.invoke()
         levels = interpreter.get_tensor(taken["index"])[0].astype(float) - taken["quantization"][1]
-        np.testing.assert_allclose(levels * taken["quantization"][0], scored, atol=1e-5)
+        # LiteRT rounds a linear layer otherwise than TFLM, whose answers are the scored ones.
+        np.testing.assert_allclose(levels, scored / taken["quantization"][0], atol=1.01)
 
 
 def test_padding_with_black_changes_only_the_border():
@@ -180,6 +181,23 @@ def test_tflm_gives_the_scored_answers_in_the_predicted_arena(exported, in_tflm)
     levels = in_tflm(exported.litert, DATA.test.images, real).astype(int)
     scored = target.logits(exported.litert, DATA.test.images)
     assert np.array_equal(levels - zero, np.rint(scored / scale))
+
+
+def test_a_linear_layer_is_scored_with_the_two_roundings_of_tflm(in_tflm, tmp_path):
+    """It takes 0.3 as half of 0.6, and rounds both times: to 1, where one rounding gives 0."""
+    weight, bias = np.float32([[0.3], [-0.3]]), np.zeros(2, np.float32)
+    operations = (
+        Operation("mean", ("image",), "mean"),
+        Operation("linear", ("mean",), "out", weight, bias),
+    )
+    network = Network(operations, {"image": (1, 1, 1), "mean": (1, 1, 1), "out": (2, 1, 1)}, 0)
+    levels = dict.fromkeys(("image", "mean"), QuantParams(1, 0)) | {"out": QuantParams(1, 128)}
+    content = encode_litert(Quantised(network, levels, {"out": np.float32([0.3])}))
+    (path := tmp_path / "model.int8.tflite").write_bytes(content)
+    images = np.arange(256, dtype=np.uint8).reshape(-1, 1, 1, 1)
+    scored = predict(path, images, EXACT_LITERT)
+    assert scored[1].tolist() == [1, -1]
+    assert np.array_equal(scored, in_tflm(path, images, 8192))
 
 
 def test_vela_puts_it_all_on_an_ethos_u55(exported, tmp_path):
