@@ -15,7 +15,7 @@ from pipeline.settings.schema import SEARCHED
 
 _RULE = (
     "The lower loss goes on, or in a near tie the clearly fewer MACs. The first stays to the last "
-    "round. From nothing, a shallower network's loss is raised a little, since it begins sooner"
+    "round. A smaller or shallower network's loss is raised a little, since it begins sooner"
 )
 
 

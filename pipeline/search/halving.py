@@ -10,6 +10,10 @@ SAME_WORK = 0.05
 EARLY_LEAD = 0.12
 """The power of their depths' ratio by which a shallower network must lead: 4% for two cells against
 three, which is about 2% ahead at a fifth of the schedule and ends a point behind."""
+SMALL_LEAD = 0.032
+"""The like power of their parameters' ratio, among pretrained networks in the last round: 5% for a
+quarter as many. On validation images, such a one ends behind from a lead of 2%, and ahead from 6%.
+"""
 
 
 def round_ends(finalists: int, last_step: float) -> list[int]:
@@ -20,6 +24,12 @@ def round_ends(finalists: int, last_step: float) -> list[int]:
 def handicap(depth: int, depth_to_beat: int) -> float:
     """A factor on the loss of a network that is trained from nothing."""
     return math.pow(max(1.0, depth_to_beat / depth), EARLY_LEAD)
+
+
+def tuning_handicap(params: int, params_to_beat: int, share_of_the_rounds: float) -> float:
+    """The same for a pretrained one. Fine-tuning first upsets a large network more than a small."""
+    power = SMALL_LEAD / math.sqrt(min(1.0, share_of_the_rounds))
+    return math.pow(max(1.0, params_to_beat / params), power)
 
 
 def winner(work: Sequence[float], last_step: float, loss_at: Callable[[int, int], float]) -> int:

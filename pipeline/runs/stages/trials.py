@@ -51,21 +51,28 @@ def run_trials(
     if networks[0].origin and not trials[0].get("is_probed"):
         # They were stored with losses of another kind, so the rounds are scored again.
         trials = [each | {"losses": {}, "is_probed": True} for each in trials]
-    depths = [len(list(network.blocks(context.spec.shape))) for network in networks]
+    steps = context.settings.train.total_steps(training_set(context).training_images)
+    last_step = steps * context.settings.search.trial_share
+
+    def handicap(index: int, step: int) -> float:
+        if networks[index].origin:
+            own, first = (trials[i]["expected"]["params"] for i in (index, 0))
+            return halving.tuning_handicap(own, first, step / last_step)
+        own, first = (len(list(networks[i].blocks(context.spec.shape))) for i in (index, 0))
+        return halving.handicap(own, first)
 
     def loss_at(index: int, step: int) -> float:
         losses, network = trials[index]["losses"], networks[index]
         if str(step) not in losses:
             name = f"{label} {index + 1} of {len(trials)}"
-            handicap = 1.0 if network.origin else halving.handicap(depths[index], depths[0])
-            losses[str(step)] = handicap * _loss_at(contexts[index], network, folder, name, step)
+            loss = _loss_at(contexts[index], network, folder, name, step)
+            losses[str(step)] = handicap(index, step) * loss
             write_json(path, trials)
             context.compute.release()
         return float(losses[str(step)])
 
-    steps = context.settings.train.total_steps(training_set(context).training_images)
     work = [each["expected"]["macs"] for each in trials]
-    best = halving.winner(work, steps * context.settings.search.trial_share, loss_at)
+    best = halving.winner(work, last_step, loss_at)
     results = [
         {
             "origin": each["origin"],

@@ -58,6 +58,17 @@ def test_halving_stops_at_a_round_that_shows_no_spread():
     assert asked == [80] * 4
 
 
+def test_a_small_pretrained_network_does_not_win_by_beginning_sooner():
+    """The losses are TrashNet's in 88 KiB, where the first ended six points ahead."""
+    params, losses = (152_000, 35_000), ({27: 3.125, 166: 2.715}, {27: 2.815, 166: 2.667})
+
+    def loss_at(index, step):
+        return losses[index][step] * halving.tuning_handicap(params[index], params[0], step / 166)
+
+    assert halving.winner([8.7, 7.9], 166, loss_at) == 0
+    assert loss_at(1, 27) > loss_at(0, 27)
+
+
 @pytest.mark.parametrize(("lead", "cells"), [(0.02, 3), (0.1, 2)])
 def test_a_shallower_network_needs_more_than_its_early_lead(
     tiny, tmp_path, monkeypatch, lead, cells
@@ -139,11 +150,13 @@ def test_an_untrained_baseline_is_made_once_and_again_if_the_cache_goes(tiny, tm
     assert file_of("first")[1] != written
 
 
-def test_subnets_of_a_pretrained_network_have_finalists_with_no_handicap(
+def test_subnets_of_a_pretrained_network_have_a_handicap_by_their_parameters(
     pretrained, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(Retraining, "loss_after", lambda *_: 1.0)
+    monkeypatch.setattr(halving, "tuning_handicap", lambda own, first, _: first / own)
     pipeline.run(pretrained | FINALISTS | {"teacher": None, "baselines": "none"}, tmp_path)
     finalists = json.loads((tmp_path / "search/plan.json").read_bytes())["finalists"]
     assert (len(finalists) > 2, sum(each["won"] for each in finalists)) == (True, 1)
-    assert {loss for each in finalists for loss in each["losses"].values()} == {1.0}
+    for each in finalists:
+        assert set(each["losses"].values()) == {finalists[0]["params"] / each["params"]}
