@@ -41,14 +41,18 @@ class Findings:
 
 
 def findings_from(
-    known: Floats, others: Floats, labels: NDArray[np.int64], classes: int
+    known: Floats,
+    others: Floats,
+    labels: NDArray[np.int64],
+    classes: int,
+    clips: NDArray[np.int64] | None = None,
 ) -> Findings:
     """From the teacher's features of the labelled photos, and of the others."""
     verdicts, count = verdicts_on(known, labels, classes), len(labels)
     listed = max(LEAST_SUSPECTS, np.ceil(SUSPECT_SHARE * count), len(verdicts.probably_wrong))
     is_odd = are_of_no_class(known, others)
     usual = np.flatnonzero(~is_odd)
-    head = fit_head(np.concatenate([known, others[usual]]), labels, classes)
+    head = fit_head(np.concatenate([known, others[usual]]), labels, classes, clips=clips)
     logits = head.targets[count:, :classes]
     picks = worth_labelling(known, others[usual], logits, TO_LABEL).tolist() if len(usual) else []
     return Findings(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pipeline.audit.labels import verdicts_on
 from pipeline.data.dataset import Dataset
-from pipeline.teacher.head import Head, fit_head
+from pipeline.teacher.head import Head, fit_head, folds_of
 from profiling.runtimes.runner import Floats
 
 POOR = 0.9
@@ -25,12 +25,16 @@ def suspects_of(dataset: Dataset, features: Floats) -> dict[str, Any]:
 
 
 def room_to_learn(
-    dataset: Dataset, features: Floats, labels: NDArray[np.int64], head: Head
+    dataset: Dataset,
+    features: Floats,
+    labels: NDArray[np.int64],
+    clips: NDArray[np.int64],
+    head: Head,
 ) -> dict[str, Any]:
     """Its accuracy from every other label of each class, on the rest; and its weakest classes."""
     if head.accuracy >= POOR:
         return {}
-    classes, is_kept = len(dataset.classes), labels.argsort(kind="stable").argsort() % 2 == 0
+    classes, is_kept = len(dataset.classes), folds_of(labels, 2, clips) == 0
     known, others = np.split(features, [len(labels)])
     shares = []
     for kept in (is_kept, ~is_kept):

@@ -12,9 +12,9 @@ import numpy as np
 
 from pipeline.audit.findings import findings_from
 from pipeline.data.dataset import NO_LABEL, Dataset, Photos
-from pipeline.data.likeness import links, thumbnails
+from pipeline.data.likeness import Links, thumbnails, tiers
 from pipeline.data.load import list_source, load_dataset, path_of, photo_size
-from pipeline.data.near_duplicates import joined
+from pipeline.data.near_duplicates import joined, with_clips
 from pipeline.data.photos import MAX_PHOTOS, load_photos
 from pipeline.data.sources.corrections import read_corrections
 from pipeline.data.sources.listing import SPLITS, Listing
@@ -55,7 +55,10 @@ def audit(
         np.concatenate(features[:3]),
         np.concatenate([x.split.labels for x in parts[:3]]),
     )
-    findings = findings_from(known, (*features, known[:0])[3], labels, len(dataset.classes))
+    small = np.concatenate([thumbnails(part.split.images) for part in parts[:3]])
+    alike, same = tiers(small, min(dataset.train.images.shape[1:3]))
+    clips = with_clips(np.arange(len(labels)), labels, alike, same)
+    findings = findings_from(known, (*features, known[:0])[3], labels, len(dataset.classes), clips)
     files = [Path(os.fsdecode(file)) for part in parts for file in _files(part)]
     items = _items(parts, files, listing, dataset)
     rows = read_corrections(Path(source.corrections)) if source.corrections else []
@@ -75,7 +78,7 @@ def audit(
         dataset.classes,
         items,
         findings,
-        _copies(parts[:3]),
+        _copies(parts[:3], alike),
         warnings,
     )
 
@@ -162,12 +165,9 @@ def _items(
     ]
 
 
-def _copies(parts: list[Photos]) -> list[list[int]]:
-    small = np.concatenate([thumbnails(part.split.images) for part in parts])
+def _copies(parts: list[Photos], alike: Links) -> list[list[int]]:
     digests = np.concatenate([part.digests for part in parts])
-    same, alike = links(small)
-    is_small = parts[0].split.images.shape[1] < small.shape[1]
-    groups = joined(np.unique(digests, return_inverse=True)[1], same if is_small else alike)
+    groups = joined(np.unique(digests, return_inverse=True)[1], alike)
     order = np.argsort(groups, kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
     return [group.tolist() for group in members if len(group) > 1]

@@ -28,6 +28,7 @@ LEAST_DETAIL = 0.5
 """In levels. Two flat photos have nothing to be alike in."""
 MOST_PAIRS = 10**8
 """Past this many, a photo is set only against those that are nearest in brightness."""
+MOST_FOR_CLIPS, MOST_IF_TINY = 200_000, 20_000
 _AT_ONCE, _PAIRS_AT_ONCE = 256, 64
 
 Links = NDArray[np.intp]
@@ -80,6 +81,16 @@ def links(small: Images) -> tuple[Links, Links]:
         scores.append(_shared_detail(turned, small[second]))
     every, score = np.concatenate(pairs), np.concatenate(scores)
     return every[score >= COPY], every[score >= FRAME]
+
+
+def tiers(small: Images, least_side: int) -> tuple[Links, Links]:
+    """The links, the looser first. Images whose `least_side` is tiny are too alike for clips."""
+    copies, frames = links(small)
+    return copies if least_side < SIDE else frames, copies
+
+
+def are_too_many(count: int, least_side: int) -> bool:
+    return count > (MOST_IF_TINY if least_side < SIDE else MOST_FOR_CLIPS)
 
 
 def _partners(small: Images) -> Iterator[tuple[Links, Links, NDArray[np.int8]]]:

@@ -70,7 +70,13 @@ def _similarity(labelled: Floats, features: Floats, skip: int) -> Tensor:
 
 
 @torch.no_grad()
-def fit_head(features: Floats, labels: NDArray[np.int64], classes: int, unseen: int = 0) -> Head:
+def fit_head(
+    features: Floats,
+    labels: NDArray[np.int64],
+    classes: int,
+    unseen: int = 0,
+    clips: NDArray[np.int64] | None = None,
+) -> Head:
     """`features` are those of the labelled photos, and then of any others. It only answers for the
     last `unseen`, and does not learn from them.
     """
@@ -95,7 +101,7 @@ def fit_head(features: Floats, labels: NDArray[np.int64], classes: int, unseen: 
             found = torch.cholesky_solve(evidence + UNLABELLED_WEIGHT * rest.T @ guesses, factor)
         return SHARPNESS * found
 
-    folds, held_out = truth.argsort(stable=True).argsort() % FOLDS, torch.zeros_like(wanted)
+    folds, held_out = torch.from_numpy(folds_of(labels, FOLDS, clips)), torch.zeros_like(wanted)
     for fold in range(FOLDS):
         held_out[folds == fold] = known[folds == fold] @ weights(folds == fold)
     logits = best_factor(held_out, truth) * (embedded @ weights(folds < 0))
@@ -105,6 +111,16 @@ def fit_head(features: Floats, labels: NDArray[np.int64], classes: int, unseen: 
         float((held_out.argmax(1) == truth).float().mean()),
         held_out.argmax(1).numpy(),
     )
+
+
+def folds_of(
+    labels: NDArray[np.int64], count: int, clips: NDArray[np.int64] | None
+) -> NDArray[np.int64]:
+    """Each class is dealt round. A clip stays whole, since the head learns its frames by heart."""
+    clips = np.arange(len(labels)) if clips is None else clips
+    _, firsts, clip_of = np.unique(clips, return_index=True, return_inverse=True)
+    folds: NDArray[np.int64] = labels[firsts].argsort(kind="stable").argsort()[clip_of] % count
+    return folds
 
 
 def standardised(features: Floats) -> Tensor:

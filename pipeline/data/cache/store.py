@@ -29,7 +29,6 @@ from profiling.runtimes.runner import Images
 FORMAT = 3
 TEST_FILES_TO_NOTE = 1000
 BLOCK_BYTES = 1 << 20
-MOST_FOR_CLIPS, MOST_IF_TINY = 200_000, 20_000
 
 
 def open_store(folder: Path) -> Dataset:
@@ -212,12 +211,11 @@ class Writer:
     def _with_clips(
         self, groups: NDArray[np.int64], labels: NDArray[np.int64], order: NDArray[np.intp]
     ) -> NDArray[np.int64]:
-        """In `order`, so that no file's name has a say. Tiny images are too alike for clips."""
-        is_tiny = min(self._image_size) < likeness.SIDE
-        if len(order) > (MOST_IF_TINY if is_tiny else MOST_FOR_CLIPS):
+        """In `order`, so that no file's name has a say."""
+        if likeness.are_too_many(len(order), side := min(self._image_size)):
             return groups
-        copies, frames = (order[x] for x in likeness.links(self._thumbnails(order, likeness.SIDE)))
-        return with_clips(groups, labels, copies if is_tiny else frames, copies)
+        tiers = likeness.tiers(self._thumbnails(order, likeness.SIDE), side)
+        return with_clips(groups, labels, *(order[pairs] for pairs in tiers))
 
     def _look(self, digests: NDArray[np.void]) -> tuple[NDArray[np.int64], list[str]]:
         """The groups of near-copies, and a warning of blank images."""

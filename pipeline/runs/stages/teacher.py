@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from pipeline.audit.for_advice import room_to_learn, suspects_of
 from pipeline.console import say, warn
 from pipeline.data.dataset import Dataset, Photos, Split, Targets
+from pipeline.data.likeness import are_too_many, thumbnails, tiers
 from pipeline.data.load import photo_size
+from pipeline.data.near_duplicates import with_clips
 from pipeline.networks.tensor_files import read_tensors, save_tensors
 from pipeline.runs.context import Context
 from pipeline.runs.state import inputs
@@ -115,6 +118,14 @@ def _to_hold_out(unlabelled: int) -> int:
     return min(MOST_HELD_OUT, round(HELD_OUT_SHARE * unlabelled))
 
 
+def _clips(dataset: Dataset, labels: NDArray[np.int64]) -> NDArray[np.int64]:
+    """A number for each of `labels`, which begin with the training images'."""
+    images, alone = dataset.train.images, np.arange(len(labels))
+    if are_too_many(len(images), side := min(images.shape[1:3])):
+        return alone
+    return with_clips(alone, labels, *tiers(thumbnails(images), side))
+
+
 def _fit(context: Context, folder: Path) -> None:
     from pipeline.teacher.network import extractor
 
@@ -138,14 +149,15 @@ def _fit(context: Context, folder: Path) -> None:
     if uses_val := has_few and _to_hold_out(count) > 2 * len(val):
         known, labels = np.concatenate([known, of_val]), np.r_[labels, dataset.val.labels]
     features = np.concatenate([known, others[in_use], of_val])
-    head = fit_head(features, labels, len(dataset.classes), unseen=len(of_val))
+    clips = _clips(dataset, labels)
+    head = fit_head(features, labels, len(dataset.classes), len(of_val), clips)
     targets, held_out = np.split(head.targets, [-len(of_val)])
     arrays = {"targets": targets, "held_out": held_out, "in_use": in_use}
     save_tensors(folder / TARGETS_FILE, {name: torch.tensor(x) for name, x in arrays.items()})
     metrics = {
         **vars(source.origin),
         "cross_validated_accuracy": head.accuracy,
-        **room_to_learn(dataset, features[: -len(of_val)], labels, head),
+        **room_to_learn(dataset, features[: -len(of_val)], labels, clips, head),
         **suspects,
         "unlabelled": count,
         "unlabelled_held_out": _to_hold_out(count) if uses_val else 0,

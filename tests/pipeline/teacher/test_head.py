@@ -33,6 +33,14 @@ def test_the_cross_validated_accuracy_is_that_of_new_photos():
     assert fit_head(clusters(labels, 0), labels, 2).accuracy > 0.95
 
 
+def test_frames_of_one_clip_do_not_flatter_the_cross_validated_accuracy():
+    """The labels have nothing to do with the features."""
+    clips = np.arange(600) // 3
+    features = clusters(0 * clips, 0)[clips] + clusters(0 * clips, 1, 0.05)
+    assert fit_head(features, clips % 2, 2).accuracy > 0.9
+    assert fit_head(features, clips % 2, 2, clips=clips).accuracy == pytest.approx(0.5, abs=0.1)
+
+
 def test_photos_of_another_kind_are_told_from_those_of_the_classes():
     kinds = np.arange(400) % 4
     odd = are_of_no_class(clusters(np.arange(60) % 3, 0, 0.4), clusters(kinds, 1, 0.4))
