@@ -3,6 +3,7 @@
     in_tflm.py TEST_FOLDER RUN...
 
 TEST_FOLDER has a folder for each class. The kernels are the host's, so are no board's fast ones.
+The host's pointers have 64 bits, so for a run with a `--board`, give `--host-arena`.
 """
 
 import argparse
@@ -12,8 +13,10 @@ from pathlib import Path
 import numpy as np
 from tflite_micro.python.tflite_micro.runtime import Interpreter
 
+from pipeline.targets.litert_micro import MARGIN_BYTES
 from profiling.card import CARD_FILE, LITERT_FILE, read_card
 from profiling.classifier import pixels_for
+from profiling.runtimes.litert_runner import arena_bytes
 
 
 def promised_arena(run):
@@ -22,9 +25,9 @@ def promised_arena(run):
     return int(rows[f"models/searched/{LITERT_FILE}"]["ram_bytes"])
 
 
-def accuracy(bundle, arena_bytes, test):
+def accuracy(bundle, arena, test):
     card, right = read_card(bundle / CARD_FILE), []
-    interpreter = Interpreter.from_file(str(bundle / LITERT_FILE), arena_size=arena_bytes)
+    interpreter = Interpreter.from_file(str(bundle / LITERT_FILE), arena_size=arena)
     for path in test.glob("*/*"):
         interpreter.set_input((pixels_for(card, path)[None].astype(int) - 128).astype("int8"), 0)
         interpreter.invoke()
@@ -36,9 +39,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("test", type=Path)
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN")
+    parser.add_argument("--host-arena", action="store_true", help="use what the host needs")
     arguments = parser.parse_args()
     for run in arguments.runs:
-        arena, size = promised_arena(run), (run / "bundle" / LITERT_FILE).stat().st_size
+        file = run / "bundle" / LITERT_FILE
+        arena = arena_bytes(file) + MARGIN_BYTES if arguments.host_arena else promised_arena(run)
+        size = file.stat().st_size
         share = accuracy(run / "bundle", arena, arguments.test)
         print(f"{run}: {share:.2%}, in {arena / 1024:.1f} KiB, from a file of {size / 1024:.1f}")
 
