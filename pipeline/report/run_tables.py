@@ -14,8 +14,9 @@ from pipeline.report.verdict import main_rows
 from pipeline.settings.schema import SEARCHED
 
 _RULE = (
-    "The lower loss goes on, or in a near tie the clearly fewer MACs. The first stays to the last "
-    "round. A smaller or shallower network's loss is raised a little, since it begins sooner"
+    "The lower loss goes on, and the first stays to the last round, where a near tie goes to the "
+    "clearly fewer MACs. A smaller or shallower network's loss is raised a little, since it begins "
+    "sooner"
 )
 
 

@@ -1,7 +1,7 @@
 """Choosing among a few networks by successive halving (Jamieson and Talwalkar 2016)."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 SHARE_OF_THE_NEXT = 0.4
 TIE = 0.015
@@ -36,26 +36,17 @@ def winner(work: Sequence[float], last_step: float, loss_at: Callable[[int, int]
     """`work` is each finalist's, for one image, and `loss_at` trains one as far as a step.
 
     The first finalist is the one to beat. It stays to the last round, since a network that is quick
-    to begin need not end better. Where a round shows no spread, later ones would buy nothing.
+    to begin need not end better. Where a round shows no spread, later ones would buy nothing. Speed
+    settles only the last: a slower one that barely leads before then may pull away.
     """
     left = list(range(len(work)))
     for step in round_ends(len(work), last_step):
-        ranked = _ranked(losses := {index: loss_at(index, step) for index in left}, work)
-        if max(losses.values()) <= (1 + TIE) * min(losses.values()):
-            return ranked[0]
-        if (kept := math.ceil(len(left) / 2)) > 1:
-            ranked.sort(key=bool)
-        left = sorted(ranked[:kept])
+        losses = {index: loss_at(index, step) for index in left}
+        tied = [index for index in left if losses[index] <= (1 + TIE) * min(losses.values())]
+        if len(left) <= 2 or tied == left:
+            least = min(work[index] for index in tied)
+            quick = (index for index in tied if work[index] <= (1 + SAME_WORK) * least)
+            return min(quick, key=losses.__getitem__)
+        ranked = sorted(left, key=lambda index: (index > 0, losses[index]))
+        left = sorted(ranked[: math.ceil(len(left) / 2)])
     return left[0]
-
-
-def _ranked(losses: Mapping[int, float], work: Sequence[float]) -> list[int]:
-    """Between those that tie, the faster is first."""
-    left, ranked = dict(losses), []
-    while left:
-        tied = [index for index, loss in left.items() if loss <= (1 + TIE) * min(left.values())]
-        least = min(work[index] for index in tied)
-        quick = (index for index in tied if work[index] <= (1 + SAME_WORK) * least)
-        ranked.append(min(quick, key=left.__getitem__))
-        del left[ranked[-1]]
-    return ranked

@@ -36,10 +36,11 @@ def held(tiny, tmp_path_factory):
     [
         ([1.0, 0.8, 0.9, 1.1], [0.6, 0.5, 0.1, 0.1], [1, 1, 1, 1], 1),
         ([1.5, 0.8, 0.9, 1.1], [0.4, 0.5, 0.1, 0.1], [1, 1, 1, 1], 0),
-        ([1.0, 0.8, 0.801, 1.1], [0.5, 0.1, 0.503, 0.1], [3, 2, 1, 1], 2),
-        ([1.0, 0.8, 0.801, 1.1], [0.9, 0.5, 0.1, 0.1], [3, 1.01, 1, 1], 1),
+        ([1.0, 0.8, 0.9, 1.1], [0.5, 0.503, 0.1, 0.1], [3, 2, 1, 1], 1),
+        ([1.0, 0.8, 0.9, 1.1], [0.5, 0.503, 0.1, 0.1], [1.01, 1, 1, 1], 0),
+        ([1.0, 0.8, 0.801, 1.1], [0.9, 0.5, 0.1, 0.1], [3, 2, 1, 1], 1),
     ],
-    ids=["the best", "the start stays in", "the faster of a tie", "hardly faster"],
+    ids=["the best", "the start stays in", "the faster of a tie", "hardly faster", "too soon"],
 )
 def test_halving_trains_only_those_that_are_left(early, late, work, expected):
     asked = []
