@@ -1,7 +1,7 @@
 """Time a short run's search and trainings alone and beside one busy process, and check that their
 weights are equal.
 
-Any arguments go to `pipeline run`.
+Any arguments go to `pipeline run`, and must then give a budget.
 """
 
 import json
@@ -16,8 +16,9 @@ SHORT = "--set=train.steps=200", "--set=search.steps=30", "--set=profile.seconds
 
 def run():
     """The seconds of each task that trains, and all weights."""
+    arguments = sys.argv[1:] or ["--max-params=100k"]
     with TemporaryDirectory() as folder:
-        command = [sys.executable, *RUN, *SHORT, *sys.argv[1:], "--out", folder]
+        command = [sys.executable, *RUN, *SHORT, *arguments, "--out", folder]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         tasks = json.loads(Path(folder, "run.json").read_bytes())["tasks"]
         seconds = {
