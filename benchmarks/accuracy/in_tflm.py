@@ -3,11 +3,12 @@
     in_tflm.py TEST_FOLDER RUN...
 
 TEST_FOLDER has a folder for each class. The kernels are the host's, so are no board's fast ones.
-The host's pointers have 64 bits, so for a run with a `--board`, give `--host-arena`.
+The host's pointers have 64 bits, so a run with a `--board` gets the arena that the host needs.
 """
 
 import argparse
 import csv
+import json
 from pathlib import Path
 
 import numpy as np
@@ -39,11 +40,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("test", type=Path)
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN")
-    parser.add_argument("--host-arena", action="store_true", help="use what the host needs")
     arguments = parser.parse_args()
     for run in arguments.runs:
         file = run / "bundle" / LITERT_FILE
-        arena = arena_bytes(file) + MARGIN_BYTES if arguments.host_arena else promised_arena(run)
+        board = json.loads((run / "run.json").read_bytes())["settings"].get("board")
+        arena = arena_bytes(file) + MARGIN_BYTES if board else promised_arena(run)
         size = file.stat().st_size
         share = accuracy(run / "bundle", arena, arguments.test)
         print(f"{run}: {share:.2%}, in {arena / 1024:.1f} KiB, from a file of {size / 1024:.1f}")

@@ -31,7 +31,7 @@ def room_to_learn(
     clips: NDArray[np.int64],
     head: Head,
 ) -> dict[str, Any]:
-    """Its accuracy from every other label of each class, on the rest; and its weakest classes."""
+    """Its accuracy from every other clip of each class, on the rest; and its weakest classes."""
     if head.accuracy >= POOR:
         return {}
     classes, is_kept = len(dataset.classes), folds_of(labels, 2, clips) == 0

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jinja2
 import pandas as pd
+from markupsafe import Markup, escape
 
 from pipeline.console import printable
 from profiling.files import write_bytes
@@ -22,6 +23,7 @@ def write_page(path: Path, content: Mapping[str, object]) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.filters["with_commands"] = _with_commands
     _write(path, environment.get_template(f"{path.name}.jinja").render(content))
 
 
@@ -33,6 +35,12 @@ def write_sheet(path: Path, table: pd.DataFrame, marked: bool = False) -> None:
 
 def _write(path: Path, text: str) -> None:
     write_bytes(path, text.encode(errors="backslashreplace"))  # A file's name need not be UTF-8.
+
+
+def _with_commands(line: str) -> Markup:
+    """Set as code, so that nobody copies the backticks into a shell."""
+    text = str(escape(line))
+    return Markup(re.sub(r"`(pipeline .+?)`(?=[\s.,:;]|$)", r"<code>\1</code>", text))
 
 
 def _as_spreadsheet_text(value: object) -> object:
