@@ -25,7 +25,9 @@ def with_source(
     if before and before.pretrained in (*SOURCES, FORMER_SOURCE):
         names = [str(before.pretrained), *setup.settings.other_sources]
     else:
-        names, missing = _available(len(SOURCES) if setup.has_outlines else 1)
+        # The later ones do less work a weight. Where work is free they begin ahead, and end behind.
+        has_a_choice = setup.has_outlines and setup.settings.budget.on_pixels.limits
+        names, missing = _available(len(SOURCES) if has_a_choice else 1)
     warnings = [
         f"{name} could not be downloaded, so this run uses {' and '.join(names)}."
         for name in missing

@@ -17,7 +17,7 @@ from pipeline.settings.amounts import (
 from profiling.images import ImageSize
 
 ANY_SOURCE = "true"
-"""`--pretrained` alone, which tries those of SOURCES that can be had."""
+"""`--pretrained` alone, which tries SOURCES."""
 SOURCES = "mobilenetv2_100.ra_in1k", "mobilenetv3_small_100.lamb_in1k"
 FORMER_SOURCE = "tf_efficientnet_lite0.in1k"
 """It once came first. So it may be the only one in a cache, or in a default folder's name."""

@@ -214,6 +214,7 @@ def test_pretrained_alone_does_without_what_cannot_be_had(photos, command, tmp_p
     words = "search", "--data", photos / "data", "--pretrained", "--preset=quick"
     words += (
         "--max-params=30k",
+        "--max-macs=1G",
         "--set=train.steps=4",
         "--set=search.steps=2",
         "--set=augment.flip=true",
