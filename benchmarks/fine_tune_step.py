@@ -37,7 +37,8 @@ def tuned(arguments, compiles=False):
     )
     compute.prepare()
     model = our_model(dataset)
-    model.body.freeze(0 if arguments.all_layers else settings.train.frozen_stride, BLOCKS)
+    stride = 0 if arguments.all_layers else settings.train.frozen_stride
+    model.body.freeze(Source(NAME, None).backbone.blocks_reading(stride))
     if compiles:
         model.body.compile()
     return Retraining(model, dataset, settings.train, settings.augment, compute, 0, True).step

@@ -1,5 +1,6 @@
 """A pretrained network as plain data: a chain of blocks, of which the first is its stem."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -140,6 +141,13 @@ class Backbone:
 
     def can_end_at(self, index: int) -> bool:
         return index == len(self.blocks) - 1 or (index > 0 and self.can_be_narrowed(index))
+
+    def stride_at(self, last: int) -> int:
+        return math.prod(layer.stride for block in self.blocks[: last + 1] for layer in block.main)
+
+    def blocks_reading(self, stride: int) -> int:
+        """How many read maps of this stride or finer."""
+        return sum(self.stride_at(index - 1) <= stride for index in range(len(self.blocks)))
 
     def block_at(
         self, index: int, inputs: int, width: int, ends: bool

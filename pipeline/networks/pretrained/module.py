@@ -89,12 +89,8 @@ class SubnetModule(nn.Module):
         return logits
 
     @torch.no_grad()
-    def freeze(self, stride: int, most_blocks: int) -> None:
-        """Fix the blocks that read maps of this stride or finer: most of the time, few weights."""
-        reached = 1
-        for block in cast(list[BlockModule], [*self.links.values()][:most_blocks]):
-            if reached > stride:
-                break
-            block.requires_grad_(False).frozen = True
-            for layer in block.config.main:
-                reached *= layer.stride
+    def freeze(self, count: int) -> None:
+        """Fix the source's first blocks: most of the time, few weights."""
+        for index, block in self.links.items():
+            if int(index) < count:
+                cast(BlockModule, block).requires_grad_(False).frozen = True

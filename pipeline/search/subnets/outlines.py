@@ -1,6 +1,5 @@
 """Ways to spend a budget on one source: a few depths, each on the largest input that it allows."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -37,7 +36,7 @@ def outlines_of(
     def is_promising(whole: Subnet, size: ImageSize) -> bool:
         last, cost = len(whole.widths) - 1, replace(spec, shape=spec.shape.at(size)).cost(whole)
         is_full = spec.budget.usage(cost) >= FULL or last == depths[0]
-        is_coarse = size.reduced(_stride_at(whole.backbone, last)).pixels < LEAST_LAST_MAP
+        is_coarse = size.reduced(whole.backbone.stride_at(last)).pixels < LEAST_LAST_MAP
         return is_full and (not is_coarse or last == depths[-1])
 
     for last in depths:
@@ -73,14 +72,10 @@ def _depths(backbone: Backbone, spec: DesignSpec) -> list[int]:
     }
     ladder: list[int] = []
     for end in params:
-        is_useful = _stride_at(backbone, end - 1) >= USEFUL_STRIDE
+        is_useful = backbone.stride_at(end - 1) >= USEFUL_STRIDE
         if is_useful and (not ladder or params[end] >= GROWTH * params[ladder[-1]]):
             ladder.append(end)
     if not params or not (by_weights.budget.limits or not ladder):
         return ladder[::-1]
     deepest = max(params)
     return [deepest, *(end for end in ladder[::-1] if 1.5 * params[end] <= params[deepest])]
-
-
-def _stride_at(backbone: Backbone, last: int) -> int:
-    return math.prod(layer.stride for block in backbone.blocks[: last + 1] for layer in block.main)

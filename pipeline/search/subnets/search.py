@@ -36,6 +36,10 @@ if TYPE_CHECKING:
 FINE_STEP = 2
 """Between the short sides that an outline may have."""
 LEAST_SIDE = 24
+FORCED = 1e3
+"""Added to a score, it outweighs any that α gives."""
+SLIGHT = 0.1
+"""Of a budget."""
 
 
 class SubnetSearch(SearchSpace):
@@ -112,6 +116,8 @@ class SubnetSearch(SearchSpace):
         return SubnetSupernet(self.choices, ranking, spec, device)
 
     def decoded(self, scores: Scores, spec: DesignSpec) -> DecodedSubnets:
+        scores = scores.copy()
+        self.choices.split(scores)[0][: self._kept_whole(spec), -1] += FORCED
         return DecodedSubnets(self.choices, scores)
 
     def other_shapes(
@@ -124,7 +130,7 @@ class SubnetSearch(SearchSpace):
         )
         for end in (end for end in others if end not in used):
             forced = scores.copy()
-            self.choices.split(forced)[1][end] += 1e3
+            self.choices.split(forced)[1][end] += FORCED
             if spec.fits(subnet := fit(self.decoded(forced, spec), spec)):
                 yield subnet
 
@@ -165,7 +171,17 @@ class SubnetSearch(SearchSpace):
             whole = map(int.__eq__, subnet.widths, subnet.backbone.whole)
             as_it_was = sum(takewhile(bool, whole))
             as_it_was = min(as_it_was, DROPPED) if self._drops_a_stride else as_it_was
-        network.freeze(recipe.frozen_stride, as_it_was)
+        network.freeze(min(as_it_was, subnet.backbone.blocks_reading(recipe.frozen_stride)))
+
+    def _kept_whole(self, spec: DesignSpec) -> int:
+        """How many first blocks. To narrow one that would stay fixed saves few weights, and it must
+        then be trained. That is slower, and wins a trial with a lead that does not last.
+        """
+        backbone = self.choices.backbone
+        count = backbone.blocks_reading(self.settings.train.frozen_stride)
+        if not count or spec.budget.on_pixels.limits:
+            return 0
+        return count if spec.usage(Subnet(backbone, backbone.whole[:count])) <= SLIGHT else 0
 
     def _source(self, given: str) -> Source:
         return Source(given, self.folder and self.folder / self._place_of(given))

@@ -178,6 +178,23 @@ def test_outlines_trade_depth_for_pixels_and_each_can_be_made_to_fit(limits):
         assert (len(network.widths), spec.fits(network)) == (outline.last_block + 1, True)
 
 
+@pytest.mark.parametrize(
+    ("limits", "are_whole"),
+    [
+        ({"max_params": "200k"}, True),
+        ({"max_params": "20k"}, False),
+        ({"max_params": "200k", "max_macs": "1G"}, False),
+    ],
+)
+def test_fixed_blocks_are_not_narrowed_to_save_a_few_weights(limits, are_whole):
+    setup = setup_for("mobilenetv2_100.ra_in1k", **limits)
+    choices, spec = setup.space.choices, setup.spec(LITE)
+    scores = np.zeros(choices.size)
+    choices.split(scores)[0][:3] = -np.arange(choices.widths.shape[1])
+    network = fit(setup.space.decoded(scores, spec), spec)
+    assert (network.widths[:3] == (32, 16, 96), spec.fits(network)) == (are_whole, True)
+
+
 def test_grey_images_give_what_three_equal_channels_would(timm_folder):
     grey = photos(channels=1)
     images = to_unit_range(torch.tensor(grey.val.images))
