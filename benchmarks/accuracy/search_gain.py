@@ -15,6 +15,8 @@ import pandas as pd
 import pipeline
 from profiling.timing.benchmark import measure
 
+SEARCH_TASKS = {"search/outline", "search", "search/fit"}
+
 
 def rows_of(folder, settings):
     results = pipeline.run(settings, folder)
@@ -22,7 +24,7 @@ def rows_of(folder, settings):
     for row in results.rows:
         name, is_searched = row["name"], row["name"] == "searched"
         metrics = json.loads((folder / "models" / name / "metrics.json").read_bytes())
-        spent = [f"retrain/{name}", *(["search", "search/fit"] if is_searched else [])]
+        spent = [f"retrain/{name}", *(SEARCH_TASKS & tasks.keys() if is_searched else [])]
         yield {
             "model": "random" if settings["method"] == "random" else name,
             "validation": 100 * metrics["training"]["val_accuracy"],
