@@ -13,6 +13,11 @@ from torch.nn.grad import conv2d_weight
 
 from pipeline.networks.layers import Conv
 
+MOST_MACS_OF_A_PRODUCT = 15_000_000
+"""For a batch, of a 1x1 convolution that is taken as a matrix product. Beside a busy process,
+oneDNN's backward pass loses about a time slice on each, which is five times a small one's work.
+Larger ones are left to it, since on some AMD CPUs it is twice as quick."""
+
 
 def convolve(images: Tensor, weight: Tensor, layer: Conv, bias: Tensor | None = None) -> Tensor:
     """Apply `layer`'s geometry with `weight`, which may hold the filters of several edges."""
@@ -32,6 +37,9 @@ def convolve(images: Tensor, weight: Tensor, layer: Conv, bias: Tensor | None = 
         pixels = images.permute(0, 2, 3, 1)[:, ::stride, ::stride]
         images = pixels.contiguous().permute(0, 3, 1, 2)
         stride = dilation = 1
+    if layer.kernel == groups == 1 and images.is_cpu and _is_small(images, weight):
+        pixels = functional.linear(images.permute(0, 2, 3, 1), weight.flatten(1), bias)
+        return pixels.permute(0, 3, 1, 2)
     reach = dilation * (layer.kernel // 2)
     if layer.depthwise and stride == 1 and reach > 1 and images.is_cpu:
         wide: Tensor = _WideDepthwise.apply(images, weight.to(images.dtype), dilation)
@@ -42,6 +50,10 @@ def convolve(images: Tensor, weight: Tensor, layer: Conv, bias: Tensor | None = 
 def padded_after(images: Tensor, layer: Conv) -> Tensor:
     totals = (layer.kernel - 1 - (int(side) - 1) % layer.stride for side in images.shape[:1:-1])
     return functional.pad(images, [part for n in totals for part in (n // 2, n - n // 2)])
+
+
+def _is_small(images: Tensor, weight: Tensor) -> bool:
+    return images.numel() * len(weight) <= MOST_MACS_OF_A_PRODUCT
 
 
 def _depthwise(images: Tensor, weight: Tensor, dilation: int) -> Tensor:

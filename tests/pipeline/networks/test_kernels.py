@@ -35,6 +35,17 @@ def test_quick_kernels_give_the_plain_values_and_gradients(layer):
         )
 
 
+@pytest.mark.parametrize(("side", "is_product"), [(4, True), (64, False)])
+def test_only_a_small_pointwise_convolution_is_a_matrix_product(side, is_product):
+    torch.manual_seed(0)
+    half = torch.randn(4, 64, side, side).to(memory_format=torch.channels_last)[:, 32:]
+    weight, bias = torch.randn(48, 32, 1, 1, requires_grad=True), torch.randn(48)
+    quick = convolve(half, weight, Conv(32, 48), bias)
+    torch.testing.assert_close(quick, functional.conv2d(half, weight, bias), atol=1e-4, rtol=1e-4)
+    assert quick.is_contiguous(memory_format=torch.channels_last)
+    assert ("Convolution" not in quick.grad_fn.name()) == is_product
+
+
 @pytest.mark.parametrize("training", [True, False])
 def test_the_shuffle_is_pytorchs(training):
     images = torch.randn(2, 12, 3, 3)
