@@ -20,6 +20,7 @@ from pipeline.networks.candidate import Candidate
 from pipeline.networks.family import DesignSpec, Family, Member
 from pipeline.networks.model import Model
 from pipeline.runs.setup import Setup
+from pipeline.search.space import Meter
 from pipeline.settings.given import changed
 from pipeline.settings.schema import Precision
 from pipeline.targets.fitting import fit_measured
@@ -68,13 +69,18 @@ def fitted(
     return fit_measured(family, spec, target.measurable, partial(measured, target, dataset))
 
 
-def sized(setup: Setup) -> Setup:
-    """With its input's size. A predicted latency can be far out, so it is timed where it can be."""
+def latency_meter(target: Target) -> Meter | None:
+    """A predicted latency can be far out, so it is timed where it is limited and can be."""
 
     def meter(candidate: Candidate, shape: Shape) -> Cost:
-        return measured(setup.target, noise_dataset(shape, IMAGES_TO_SETTLE), candidate)
+        return measured(target, noise_dataset(shape, IMAGES_TO_SETTLE), candidate)
 
-    return setup.with_input_size(meter if "latency_ms" in setup.target.measurable else None)
+    return meter if "latency_ms" in target.measurable else None
+
+
+def sized(setup: Setup) -> Setup:
+    """With its input's size."""
+    return setup.with_input_size(latency_meter(setup.target))
 
 
 def with_budget_precision(setup: Setup, dataset: Dataset) -> Setup:

@@ -60,7 +60,9 @@ class SearchSpace(ABC):
     def decoded(self, scores: Scores, spec: DesignSpec) -> Family[Any]:
         """The networks that `scores` favour, from a search in `spec`."""
 
-    def outlines(self, spec: DesignSpec, photos: ImageSize) -> Iterable[Outline]:
+    def outlines(
+        self, spec: DesignSpec, photos: ImageSize, meter: Meter | None = None
+    ) -> Iterable[Outline]:
         """Those to try beside the run's own, the most promising first."""
         return ()
 

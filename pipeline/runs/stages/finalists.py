@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from pipeline.budget import FULL
+from pipeline.budget import FULL, Cost
 from pipeline.networks.candidate import Stored
 from pipeline.networks.family import Family
 from pipeline.networks.fixed import FixedNetwork
@@ -13,7 +13,7 @@ from pipeline.networks.layers import Block
 from pipeline.runs.context import Context
 from pipeline.runs.measuring import fitted
 from pipeline.runs.stages.trainers import unsearched
-from pipeline.runs.stages.trials import run_trials, trial
+from pipeline.runs.stages.trials import run_trials, timed_trial, trial
 from pipeline.runs.state.folder import FINALISTS_FOLDER
 from pipeline.search.space import Scores
 from pipeline.targets.fitting import NothingFitsError, fit
@@ -35,7 +35,10 @@ def _finalists(context: Context, scores: Scores) -> Iterator[Stored]:
     most_macs = math.inf
     for origin, family in _families(context, scores):
         try:
-            network, cost = fitted(family, context.spec, context.target, context.dataset)
+            if not seen and (start := timed_trial(context)):
+                network, cost = context.space.read(start["network"]), Cost(**start["expected"])
+            else:
+                network, cost = fitted(family, context.spec, context.target, context.dataset)
         except NothingFitsError:
             if not seen:
                 raise

@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
+from pipeline.budget import Cost
 from pipeline.console import say
-from pipeline.networks.candidate import Stored
+from pipeline.networks.candidate import Candidate, Stored
 from pipeline.runs.context import Context
-from pipeline.runs.measuring import measured
+from pipeline.runs.measuring import fitted, latency_meter, measured
 from pipeline.runs.stages.trainers import unsearched
 from pipeline.runs.stages.trials import discard_trials, run_trials, trial
 from pipeline.runs.state import inputs
 from pipeline.runs.state.folder import OUTLINE_FILE, OUTLINES_FOLDER, read_json
 from pipeline.runs.state.tasks import Task
 from pipeline.search.outline import Outline, with_outline
-from pipeline.targets.fitting import fit
+from pipeline.targets.fitting import NothingFitsError, fit
 from profiling.files import write_json
 
 
@@ -51,17 +52,29 @@ def _fits_when_measured(context: Context) -> bool:
 
 
 def _trials(context: Context) -> Iterator[Stored]:
-    """Priced by prediction. The winner is measured later, with the finalists."""
+    """Priced by prediction, and the winner is measured later. But latency is timed for each: one
+    that the prices flatter would win with time that it must then give up.
+    """
+    meter = latency_meter(context.target)
+
+    def held_to_budget(own: Context) -> tuple[Candidate, Cost]:
+        if meter:
+            return fitted(unsearched(own), own.spec, own.target, own.dataset)
+        return (network := fit(unsearched(own), own.spec)), own.spec.cost(network)
 
     def distinct() -> Iterator[Stored]:
         seen = set()
-        for outline in (None, *context.space.outlines(context.spec, context.photo_size)):
-            own = context.within(outline)
-            network = fit(unsearched(own), own.spec)
+        for outline in (None, *context.space.outlines(context.spec, context.photo_size, meter)):
+            try:
+                network, cost = held_to_budget(own := context.within(outline))
+            except NothingFitsError:
+                if not outline:
+                    raise
+                continue
             blocks = network.origin, *network.blocks(own.spec.shape)
-            if blocks not in seen and (not outline or own.spec.fits(network)):
+            if blocks not in seen and (not outline or own.spec.budget.fits(cost)):
                 seen.add(blocks)
                 origin = "another outline" if outline else "unsearched"
-                yield trial(origin, own, network, own.spec.cost(network))
+                yield trial(origin, own, network, cost) | {"is_timed": bool(meter)}
 
     return islice(distinct(), context.settings.search.outlines)

@@ -87,6 +87,17 @@ def run_trials(
     return trials[best]["network"] | {"expected": trials[best]["expected"]}, results
 
 
+def timed_trial(context: Context) -> Stored | None:
+    """The outline's, if its real file was held to the budget. Timed again, it would come out a
+    little wider or narrower, and lose what it has learned.
+    """
+    with suppress(FileNotFoundError, ValueError):
+        trials = json.loads((context.run.folder / OUTLINES_FOLDER / LIST_FILE).read_bytes())
+        own = (each for each in trials if Outline.of(each["network"]) == context.outline)
+        return next((each for each in own if each.get("is_timed")), None)
+    return None
+
+
 def copy_trial_checkpoint(
     context: Context, network: Candidate, folder: Path, most_steps: float = float("inf")
 ) -> None:

@@ -15,7 +15,7 @@ from pipeline.networks.family import DesignSpec
 from pipeline.search.cells.families import Decoded, Given, first_plan
 from pipeline.search.cells.planner import USEFUL_CHANNELS, Planner
 from pipeline.search.outline import Outline
-from pipeline.search.space import Scores, SearchSpace
+from pipeline.search.space import Meter, Scores, SearchSpace
 from pipeline.settings.schema import MAX_CELLS, Settings
 from pipeline.targets.fitting import fit
 from profiling.images import ImageSize
@@ -72,7 +72,9 @@ class CellSearch(SearchSpace):
         scores[..., self._slow(spec)] = BARRED
         return Decoded(planner, scores, self.settings.search.convolution_share)
 
-    def outlines(self, spec: DesignSpec, photos: ImageSize) -> list[Outline]:
+    def outlines(
+        self, spec: DesignSpec, photos: ImageSize, meter: Meter | None = None
+    ) -> list[Outline]:
         """More pixels, if the photos have them; and fewer, if those cost anything."""
         if not self.settings.search.input_sizes:
             return []

@@ -8,6 +8,7 @@ from pipeline.networks.family import DesignSpec
 from pipeline.networks.pretrained.backbone import Backbone
 from pipeline.networks.pretrained.subnet import Subnet
 from pipeline.search.outline import Outline
+from pipeline.search.space import Meter
 from pipeline.search.subnets.input_size import USEFUL_STRIDE
 from profiling.images import ImageSize
 
@@ -21,21 +22,31 @@ LEAST_LAST_MAP = 10
 
 
 def outlines_of(
-    source: str, backbone: Backbone, spec: DesignSpec, sizes: Sequence[ImageSize]
+    source: str,
+    backbone: Backbone,
+    spec: DesignSpec,
+    sizes: Sequence[ImageSize],
+    meter: Meter | None = None,
 ) -> Iterator[Outline]:
     """The deepest first. `sizes` are those allowed, the largest first."""
-    depths, eased = _depths(backbone, spec), _eased(spec.budget)
+    depths = _depths(backbone, spec)
     can_drop = bool(spec.budget.ram_bytes and backbone.can_drop_a_stride and sizes[1:])
-    # Then the stem sets the peak, and it cannot spare a channel.
-    strict = eased.changed({"ram_bytes": spec.budget.ram_bytes}) if can_drop else eased
 
     def largest(whole: Subnet, budget: Budget, among: Sequence[ImageSize]) -> ImageSize | None:
         specs = (replace(spec, shape=spec.shape.at(size), budget=budget) for size in among)
         return next((each.shape.size for each in specs if each.fits(whole)), None)
 
-    def is_promising(whole: Subnet, size: ImageSize) -> bool:
+    def as_timed(whole: Subnet) -> Budget:
+        """In predicted time. The prices flatter one source more than another."""
+        if not meter or not (size := largest(whole, spec.budget.on_pixels, sizes)):
+            return spec.budget
+        own = replace(spec, shape=spec.shape.at(size))
+        error = own.cost(whole).latency_ms / meter(whole, own.shape).latency_ms
+        return spec.budget.changed({"latency_ms": error * spec.budget.limits["latency_ms"]})
+
+    def is_promising(whole: Subnet, size: ImageSize, budget: Budget) -> bool:
         last, cost = len(whole.widths) - 1, replace(spec, shape=spec.shape.at(size)).cost(whole)
-        is_full = spec.budget.usage(cost) >= FULL or last == depths[0]
+        is_full = budget.usage(cost) >= FULL or last == depths[0]
         is_coarse = size.reduced(whole.backbone.stride_at(last)).pixels < LEAST_LAST_MAP
         return is_full and (not is_coarse or last == depths[-1])
 
@@ -43,14 +54,17 @@ def outlines_of(
         widths = backbone.whole[: last + 1]
         if spec.budget.ram_bytes:  # Off the vector size, a board's kernels may want far more.
             widths = tuple(width // 16 * 16 or width for width in widths)
-        if not (size := largest(whole := Subnet(backbone, widths), strict, sizes)):
+        eased = _eased(budget := as_timed(whole := Subnet(backbone, widths)))
+        # Where a stride can go, the stem sets the peak, and it cannot spare a channel.
+        strict = eased.changed({"ram_bytes": budget.ram_bytes}) if can_drop else eased
+        if not (size := largest(whole, strict, sizes)):
             continue
         if can_drop and size != sizes[0]:  # Otherwise RAM has cost it no resolution.
             finer = Subnet(backbone.without_a_stride, widths)
             own = largest(finer, eased, sizes[sizes.index(size) :])
-            if own and is_promising(finer, own):
+            if own and is_promising(finer, own, budget):
                 yield Outline(own, source, last, drops_a_stride=True)
-        if is_promising(whole, size):
+        if is_promising(whole, size, budget):
             yield Outline(size, source, last)
 
 

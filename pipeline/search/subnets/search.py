@@ -74,7 +74,9 @@ class SubnetSearch(SearchSpace):
         backbone = self._backbone.repadded if genotype.get("pads_after") else self._backbone
         return Subnet(backbone, tuple(genotype["widths"]))
 
-    def outlines(self, spec: DesignSpec, photos: ImageSize) -> Iterator[Outline]:
+    def outlines(
+        self, spec: DesignSpec, photos: ImageSize, meter: Meter | None = None
+    ) -> Iterator[Outline]:
         """The sources take turns."""
         sizes = input_sizes(photos, self.settings.plan.image_side, FINE_STEP)
         sizes = [size for size in sizes if size.side >= LEAST_SIDE]
@@ -84,7 +86,7 @@ class SubnetSearch(SearchSpace):
             # Under a limit on weights alone, the run's own outline is already that of its source.
             if spec.budget.on_pixels.limits or given != self.source.given:
                 backbone = self.within(Outline(spec.shape.size, given)).choices.backbone
-                each.append(outlines_of(given, backbone, spec, sizes))
+                each.append(outlines_of(given, backbone, spec, sizes, meter))
         return filter(None, chain.from_iterable(zip_longest(*each)))
 
     def within(self, outline: Outline | None) -> "SubnetSearch":

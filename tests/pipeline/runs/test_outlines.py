@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,8 +11,11 @@ from PIL import Image
 import pipeline
 from pipeline.data.load import load_dataset
 from pipeline.data.resizing import decoded_again, resampled
-from pipeline.runs.stages import retrain, trials
+from pipeline.runs import measuring
+from pipeline.runs.stages import outlines, retrain, trials
 from pipeline.runs.state.folder import Run
+from pipeline.targets.latency.host import Host
+from pipeline.targets.latency.work import work_of
 from profiling.images import ImageSize, read_image
 
 pytestmark = pytest.mark.slow
@@ -128,6 +132,32 @@ def test_the_report_shows_the_latest_trials_when_the_same_outline_wins_again(giv
         for each in stored(tmp_path / "outline.json")["tried"]:
             assert all(f"{loss:.3f}" in tables[-1] for loss in each["losses"].values())
     assert tables[0] != tables[1]
+
+
+def test_a_source_that_the_prices_flatter_is_tried_only_as_large_as_it_may_be(
+    given, tmp_path, monkeypatch
+):
+    def price(layers, size):
+        return sum(work_of(layers, size).get(kind, 0) for kind in ("stem", "pointwise")) / 1e6
+
+    noise = np.random.default_rng(0)
+
+    def timed(target, dataset, network):
+        cost = target.predict(network.blocks(dataset.shape))
+        slowdown = (1.6 if "v3" in network.origin.name else 1) * noise.uniform(0.95, 1.05)
+        return replace(cost, latency_ms=slowdown * cost.latency_ms)
+
+    monkeypatch.setattr(Host, "model", lambda _: (price, "this machine"))
+    monkeypatch.setattr(measuring, "measured", timed)
+    monkeypatch.setattr(outlines, "measured", timed)
+    own = {"max_macs": None, "max_latency": "1.5ms", "baselines": "none"}
+    ours = rigged(given | own, tmp_path).rows[0]
+    tried = stored(tmp_path / "outline.json")["tried"]
+    assert all(0.75 * 1.5 <= each["latency_ms"] <= 1.5 for each in tried)
+    won = next(each for each in tried if each["won"])
+    assert ours["pretrained"] == "mobilenetv3_small_050"
+    start = stored(tmp_path / "search/plan.json")["finalists"][0]
+    assert (start["network"], start["latency_ms"]) == (won["network"], won["latency_ms"])
 
 
 def test_a_size_that_was_given_is_kept(given, tmp_path):

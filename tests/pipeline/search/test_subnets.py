@@ -4,6 +4,7 @@ import json
 import math
 from dataclasses import replace
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ import timm
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from pipeline.budget import Budget, Cost
 from pipeline.data.batches import to_unit_range
 from pipeline.data.dataset import Dataset, Shape, Split
 from pipeline.networks.model import Model, count_params
@@ -176,6 +178,24 @@ def test_outlines_trade_depth_for_pixels_and_each_can_be_made_to_fit(limits):
         space, spec = setup.space.within(outline), setup.spec(LITE.at(outline.size))
         network = fit(space.decoded(np.zeros(space.choices.size), spec), spec)
         assert (len(network.widths), spec.fits(network)) == (outline.last_block + 1, True)
+
+
+def test_an_outline_that_is_slower_than_predicted_gives_up_pixels():
+    setup = setup_for("mobilenetv2_100.ra_in1k")
+
+    def predict(blocks):
+        cost = setup.target.predict(blocks)
+        return replace(cost, latency_ms=cost.macs / 1e7)
+
+    def outlines(limit, slowdown=None):
+        def meter(network, shape):
+            return Cost(latency_ms=slowdown * predict(network.blocks(shape)).latency_ms)
+
+        prices = SimpleNamespace(predict=predict)
+        spec = replace(setup.spec(LITE), budget=Budget(latency_ms=limit), cost_model=prices)
+        return list(setup.space.outlines(spec, ImageSize(300, 400), slowdown and meter))
+
+    assert outlines(2, slowdown=2) == outlines(1) != outlines(2) == outlines(1, slowdown=0.5)
 
 
 @pytest.mark.parametrize(
