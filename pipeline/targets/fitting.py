@@ -49,7 +49,7 @@ def fit_measured(
         if member in tried:
             break
         real = tried[member] = measure(member)
-        if not aims or (strict.fits(real) and _is_well_used(budget, real)):
+        if not aims or (strict.fits(real) and is_well_used(budget, real)):
             break
         for name in aims:
             error = getattr(spec.cost(member), name) / getattr(real, name)
@@ -78,6 +78,6 @@ def require_to_fit(spec: DesignSpec, smallest: object, cost: Cost, other_mend: s
     )
 
 
-def _is_well_used(budget: Budget, cost: Cost) -> bool:
+def is_well_used(budget: Budget, cost: Cost) -> bool:
     limits = budget.limits.items()
     return any(getattr(cost, name) >= WELL_USED.get(name, FULL) * limit for name, limit in limits)

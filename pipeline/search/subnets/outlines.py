@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from pipeline.budget import FULL, Budget
+from pipeline.budget import Budget
 from pipeline.networks.family import DesignSpec
 from pipeline.networks.pretrained.backbone import Backbone
 from pipeline.networks.pretrained.subnet import Subnet
 from pipeline.search.outline import Outline
 from pipeline.search.space import Meter
 from pipeline.search.subnets.input_size import USEFUL_STRIDE
+from pipeline.targets.fitting import is_well_used
 from profiling.images import ImageSize
 
 OVERREACH = {"params": 1.25, "file_bytes": 1.3, "macs": 1.08, "latency_ms": 1.0, "ram_bytes": 1.45}
@@ -46,7 +47,7 @@ def outlines_of(
 
     def is_promising(whole: Subnet, size: ImageSize, budget: Budget) -> bool:
         last, cost = len(whole.widths) - 1, replace(spec, shape=spec.shape.at(size)).cost(whole)
-        is_full = budget.usage(cost) >= FULL or last == depths[0]
+        is_full = is_well_used(budget, cost) or last == depths[0]
         is_coarse = size.reduced(whole.backbone.stride_at(last)).pixels < LEAST_LAST_MAP
         return is_full and (not is_coarse or last == depths[-1])
 

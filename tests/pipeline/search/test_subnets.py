@@ -180,22 +180,29 @@ def test_outlines_trade_depth_for_pixels_and_each_can_be_made_to_fit(limits):
         assert (len(network.widths), spec.fits(network)) == (outline.last_block + 1, True)
 
 
-def test_an_outline_that_is_slower_than_predicted_gives_up_pixels():
+def timed_outlines(limit, slowdown=None):
     setup = setup_for("mobilenetv2_100.ra_in1k")
 
     def predict(blocks):
         cost = setup.target.predict(blocks)
         return replace(cost, latency_ms=cost.macs / 1e7)
 
-    def outlines(limit, slowdown=None):
-        def meter(network, shape):
-            return Cost(latency_ms=slowdown * predict(network.blocks(shape)).latency_ms)
+    def meter(network, shape):
+        return Cost(latency_ms=slowdown * predict(network.blocks(shape)).latency_ms)
 
-        prices = SimpleNamespace(predict=predict)
-        spec = replace(setup.spec(LITE), budget=Budget(latency_ms=limit), cost_model=prices)
-        return list(setup.space.outlines(spec, ImageSize(300, 400), slowdown and meter))
+    prices = SimpleNamespace(predict=predict)
+    spec = replace(setup.spec(LITE), budget=Budget(latency_ms=limit), cost_model=prices)
+    return list(setup.space.outlines(spec, ImageSize(300, 400), slowdown and meter))
 
-    assert outlines(2, slowdown=2) == outlines(1) != outlines(2) == outlines(1, slowdown=0.5)
+
+def test_an_outline_that_is_slower_than_predicted_gives_up_pixels():
+    assert timed_outlines(2, slowdown=2) == timed_outlines(1) != timed_outlines(2)
+
+
+def test_a_few_percent_in_a_timing_do_not_take_a_depth_from_the_trials():
+    """A map's sides are rounded up, so two pixels less can save over a tenth of the time."""
+    depths = [[o.last_block for o in timed_outlines(3, 1 + step / 25)] for step in range(8)]
+    assert all(each == depths[0] for each in depths)
 
 
 @pytest.mark.parametrize(
