@@ -6,6 +6,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from pipeline.config.given import checked
+from pipeline.config.kinds import SOURCES
 from pipeline.data.dataset import Shape, noise_dataset
 from pipeline.networks.baselines.resnet import ResNet
 from pipeline.networks.baselines.shufflenet import ShuffleNet
@@ -18,8 +20,6 @@ from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
 from pipeline.search.cells.decoder import strongest
 from pipeline.search.subnets.choices import Choices
-from pipeline.settings.given import checked
-from pipeline.settings.kinds import SOURCES
 
 
 def random_networks(count, seed, pretrained):

@@ -9,12 +9,12 @@ from steps import compare, parse_arguments, random_dataset
 from torch import nn
 from torchvision.transforms import v2
 
+from pipeline.config.amounts import parse_image_size
 from pipeline.data.augment import camera
 from pipeline.networks.model import Model, count_params
 from pipeline.networks.pretrained.source import Source
 from pipeline.networks.pretrained.subnet import Subnet
 from pipeline.runs.resolving import resolve
-from pipeline.settings.amounts import parse_image_size
 from pipeline.training.compute import Compute
 from pipeline.training.retrain import Retraining
 

@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 from arena import random_networks
 
+from pipeline.config.kinds import SOURCES
 from pipeline.data.dataset import noise_dataset
 from pipeline.networks.layers import split_live
 from pipeline.runs.measuring import untrained_model, write_source
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
-from pipeline.settings.kinds import SOURCES
 from pipeline.targets.latency.model import Prices
 from pipeline.targets.latency.networks import calibration_files, in_fp32, in_litert
 from pipeline.targets.target import Export

@@ -4,11 +4,11 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+from pipeline.config.given import checked
 from pipeline.data.dataset import Shape, noise_dataset
 from pipeline.runs.measuring import untrained_model, write_source
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
-from pipeline.settings.given import checked
 from pipeline.targets.target import Export
 from profiling.runtimes.registry import RUNTIMES, usual_runtime
 from profiling.runtimes.runner import noise

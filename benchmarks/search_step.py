@@ -15,9 +15,9 @@ from pipeline.networks.cells.darts import DARTS
 from pipeline.networks.cells.skeleton import Plan
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
-from pipeline.runs.stages.trainers import search_trainer
 from pipeline.search.cells.architecture import Architecture
 from pipeline.search.cells.mixed import MixedNetwork
+from pipeline.stages.trainers import search_trainer
 from pipeline.training.compute import Compute
 
 

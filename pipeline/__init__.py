@@ -38,8 +38,8 @@ def run(settings: Mapping[str, Any], out: str | os.PathLike[str] | None = None) 
     """
     from pipeline.commands.failures import explained
     from pipeline.commands.run import run_all
+    from pipeline.config.given import checked, flatten
     from pipeline.runs.resolving import located
-    from pipeline.settings.given import checked, flatten
 
     with explained():
         given = located(checked(flatten(settings)), Path())

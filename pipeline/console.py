@@ -17,12 +17,12 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
-def say(message: str) -> None:
+def info(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:
-    say(f"Warning: {message}")
+    info(f"Warning: {message}")
 
 
 @contextmanager
@@ -46,10 +46,10 @@ def progress(label: str, total: int, start: int = 0) -> Iterator[Callable[[int],
         nonlocal last_line
         now = time.monotonic()
         if done >= total:
-            say(f"{label}: {done}/{total} in {timedelta(seconds=round(now - began))}")
+            info(f"{label}: {done}/{total} in {timedelta(seconds=round(now - began))}")
         elif now - last_line >= SECONDS_BETWEEN_LINES and done > start:
             left = (now - began) * (total - done) / (done - start)
-            say(f"{label}: {done}/{total}, {timedelta(seconds=round(left))} left")
+            info(f"{label}: {done}/{total}, {timedelta(seconds=round(left))} left")
             last_line = now
 
     yield report

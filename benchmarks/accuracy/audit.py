@@ -16,11 +16,11 @@ from PIL import Image, ImageOps
 from pipeline.audit.label_next import worth_labelling
 from pipeline.audit.labels import verdicts_on
 from pipeline.commands.audit import teacher_features
+from pipeline.config.kinds import DEFAULT_TEACHER
+from pipeline.config.schema import DataSource
 from pipeline.data.dataset import Photos
 from pipeline.data.likeness import links, thumbnails
 from pipeline.data.load import load_dataset
-from pipeline.settings.kinds import DEFAULT_TEACHER
-from pipeline.settings.schema import DataSource
 from pipeline.teacher.head import fit_head
 
 SWAPPED_SHARE = 0.05

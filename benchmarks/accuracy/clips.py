@@ -11,10 +11,10 @@ import numpy as np
 from PIL import Image
 
 from pipeline.commands.audit import teacher_features
+from pipeline.config.kinds import DEFAULT_TEACHER
+from pipeline.config.schema import DataSource
 from pipeline.data.dataset import Photos
 from pipeline.data.load import load_dataset
-from pipeline.settings.kinds import DEFAULT_TEACHER
-from pipeline.settings.schema import DataSource
 from pipeline.teacher.head import fit_head
 
 CLIPS, FRAMES = 400, 5

@@ -5,13 +5,13 @@ import argparse
 import numpy as np
 from recipes import validation_accuracy
 
+from pipeline.config.given import checked
 from pipeline.data.load import load_dataset
 from pipeline.networks.cells.darts import DARTS
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
 from pipeline.search.cells.families import Decoded
 from pipeline.search.cells.planner import Planner
-from pipeline.settings.given import checked
 from pipeline.targets.fitting import fit
 
 

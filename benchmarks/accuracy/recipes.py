@@ -4,6 +4,7 @@ import argparse
 from dataclasses import replace
 from statistics import mean
 
+from pipeline.config.given import checked
 from pipeline.data.dataset import Split
 from pipeline.data.load import load_dataset
 from pipeline.networks.cells.edge import EDGE
@@ -12,7 +13,6 @@ from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import Model
 from pipeline.runs.resolving import resolve
-from pipeline.settings.given import checked
 from pipeline.training.compute import Compute, choose_device
 from pipeline.training.retrain import Retraining
 

@@ -83,8 +83,8 @@ def _given(
     config: Path | None, assignments: tuple[str, ...], **flags: str | None
 ) -> dict[str, Any]:
     """The config file, then --set, then the flags: the later wins."""
+    from pipeline.config.given import checked, combine, read_config
     from pipeline.runs.resolving import located
-    from pipeline.settings.given import checked, combine, read_config
 
     typed = {}
     for assignment in assignments:
@@ -104,9 +104,9 @@ def _print(value: object, text: str, as_json: bool) -> None:
 
 
 def _suggest(stage: str, folder: Path) -> None:
-    from pipeline.console import say
+    from pipeline.console import info
 
-    say(f"Done. Next: {shlex.join(['pipeline', stage, str(folder)])}")
+    info(f"Done. Next: {shlex.join(['pipeline', stage, str(folder)])}")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -137,7 +137,7 @@ def search(out: Path | None, **options: Any) -> None:
     """Make RUN, and search for its network."""
     given = _given(**options)
     from pipeline.runs import opening
-    from pipeline.runs.stages import search
+    from pipeline.stages import search
 
     with opening.started(given, out) as opened:
         search.search(opened)
@@ -151,7 +151,7 @@ def _later_stage(stage: str, next_stage: str, text: str, **options: bool) -> Non
         from pipeline.runs import opening
 
         with opening.resumed(folder) as opened:
-            getattr(import_module(f"pipeline.runs.stages.{stage}"), stage)(opened, **options)
+            getattr(import_module(f"pipeline.stages.{stage}"), stage)(opened, **options)
         _suggest(next_stage, folder)
 
 
@@ -167,7 +167,7 @@ _later_stage("profile", "report", "Time RUN's files here, even if that was done.
 def report(folders: tuple[Path, ...], out: Path | None, measurements: tuple[Path, ...]) -> None:
     """Rank one run or many, with results from devices."""
     from pipeline.cli.output import show
-    from pipeline.runs.stages.report import report_on
+    from pipeline.stages.report import report_on
 
     show(report_on(folders, out, measurements))
 
@@ -190,9 +190,9 @@ def evaluate(
     """Score RUN's model on all of SOURCE, or on its test split if it names one."""
     from pipeline.cli.output import show_evaluation
     from pipeline.commands import evaluate as evaluating
-    from pipeline.console import say
-    from pipeline.runs.state.folder import Run
-    from pipeline.settings.schema import DataSource
+    from pipeline.config.schema import DataSource
+    from pipeline.console import info
+    from pipeline.store.folder import Run
 
     if out and out.is_file():
         raise InputError(f"--out {out} is a file. Name a folder, for the sheet and the page.")
@@ -207,7 +207,7 @@ def evaluate(
         click.echo(json.dumps(evaluation.to_json(), indent=1))
     else:
         show_evaluation(evaluation)
-    say(f"Evaluation: {out / 'evaluation.html'}")
+    info(f"Evaluation: {out / 'evaluation.html'}")
 
 
 @pipeline.command()
@@ -262,12 +262,12 @@ def plan(estimate: bool, as_json: bool, **options: Any) -> None:
 def data(source: str, image_size: str | None, as_json: bool, **reading: str | None) -> None:
     """Show what is read from SOURCE."""
     from pipeline.cli.output import data_as_text
+    from pipeline.config.amounts import parse_image_size
+    from pipeline.config.given import checked
+    from pipeline.config.schema import DataSource
     from pipeline.console import warn
     from pipeline.data.load import load_dataset
     from pipeline.data.summary import summarise
-    from pipeline.settings.amounts import parse_image_size
-    from pipeline.settings.given import checked
-    from pipeline.settings.schema import DataSource
 
     size = checked({"image_size": image_size})["image_size"]
     read = DataSource(_given(None, (), data=source)["data"])._replace(**reading)  # type: ignore[arg-type]
@@ -289,15 +289,15 @@ def data(source: str, image_size: str | None, as_json: bool, **reading: str | No
 @_as_json
 def audit(source: str, out: Path | None, as_json: bool, **options: str | None) -> None:
     """Find SOURCE's wrong labels and copies, and the photos most worth labelling."""
-    from pipeline.settings.kinds import DEFAULT_TEACHER
+    from pipeline.config.kinds import DEFAULT_TEACHER
 
     given = _given(None, (), data=source, **options)
     if not (teacher := given.get("teacher", DEFAULT_TEACHER)):
         raise InputError("An audit needs a teacher. Leave out --teacher for the usual one.")
     from pipeline.commands import audit as auditing
-    from pipeline.console import say, warn
+    from pipeline.config.schema import DataSource
+    from pipeline.console import info, warn
     from pipeline.report.audit import PAGE_FILE
-    from pipeline.settings.schema import DataSource
 
     reading = {key: given.get(key) for key in ("path_column", "label_column", "corrections")}
     read = DataSource(given["data"])._replace(**reading)  # type: ignore[arg-type]
@@ -305,7 +305,7 @@ def audit(source: str, out: Path | None, as_json: bool, **options: str | None) -
     for warning in found.warnings:
         warn(warning)
     _print(found.to_json(), "\n".join(found.lines()), as_json)
-    say(f"Audit: {sheet.with_name(PAGE_FILE)}\n{next_step}")
+    info(f"Audit: {sheet.with_name(PAGE_FILE)}\n{next_step}")
 
 
 @pipeline.command()
@@ -333,7 +333,7 @@ def main() -> None:
         message, status = "Stopped. Progress is saved: run the same command to go on.", 1
     except (InputError, RunError) as error:
         message, status = f"Error: {error}", 2 if isinstance(error, InputError) else 1
-    from pipeline.console import say
+    from pipeline.console import info
 
-    say(message)
+    info(message)
     sys.exit(status)

@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.audit.findings import findings_from
+from pipeline.config.presets import TEACHER_SIDES
+from pipeline.config.schema import ComputeSettings, DataSource
 from pipeline.data.dataset import NO_LABEL, Dataset, Photos
 from pipeline.data.likeness import Links, thumbnails, tiers
 from pipeline.data.load import list_source, load_dataset, path_of, photo_size
@@ -22,8 +24,6 @@ from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.networks.pretrained.hub import TimmModel
 from pipeline.report.audit import Audit, Item
 from pipeline.report.photos import MOST_SIDE
-from pipeline.settings.presets import TEACHER_SIDES
-from pipeline.settings.schema import ComputeSettings, DataSource
 from pipeline.teacher.features import features_of
 from pipeline.teacher.network import extractor
 from pipeline.training.compute import Compute, choose_device

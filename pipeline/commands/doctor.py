@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from pipeline.config.given import checked
 from pipeline.data.dataset import Shape, noise_dataset
 from pipeline.networks.model import Model
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
-from pipeline.runs.stages.trainers import search_trainer
-from pipeline.runs.state.environment import library_versions
 from pipeline.search.cells import selftest
-from pipeline.settings.given import checked
+from pipeline.stages.trainers import search_trainer
+from pipeline.store.environment import library_versions
 from pipeline.training.accelerate import SelfChecked
 from pipeline.training.compute import Compute, cuda_problem
 from pipeline.training.retrain import Retraining

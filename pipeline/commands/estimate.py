@@ -15,6 +15,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from pipeline.config.given import changed
+from pipeline.config.kinds import DEFAULT_TEACHER
+from pipeline.config.schema import SEARCHED, Settings, Values
 from pipeline.data.dataset import Dataset, noise_dataset
 from pipeline.data.load import load_dataset, peek_shape, photo_size
 from pipeline.data.photos import list_photos
@@ -24,11 +27,8 @@ from pipeline.runs.batch_sizes import bytes_an_image, fit_batch_sizes, memory_of
 from pipeline.runs.downloads import wants_teacher
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
-from pipeline.runs.stages.trainers import search_trainer
 from pipeline.search.halving import round_ends
-from pipeline.settings.given import changed
-from pipeline.settings.kinds import DEFAULT_TEACHER
-from pipeline.settings.schema import SEARCHED, Settings, Values
+from pipeline.stages.trainers import search_trainer
 from pipeline.teacher.features import BATCHES, run_teacher
 from pipeline.teacher.head import LANDMARKS
 from pipeline.training import checkpoint
@@ -79,7 +79,7 @@ def estimate_stages(setup: Setup, given: Values) -> dict[str, dict[str, Any]]:
         del trainer
     if setup.searches:
         spec, photos = setup.spec(shape), photo_size(settings.source)
-        others = len(list(setup.space.outlines(spec, photos))) if setup.has_outlines else 0
+        others = len(list(setup.space.macros(spec, photos))) if setup.has_macros else 0
         counts = (
             min(1 + others, settings.search.outlines),
             setup.has_finalists * settings.search.finalists,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline.config.schema import SEARCHED, DataSource
 from pipeline.console import progress
 from pipeline.data import recognition
 from pipeline.data.identity import Seen, digest
@@ -16,9 +17,8 @@ from pipeline.data.sources.listing import TEST, TRAIN, Listing, class_matcher, s
 from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.report.evaluation import Evaluation, Prediction
 from pipeline.report.photos import Photo
-from pipeline.runs.state.folder import Run
-from pipeline.runs.state.naming import short_name
-from pipeline.settings.schema import SEARCHED, DataSource
+from pipeline.store.folder import Run
+from pipeline.store.naming import short_name
 from profiling.card import CARD_FILE, ModelCard, read_card
 from profiling.classifier import answers, pixels_for, readable
 from profiling.errors import InputError

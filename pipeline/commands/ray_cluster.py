@@ -10,8 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from pipeline.console import say
-from pipeline.settings.schema import Values
+from pipeline.config.schema import Values
+from pipeline.console import info
 from profiling.errors import InputError
 
 RETRIES = 3
@@ -35,7 +35,7 @@ class Cluster:
         if self.device != "auto":
             return self.device != "cpu"
         if not (found := self.ray.cluster_resources().get("GPU", 0) > 0):
-            say("The cluster has no GPU now, so runs take CPUs. To ask for GPUs: --device cuda.")
+            info("The cluster has no GPU now, so runs take CPUs. To ask for GPUs: --device cuda.")
         return bool(found)
 
     def needs(self) -> dict[str, int]:

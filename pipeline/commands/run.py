@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
+from pipeline.config.schema import Values
 from pipeline.report.writing import Report
 from pipeline.runs.context import Context
 from pipeline.runs.opening import started
-from pipeline.runs.stages.export import export, ship
-from pipeline.runs.stages.profile import profile
-from pipeline.runs.stages.report import report_in_place
-from pipeline.runs.stages.retrain import retrain
-from pipeline.runs.stages.search import search
-from pipeline.settings.schema import Values
+from pipeline.stages.export import export, ship
+from pipeline.stages.profile import profile
+from pipeline.stages.report import report_in_place
+from pipeline.stages.retrain import retrain
+from pipeline.stages.search import search
 
 
 def make_models(context: Context) -> None:

@@ -10,7 +10,11 @@ from pathlib import Path
 
 from pipeline.commands.failures import explained
 from pipeline.commands.run import make_models
-from pipeline.console import say
+from pipeline.config.amounts import split_list
+from pipeline.config.given import checked, combine, values_of
+from pipeline.config.kinds import ANY_SOURCE
+from pipeline.config.schema import BUDGETS, UNCONSTRAINED, Settings, Values
+from pipeline.console import info
 from pipeline.data.load import load_dataset, peek_shape
 from pipeline.report.writing import Report
 from pipeline.runs.catalogue import is_scaled
@@ -18,15 +22,11 @@ from pipeline.runs.measuring import sized
 from pipeline.runs.opening import resumed, started
 from pipeline.runs.resolving import LENGTHS, RATES, RECIPE_SETTINGS, resolve
 from pipeline.runs.setup import Setup
-from pipeline.runs.stages.export import export
-from pipeline.runs.stages.profile import profile_together
-from pipeline.runs.stages.report import report_on
-from pipeline.runs.state.folder import RUN_FILE, SOURCE_FOLDER, Run, is_run
-from pipeline.runs.state.naming import run_name
-from pipeline.settings.amounts import split_list
-from pipeline.settings.given import checked, combine, values_of
-from pipeline.settings.kinds import ANY_SOURCE
-from pipeline.settings.schema import BUDGETS, UNCONSTRAINED, Settings, Values
+from pipeline.stages.export import export
+from pipeline.stages.profile import profile_together
+from pipeline.stages.report import report_on
+from pipeline.store.folder import RUN_FILE, SOURCE_FOLDER, Run, is_run
+from pipeline.store.naming import run_name
 from profiling.errors import InputError, RunError
 
 AXES = (*BUDGETS, "method", "seed")
@@ -199,6 +199,6 @@ def train_one(given: Values, folder: Path) -> str | None:
             make_models(context)
     except Exception as error:
         reason = str(error) if isinstance(error, InputError | RunError) else repr(error)
-        say(f"{folder.name} failed: {reason}")
+        info(f"{folder.name} failed: {reason}")
         return reason
     return None

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from pipeline.config.schema import DataSource
 from pipeline.data.cache.decoding import decode_listing, median_size
 from pipeline.data.cache.entries import cached, state_of
 from pipeline.data.cache.store import open_store
@@ -27,7 +28,6 @@ from pipeline.data.sources.listing import (
 )
 from pipeline.data.sources.named import DEMO_FILE, NAMED_SOURCES, store_named
 from pipeline.data.sources.tables.formats import TABLE_READERS
-from pipeline.settings.schema import DataSource
 from profiling.errors import InputError
 from profiling.files import sha256
 from profiling.images import ImageSize

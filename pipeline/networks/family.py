@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Generic, Protocol, TypeVar
 
 from pipeline.budget import Budget, Cost
+from pipeline.config.schema import PlanSettings, TrainSettings
 from pipeline.data.dataset import Shape
 from pipeline.networks.candidate import Candidate, Stored
 from pipeline.networks.layers import Block, Layer
-from pipeline.settings.schema import PlanSettings, TrainSettings
 
 SMALLEST_FEATURE_SIZE = 7
 

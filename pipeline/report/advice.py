@@ -8,12 +8,12 @@ from itertools import islice
 from typing import Any
 
 from pipeline.audit.for_advice import POOR
+from pipeline.config.schema import SEARCHED
 from pipeline.data.flaws import FLATTERS
 from pipeline.data.sources.listing import some
 from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.report.finished import FinishedRun
 from pipeline.report.ranking import is_tie
-from pipeline.settings.schema import SEARCHED
 
 MOST_STEPS = 3
 FAR_AHEAD = 0.04

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from pipeline.config.schema import Settings
 from pipeline.networks.candidate import Candidate
 from pipeline.report.checks import Checks
-from pipeline.settings.schema import Settings
 from pipeline.targets.target import Target
 from profiling.images import ImageSize
 
@@ -61,7 +61,7 @@ class FinishedRun:
     """From when it was made."""
     earlier: Lineage | None
     plan: dict[str, Any]
-    outlines: list[dict[str, Any]]
+    macros: list[dict[str, Any]]
     """How each did that the search tried."""
     history: pd.DataFrame
     models: dict[str, ModelRecord]

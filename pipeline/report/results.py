@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 
 from pipeline.budget import Cost
+from pipeline.config.schema import SEARCHED
 from pipeline.report.finished import FinishedRun, ModelRecord, Timings
 from pipeline.report.ranking import accuracy_interval, rank
-from pipeline.settings.schema import SEARCHED
 from pipeline.targets.target import file_cost
 
 LATENCIES = [f"latency_{figure}_ms" for figure in ("mean", "p50", "p90", "p99")]

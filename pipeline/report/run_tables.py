@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
+from pipeline.config.schema import SEARCHED
 from pipeline.report.finished import FinishedRun, Timings
 from pipeline.report.ranking import GROUP
 from pipeline.report.results import device_name
 from pipeline.report.table import Table, confusion_tables, size_in_words
 from pipeline.report.verdict import main_rows
-from pipeline.settings.schema import SEARCHED
 
 _RULE = (
     "The lower loss goes on, and the first stays to the last round, where a near tie goes to the "
@@ -115,7 +115,7 @@ def trials(run: FinishedRun) -> Iterator[Table]:
     if budget.latency_ms:
         costs["ms"] = lambda each: f"{ms:.3f}" if (ms := each.get("latency_ms")) else ""
     levels = {
-        f"The search's outlines, with predicted costs. {_RULE}": run.outlines,
+        f"The search's outlines, with predicted costs. {_RULE}": run.macros,
         f"The search's finalists. {_RULE}": run.plan.get("finalists", ()),
     }
     for title, tried in levels.items():

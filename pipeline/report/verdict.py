@@ -8,10 +8,10 @@ from typing import Any
 import pandas as pd
 
 from pipeline.budget import amount
+from pipeline.config.schema import SEARCHED
 from pipeline.report.finished import FinishedRun
 from pipeline.report.ranking import is_close, is_tie
 from pipeline.report.results import device_name
-from pipeline.settings.schema import SEARCHED
 
 CLEARLY_FASTER = 0.9
 """Latencies closer than this ratio are within the noise of timing."""

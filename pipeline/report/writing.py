@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from pipeline.config.schema import SEARCHED
 from pipeline.console import progress
 from pipeline.report import plots, run_tables
 from pipeline.report.advice import next_steps
@@ -20,7 +21,6 @@ from pipeline.report.ranking import GROUP, RULE, TIE_RULE
 from pipeline.report.results import COLUMNS, results_table
 from pipeline.report.table import Table
 from pipeline.report.verdict import verdict
-from pipeline.settings.schema import SEARCHED
 from profiling.files import write_json
 
 FORMAT = 1

@@ -1,13 +1,13 @@
 """Fitting the default augmentation to a user's own images, once, when a run is made."""
 
-from pipeline.console import say
+from pipeline.config.given import changed
+from pipeline.config.presets import PLAIN_STEPS
+from pipeline.config.schema import Settings, Values
+from pipeline.console import info
 from pipeline.data.augment.camera import CHANGES
 from pipeline.data.dataset import Dataset
 from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.report.headline import left_out_in_words
-from pipeline.settings.given import changed
-from pipeline.settings.presets import PLAIN_STEPS
-from pipeline.settings.schema import Settings, Values
 from pipeline.training.augmentation_ablation import SUSPECTS, label_destroying
 
 THUMBNAIL_SIDE = 32
@@ -33,7 +33,7 @@ def fit_augmentation(
     suspects = [n for n in SUSPECTS if getattr(settings.augment, n) and f"augment.{n}" not in given]
     left_out = label_destroying(dataset, suspects) if suspects else []
     for name in left_out:
-        say(left_out_in_words(name))
+        info(left_out_in_words(name))
     return _without(settings, left_out), left_out
 
 

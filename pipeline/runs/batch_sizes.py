@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from pipeline.budget import Budget
-from pipeline.console import say
+from pipeline.config.given import changed
+from pipeline.config.schema import SEARCHED, Settings, Values
+from pipeline.console import info
 from pipeline.data.augment.outliers import SHARE_OF_A_BATCH
 from pipeline.data.batches import UNKNOWN_SHARE
 from pipeline.data.dataset import Dataset, Shape, noise_dataset
@@ -16,8 +18,6 @@ from pipeline.networks.candidate import Candidate
 from pipeline.networks.model import Model
 from pipeline.runs.catalogue import BASELINES, SPACE_BASELINES, is_scaled
 from pipeline.runs.setup import Setup
-from pipeline.settings.given import changed
-from pipeline.settings.schema import SEARCHED, Settings, Values
 from pipeline.targets.fitting import fit
 from profiling.machine import memory_limit_bytes
 
@@ -46,7 +46,7 @@ def fit_batch_sizes(setup: Setup, given: Values, shape: Shape, memory_bytes: int
         while size >= 4 and size * need > SHARE_OF_MEMORY * memory_bytes:
             size //= 2
         if size != recipe.batch_size and f"{section}.batch_size" not in given:
-            say(f"{section}.batch_size is {size}, not {recipe.batch_size}, to fit in memory.")
+            info(f"{section}.batch_size is {size}, not {recipe.batch_size}, to fit in memory.")
             settings = changed(settings, {f"{section}.batch_size": size})
     return settings
 

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pipeline.config.schema import Settings
 from pipeline.networks.baselines.resnet import ResNet
 from pipeline.networks.baselines.rival import Matched
 from pipeline.networks.baselines.shufflenet import ShuffleNet
@@ -17,7 +18,6 @@ from pipeline.report.finished import Kind
 from pipeline.search.cells.search import CellSearch
 from pipeline.search.space import SearchSpace
 from pipeline.search.subnets.search import SubnetSearch
-from pipeline.settings.schema import Settings
 from pipeline.targets.boards.table import BOARDS
 from pipeline.targets.litert import LiteRt
 from pipeline.targets.litert_micro import LiteRtMicro

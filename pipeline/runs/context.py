@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.console import say, warn
+from pipeline.config.schema import Settings
+from pipeline.console import info, warn
 from pipeline.data.dataset import Dataset, Photos, Split
 from pipeline.data.identity import Seen
 from pipeline.data.load import load_dataset, photo_size
@@ -16,19 +17,11 @@ from pipeline.data.photos import load_photos
 from pipeline.data.resizing import decoded_again, resampled
 from pipeline.data.sources.listing import some
 from pipeline.networks.family import DesignSpec
-from pipeline.runs.state.environment import environment
-from pipeline.runs.state.folder import Run
-from pipeline.runs.state.inputs import (
-    Decoding,
-    Inputs,
-    MorePhotos,
-    Pricing,
-    SearchedSpace,
-    Training,
-)
-from pipeline.search.outline import Outline
+from pipeline.search.macro import MacroArchitecture
 from pipeline.search.space import SearchSpace
-from pipeline.settings.schema import Settings
+from pipeline.store.environment import environment
+from pipeline.store.folder import Run
+from pipeline.store.inputs import Decoding, Inputs, MorePhotos, Pricing, SearchedSpace, Training
 from pipeline.targets.target import Target
 from pipeline.training.compute import Compute, choose_device
 from profiling.errors import InputError
@@ -62,19 +55,19 @@ class Context:
         return self.run.setup.target
 
     @property
-    def outline(self) -> Outline | None:
+    def macro(self) -> MacroArchitecture | None:
         return None
 
     @property
     def space(self) -> SearchSpace:
-        return self.run.setup.space.within(self.outline)
+        return self.run.setup.space.within(self.macro)
 
-    def within(self, outline: Outline | None) -> "Context":
+    def within(self, macro: MacroArchitecture | None) -> "Context":
         """The same run, with its images at an outline's size."""
-        return _Outlined(self.run, self, outline) if outline else self
+        return _Outlined(self.run, self, macro) if macro else self
 
     def of(self, model: str) -> "Context":
-        return self.within(self.run.outline(model))
+        return self.within(self.run.macro(model))
 
     def test_at(self, size: ImageSize) -> Split:
         """Read as a device reads them, which the `dataset` of an outline's are not quite."""
@@ -162,14 +155,14 @@ class _Outlined(Context):
     """Whatever their number, larger sizes are resampled from one more decoding."""
 
     whole: Context
-    own: Outline
+    own: MacroArchitecture
 
     @property
-    def outline(self) -> Outline:
+    def macro(self) -> MacroArchitecture:
         return self.own
 
-    def within(self, outline: Outline | None) -> Context:
-        return self.whole.within(outline)
+    def within(self, macro: MacroArchitecture | None) -> Context:
+        return self.whole.within(macro)
 
     def test_at(self, size: ImageSize) -> Split:
         return self.whole.test_at(size)
@@ -211,13 +204,13 @@ class _Outlined(Context):
 def read_data(settings: Settings, seen: Seen | None) -> Dataset:
     dataset = load_dataset(settings.source, settings.image_size, seen)
     shape = dataset.shape
-    say(
+    info(
         f"Data: {shape.classes} classes; {len(dataset.train):,} training, {len(dataset.val):,} "
         f"validation and {len(dataset.test):,} test images of {shape.size}x{shape.channels}."
     )
-    say(f"Classes: {some(dataset.classes, CLASSES_TO_NAME)}.")
+    info(f"Classes: {some(dataset.classes, CLASSES_TO_NAME)}.")
     if settings.corrections and dataset.provenance:
-        say(f"Labels: from {dataset.provenance.labels_from}.")
+        info(f"Labels: from {dataset.provenance.labels_from}.")
     for skipped in dataset.skipped[:SKIPPED_TO_NAME]:
         warn(f"Skipped {skipped.path}: {skipped.reason}")
     if len(dataset.skipped) > SKIPPED_TO_NAME:
@@ -233,7 +226,7 @@ def read_photos(settings: Settings, dataset: Dataset) -> OtherPhotos:
     for key, place in (("unlabelled", settings.unlabelled), ("unknown", settings.unknown)):
         if place is not None:
             found[key], own = load_photos(f"--{key}", place, dataset, settings.corrections)
-            say(f"{key.capitalize()}: {len(found[key]):,} photos.")
+            info(f"{key.capitalize()}: {len(found[key]):,} photos.")
             warnings += own
     unlabelled, unknown = found.get("unlabelled"), found.get("unknown")
     if unlabelled and unknown:

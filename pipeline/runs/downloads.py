@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from pipeline.config.given import changed
+from pipeline.config.kinds import ANY_SOURCE, DEFAULT_TEACHER, FORMER_SOURCE, SOURCES
+from pipeline.config.schema import Settings, Values
 from pipeline.console import warn
 from pipeline.data.load import photo_size
 from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.runs.setup import Setup
-from pipeline.settings.given import changed
-from pipeline.settings.kinds import ANY_SOURCE, DEFAULT_TEACHER, FORMER_SOURCE, SOURCES
-from pipeline.settings.schema import Settings, Values
 from profiling.errors import InputError
 
 MOST_PHOTOS_TAUGHT = {"quick": 3000, "standard": 100_000}
@@ -26,7 +26,7 @@ def with_source(
         names = [str(before.pretrained), *setup.settings.other_sources]
     else:
         # The later ones do less work a weight. Where work is free they begin ahead, and end behind.
-        has_a_choice = setup.has_outlines and setup.settings.budget.on_pixels.limits
+        has_a_choice = setup.has_macros and setup.settings.budget.on_pixels.limits
         names, missing = _available(len(SOURCES) if has_a_choice else 1)
     warnings = [
         f"{name} could not be downloaded, so this run uses {' and '.join(names)}."

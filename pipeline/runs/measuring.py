@@ -13,7 +13,9 @@ from torch import nn
 
 from exporters.writers.fp32 import export_model
 from pipeline.budget import Cost, amount
-from pipeline.console import say
+from pipeline.config.given import changed
+from pipeline.config.schema import Precision
+from pipeline.console import info
 from pipeline.data.batches import to_unit_range
 from pipeline.data.dataset import Dataset, Shape, noise_dataset
 from pipeline.networks.candidate import Candidate
@@ -21,8 +23,6 @@ from pipeline.networks.family import DesignSpec, Family, Member
 from pipeline.networks.model import Model
 from pipeline.runs.setup import Setup
 from pipeline.search.space import Meter
-from pipeline.settings.given import changed
-from pipeline.settings.schema import Precision
 from pipeline.targets.fitting import fit_measured
 from pipeline.targets.target import Export, Target
 from profiling.card import MODEL_FILES, ModelCard
@@ -115,7 +115,7 @@ def with_budget_precision(setup: Setup, dataset: Dataset) -> Setup:
         return cost.params * cost.macs / max(1, spec.usage(network)) ** 2
 
     best = max(options.values(), key=capacity)
-    say(f"Every budget is held on the {best.settings.budget_precision} file.")
+    info(f"Every budget is held on the {best.settings.budget_precision} file.")
     return best
 
 
@@ -144,7 +144,7 @@ def measured(target: Target, dataset: Dataset, candidate: Candidate) -> Cost:
             for key in (key for key in keys if not paths[key].exists()):
                 target.files[key].write(Export(source, dataset, False, True), paths[key])
             found[quantity] = max(map(meter, paths.values()))
-    say(f"Measured a candidate: {', '.join(amount(*item) for item in found.items())}.")
+    info(f"Measured a candidate: {', '.join(amount(*item) for item in found.items())}.")
     return replace(predicted, **found)
 
 

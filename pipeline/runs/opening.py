@@ -9,7 +9,10 @@ from typing import Any
 
 import torch
 
-from pipeline.console import say, warn
+from pipeline.config.given import changed, combine, values_of
+from pipeline.config.kinds import ANY_SOURCE, FORMER_SOURCE
+from pipeline.config.schema import Settings, Values
+from pipeline.console import info, warn
 from pipeline.data.dataset import Dataset, Photos
 from pipeline.data.identity import Seen, encode_seen
 from pipeline.data.load import peek_shape
@@ -32,8 +35,9 @@ from pipeline.runs.downloads import default_teacher, fetch, wants_teacher, with_
 from pipeline.runs.measuring import require_smallest_to_fit, sized, with_budget_precision
 from pipeline.runs.resolving import KEPT_COPIES, resolve
 from pipeline.runs.setup import Setup
-from pipeline.runs.state.environment import environment
-from pipeline.runs.state.folder import (
+from pipeline.runs.warm_start import WarmStart
+from pipeline.store.environment import environment
+from pipeline.store.folder import (
     EARLIER_FOLDER,
     IMAGES_FILE,
     LOCK_FILE,
@@ -44,12 +48,8 @@ from pipeline.runs.state.folder import (
     is_run,
     locked,
 )
-from pipeline.runs.state.format1 import FORMAT, as_first_named
-from pipeline.runs.state.naming import default_folder
-from pipeline.runs.warm_start import WarmStart
-from pipeline.settings.given import changed, combine, values_of
-from pipeline.settings.kinds import ANY_SOURCE, FORMER_SOURCE
-from pipeline.settings.schema import Settings, Values
+from pipeline.store.format1 import FORMAT, as_first_named
+from pipeline.store.naming import default_folder
 from pipeline.targets.fitting import NothingFitsError
 from pipeline.training.compute import choose_device
 from profiling.errors import InputError
@@ -80,7 +80,7 @@ def started(given: Values, out: Path | None) -> Iterator[Context]:
     earlier = WarmStart.at(Path(given["from_run"])) if given.get("from_run") else None
     setup = _setup_of(given, earlier.run if earlier else None)
     if earlier and earlier.run.settings.corrections and not setup.settings.corrections:
-        say(f"The corrections of {earlier.run.folder} are not used. Give --corrections.")
+        info(f"The corrections of {earlier.run.folder} are not used. Give --corrections.")
         given = given | {"corrections": None}
     as_typed = given
     given, setup, warnings = with_source(given, setup, earlier.run.settings if earlier else None)
@@ -130,7 +130,7 @@ def started(given: Values, out: Path | None) -> Iterator[Context]:
         context.dataset, context.photos = dataset, photos
         context.run.save()
         _note_images(context)
-        say(f"Run: {folder} ({settings.preset} preset, on {device}). Budget: {settings.budget}.")
+        info(f"Run: {folder} ({settings.preset} preset, on {device}). Budget: {settings.budget}.")
         _warn_of_unused_method(given, settings)
         _suggest_pretrained(settings, dataset)
         yield context
@@ -222,7 +222,7 @@ def _updated(run: Run, given: Values) -> Context:
     context.dataset, context.photos = dataset, photos
     context.run.save()
     _note_images(context)
-    say(f"Resuming {run.folder}.")
+    info(f"Resuming {run.folder}.")
     _warn_of_unused_method(given, settings)
     return context
 
@@ -238,7 +238,7 @@ def _note_images(context: Context) -> None:
         seen.thumbnails = thumbnails_to_keep([Photos.of(context.dataset.train), *others], earlier)
     if not (path.exists() and path.read_bytes() == encode_seen(seen)):
         if context.run.record["tasks"]:
-            say(f"Noting the run's images in {path}.")
+            info(f"Noting the run's images in {path}.")
         write_bytes(path, encode_seen(seen))
 
 
@@ -250,7 +250,7 @@ def _require_baselines(setup: Setup) -> None:
 def _suggest_pretrained(settings: Settings, dataset: Dataset) -> None:
     few = len(dataset.train) < FEW_IMAGES and settings.data not in NAMED_SOURCES
     if few and not (settings.pretrained or settings.from_run):
-        say(
+        info(
             f"With {len(dataset.train):,} training images, --pretrained is likely to score several "
             "points more. It downloads a network's weights, and searches within that."
         )

@@ -2,21 +2,21 @@
 
 from pathlib import Path
 
-from pipeline.data.sources.named import NAMED_SOURCES
-from pipeline.networks.cells.genotype import load_genotype
-from pipeline.runs.catalogue import TARGETS, check_names
-from pipeline.runs.state.folder import Run
-from pipeline.runs.state.format1 import has_field_recipe
-from pipeline.settings.given import changed, combine, settings_from, values_of
-from pipeline.settings.kinds import ANY_SOURCE, DEFAULT_TEACHER, FORMER_SOURCE, SOURCES
-from pipeline.settings.presets import (
+from pipeline.config.given import changed, combine, settings_from, values_of
+from pipeline.config.kinds import ANY_SOURCE, DEFAULT_TEACHER, FORMER_SOURCE, SOURCES
+from pipeline.config.presets import (
     TEACHER_SIDES,
     default_space,
     following,
     is_for_litert,
     preset_values,
 )
-from pipeline.settings.schema import DATA_RULES, FULL_RANGE, Settings, Values
+from pipeline.config.schema import DATA_RULES, FULL_RANGE, Settings, Values
+from pipeline.data.sources.named import NAMED_SOURCES
+from pipeline.networks.cells.genotype import load_genotype
+from pipeline.runs.catalogue import TARGETS, check_names
+from pipeline.store.folder import Run
+from pipeline.store.format1 import has_field_recipe
 from profiling.errors import InputError
 from profiling.runtimes.cuda_driver import gpu_problem
 

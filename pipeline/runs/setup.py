@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.budget import Cost
+from pipeline.config.schema import Settings
 from pipeline.data.dataset import Shape
 from pipeline.data.load import peek_shape, photo_size
 from pipeline.networks.candidate import Candidate, Stored
@@ -13,9 +14,8 @@ from pipeline.networks.cells.genotype import load_genotype
 from pipeline.networks.family import DesignSpec, Family
 from pipeline.networks.fixed import FixedNetwork
 from pipeline.runs.catalogue import SPACES, TARGETS
-from pipeline.search.outline import Outline
+from pipeline.search.macro import MacroArchitecture
 from pipeline.search.space import Meter, SearchSpace
-from pipeline.settings.schema import Settings
 from pipeline.targets.fitting import fit, require_to_fit
 from pipeline.targets.target import Target
 
@@ -44,7 +44,7 @@ class Setup:
         return SPACES[self.settings.space](self.settings, self.source_folder)
 
     def read(self, stored: Stored) -> Candidate:
-        return self.space.within(Outline.of(stored)).read(stored)
+        return self.space.within(MacroArchitecture.of(stored)).read(stored)
 
     @property
     def is_given(self) -> bool:
@@ -61,7 +61,7 @@ class Setup:
         return not self.is_given and self.settings.method != "random"
 
     @property
-    def has_outlines(self) -> bool:
+    def has_macros(self) -> bool:
         return self._holds_trials and self.settings.search.outlines > 1
 
     @property

@@ -9,7 +9,9 @@ from typing import Any
 import torch
 
 from pipeline.budget import FULL
-from pipeline.console import say, warn
+from pipeline.config.given import changed
+from pipeline.config.schema import SEARCHED, TrainRecipe, Values
+from pipeline.console import info, warn
 from pipeline.data.dataset import Dataset, noise_dataset
 from pipeline.data.identity import Seen, encode_seen
 from pipeline.data.load import load_dataset
@@ -19,7 +21,7 @@ from pipeline.networks.tensor_files import read_tensors
 from pipeline.report.headline import lost_classes_in_words
 from pipeline.runs.measuring import measured
 from pipeline.runs.setup import Setup
-from pipeline.runs.state.folder import (
+from pipeline.store.folder import (
     EARLIER_FOLDER,
     FROM_AGAIN,
     IMAGES_FILE,
@@ -28,8 +30,6 @@ from pipeline.runs.state.folder import (
     WEIGHTS_FILE,
     Run,
 )
-from pipeline.settings.given import changed
-from pipeline.settings.schema import SEARCHED, TrainRecipe, Values
 from profiling.errors import InputError
 from profiling.files import replacing, write_bytes
 
@@ -81,7 +81,7 @@ class WarmStart:
         if lost := [name for name in note["classes"] if name not in dataset.classes]:
             warn(lost_classes_in_words(run.folder.name, lost))
         if reason := self._reason_to_search(setup, dataset):
-            say(f"Searching anew, without the weights of {run.folder}: {reason}.")
+            info(f"Searching anew, without the weights of {run.folder}: {reason}.")
             return setup, note
         settings, network = setup.settings, run.stored_network(SEARCHED)
         note |= {"network": network, "shaping": {key: getattr(settings, key) for key in _SHAPING}}
@@ -112,9 +112,9 @@ class WarmStart:
         before, now = self.run.settings, setup.settings
         if other := [key for key in _SHAPING if getattr(before, key) != getattr(now, key)]:
             return f"--{other[0]} differs"
-        outline = self.run.outline(SEARCHED)
-        if outline and outline.source not in (None, now.pretrained, *now.other_sources):
-            return f"it came from {outline.source}"
+        macro = self.run.macro(SEARCHED)
+        if macro and macro.source not in (None, now.pretrained, *now.other_sources):
+            return f"it came from {macro.source}"
         shape = dataset.shape.at(self.run.shape_of(SEARCHED).size)
         network, spec = self.run.network(SEARCHED), setup.spec(shape)
         least = FixedNetwork(network).smallest(spec)

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from pipeline.config.schema import SearchAugment, SearchRecipe
 from pipeline.data.augment.training import Augmentation
 from pipeline.data.batches import DeviceSplit, Rows, rows_at
 from pipeline.data.dataset import NO_LABEL, Dataset
 from pipeline.search.supernet import Learning, Size, Supernet
-from pipeline.settings.schema import SearchAugment, SearchRecipe
 from pipeline.training.accelerate import accelerate
 from pipeline.training.compute import Compute
 from pipeline.training.objectives import class_weights

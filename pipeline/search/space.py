@@ -12,7 +12,7 @@ from pipeline.budget import Cost
 from pipeline.data.dataset import Dataset, Shape
 from pipeline.networks.candidate import Candidate, Stored
 from pipeline.networks.family import DesignSpec, Family
-from pipeline.search.outline import Outline
+from pipeline.search.macro import MacroArchitecture
 from profiling.errors import InputError
 from profiling.images import ImageSize
 
@@ -60,13 +60,13 @@ class SearchSpace(ABC):
     def decoded(self, scores: Scores, spec: DesignSpec) -> Family[Any]:
         """The networks that `scores` favour, from a search in `spec`."""
 
-    def outlines(
+    def macros(
         self, spec: DesignSpec, photos: ImageSize, meter: Meter | None = None
-    ) -> Iterable[Outline]:
+    ) -> Iterable[MacroArchitecture]:
         """Those to try beside the run's own, the most promising first."""
         return ()
 
-    def within(self, outline: Outline | None) -> "SearchSpace":
+    def within(self, macro: MacroArchitecture | None) -> "SearchSpace":
         return self
 
     def largest_input(self, photos: ImageSize) -> ImageSize:

@@ -9,9 +9,9 @@ from exporters.bundle import Extras, filled
 from exporters.firmware import BoardArena, firmware_files
 from exporters.operators import Scratch
 from pipeline.budget import Cost
+from pipeline.config.schema import Settings
 from pipeline.data.sources.listing import grouped
 from pipeline.networks.layers import Classify, Conv, Layer, Layers
-from pipeline.settings.schema import Settings
 from pipeline.targets.boards.board import HOST, Board
 from pipeline.targets.boards.table import BOARDS
 from pipeline.targets.litert import PACKAGE, LiteRt

@@ -11,6 +11,7 @@ from exporters.writers.fp16 import write_fp16
 from exporters.writers.qdq import encode_qdq
 from exporters.writers.uint8 import encode_uint8
 from pipeline.budget import Cost
+from pipeline.config.schema import Settings
 from pipeline.networks.layers import (
     Classify,
     Conv,
@@ -28,7 +29,6 @@ from pipeline.networks.layers import (
     split_live,
     width_of,
 )
-from pipeline.settings.schema import Settings
 from pipeline.targets.eight_bit import EightBitFormat
 from pipeline.targets.latency.host import Host
 from pipeline.targets.latency.model import LatencyModel, latency_model

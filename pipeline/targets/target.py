@@ -10,9 +10,9 @@ from typing import Any, ClassVar, get_args
 from exporters.activations import peak_activation_bytes
 from exporters.bundle import Extras
 from pipeline.budget import Cost
+from pipeline.config.schema import Precision, Settings
 from pipeline.data.dataset import Dataset
 from pipeline.networks.layers import Block, Layer, Layers, macs, split_live
-from pipeline.settings.schema import Precision, Settings
 from profiling.card import ModelCard
 from profiling.images import ImageSize
 from profiling.runtimes.registry import EXACT_LITERT, predict, usual_runtime

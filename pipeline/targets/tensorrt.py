@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from exporters.bundle import Extras
-from pipeline.settings.schema import Precision, Settings
+from pipeline.config.schema import Precision, Settings
 from pipeline.targets.latency.networks import calibration_files, in_fp16
 from pipeline.targets.onnx_cpu import OnnxCpu
 from profiling.card import ModelCard

@@ -6,10 +6,10 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pipeline.config.schema import TrainRecipe
 from pipeline.data.dataset import Shape
 from pipeline.networks.model import Model
 from pipeline.networks.pretrained.hub import TimmModel
-from pipeline.settings.schema import TrainRecipe
 from profiling.images import ImageSize
 
 ENLARGEMENT = 1.5

@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
+from pipeline.config.schema import AugmentSettings, ComputeSettings, TrainRecipe
 from pipeline.data.augment.camera import CHANGES
 from pipeline.data.batches import to_unit_range
 from pipeline.data.dataset import Dataset, Split
@@ -22,7 +23,6 @@ from pipeline.networks.cells.genotype import typical
 from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import Model
-from pipeline.settings.schema import AugmentSettings, ComputeSettings, TrainRecipe
 from pipeline.training.compute import Compute
 from pipeline.training.retrain import Retraining
 

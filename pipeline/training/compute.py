@@ -14,8 +14,8 @@ from functools import cache
 import numpy as np
 import torch
 
+from pipeline.config.schema import ComputeSettings
 from pipeline.console import warn
-from pipeline.settings.schema import ComputeSettings
 from profiling.errors import InputError
 from profiling.runtimes.cuda_driver import gpu_name, gpu_problem, newest_cuda
 

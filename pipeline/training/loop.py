@@ -11,7 +11,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from pipeline.console import progress, say
+from pipeline.console import info, progress
 from pipeline.training import checkpoint
 from pipeline.training.compute import Compute
 from profiling.errors import RunError
@@ -44,7 +44,7 @@ def run_steps(
     """Train to the end or `until` a step, from the checkpoint in `folder` if there is one."""
     start, end = checkpoint.restore(folder, trainer.state), until or trainer.total_steps
     if start:
-        say(f"{label}: going on from step {start}.")
+        info(f"{label}: going on from step {start}.")
     saved_at = time.monotonic()
     with _deferred_signals() as stop, progress(label, end, start) as report:
         for done in range(start + 1, end + 1):

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pipeline.config.schema import AugmentSettings, TrainRecipe
 from pipeline.data.augment.outliers import outliers_like, varied_widely
 from pipeline.data.dataset import NO_LABEL, Dataset
 from pipeline.networks.model import AuxiliaryNetwork, Model, classifier_name
-from pipeline.settings.schema import AugmentSettings, TrainRecipe
 
 TEACHER_SHARE = 0.7
 TEMPERATURE = 2.0
@@ -25,7 +25,7 @@ UNKNOWN_WEIGHT = 0.2
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     """What is being trained, and how."""
 
     model: Model
@@ -58,14 +58,14 @@ class Outputs(NamedTuple):
 
 
 class Objective(ABC):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: TrainingJob) -> None:
         self.job = job
         self.modules: dict[str, nn.Module] = {}
         """That train with the model. Checkpoints hold them under these names."""
 
     @staticmethod
     @abstractmethod
-    def weight(job: Job) -> float:
+    def weight(job: TrainingJob) -> float:
         """In the sum. At 0 it is not made at all."""
 
     def added_images(self, batch: Batch) -> Tensor:
@@ -84,12 +84,12 @@ def class_weights(dataset: Dataset, device: torch.device) -> Tensor:
 
 
 class CrossEntropy(Objective):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: TrainingJob) -> None:
         super().__init__(job)
         self.by_class = class_weights(job.dataset, job.device) if job.recipe.class_weights else None
 
     @staticmethod
-    def weight(job: Job) -> float:
+    def weight(job: TrainingJob) -> float:
         return 1 - TEACHER_SHARE if job.teacher or job.dataset.targets else 1
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
@@ -107,7 +107,7 @@ class Distillation(CrossEntropy):
     """Towards a teacher's softened answers (Hinton et al. 2015)."""
 
     @staticmethod
-    def weight(job: Job) -> float:
+    def weight(job: TrainingJob) -> float:
         return TEACHER_SHARE if job.teacher or job.dataset.targets else 0
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
@@ -123,7 +123,7 @@ class Distillation(CrossEntropy):
 class FeatureMatching(Objective):
     """A linear map of the pooled features learns to point as a frozen teacher's do."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: TrainingJob) -> None:
         super().__init__(job)
         assert job.dataset.targets
         linear = job.model.get_submodule(classifier_name(job.model))
@@ -135,7 +135,7 @@ class FeatureMatching(Objective):
         )
 
     @staticmethod
-    def weight(job: Job) -> float:
+    def weight(job: TrainingJob) -> float:
         return FEATURE_WEIGHT if job.dataset.targets else 0
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
@@ -146,7 +146,7 @@ class FeatureMatching(Objective):
 class AuxiliaryHead(CrossEntropy):
     """A second classifier, two thirds of the way up. It is never counted or exported."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: TrainingJob) -> None:
         super().__init__(job)
         assert isinstance(job.model.body, AuxiliaryNetwork)
         self.modules["auxiliary"] = nn.Sequential(
@@ -158,7 +158,7 @@ class AuxiliaryHead(CrossEntropy):
         )
 
     @staticmethod
-    def weight(job: Job) -> float:
+    def weight(job: TrainingJob) -> float:
         return job.recipe.auxiliary_weight if isinstance(job.model.body, AuxiliaryNetwork) else 0
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
@@ -170,7 +170,7 @@ class OutlierExposure(Objective):
     """Even probabilities for drawn images of no class (Hendrycks et al. 2019)."""
 
     @staticmethod
-    def weight(job: Job) -> float:
+    def weight(job: TrainingJob) -> float:
         return OUTLIER_WEIGHT if job.augment.outliers else 0
 
     def added_images(self, batch: Batch) -> Tensor:
@@ -184,7 +184,7 @@ class UnknownExposure(OutlierExposure):
     """The same for the user's own photos of no class."""
 
     @staticmethod
-    def weight(job: Job) -> float:
+    def weight(job: TrainingJob) -> float:
         return UNKNOWN_WEIGHT if job.dataset.unknown else 0
 
     def added_images(self, batch: Batch) -> Tensor:

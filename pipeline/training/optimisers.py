@@ -13,7 +13,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from pipeline.settings.schema import Recipe
+from pipeline.config.schema import Recipe
 
 MOMENTUM = 0.9
 ADAM_RATE_OF_MUON = 0.4

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pipeline.config.schema import AugmentSettings, TrainRecipe
 from pipeline.data.augment.training import Augmentation
 from pipeline.data.batches import DeviceSplit, Rows, TrainingBatches, resized, to_unit_range
 from pipeline.data.dataset import Dataset
 from pipeline.networks.model import AuxiliaryNetwork, Model, count_macs
 from pipeline.networks.modules import PooledNorm
-from pipeline.settings.schema import AugmentSettings, TrainRecipe
 from pipeline.training.accelerate import accelerate
 from pipeline.training.compute import Compute
-from pipeline.training.objectives import OBJECTIVES, Batch, Job, Outputs
+from pipeline.training.objectives import OBJECTIVES, Batch, Outputs, TrainingJob
 from pipeline.training.optimisers import gradient_step, optimiser_for, rate_factor_at, tuner_for
 from pipeline.training.probe import probe_loss
 from pipeline.training.temperature import best_factor, scale_logits
@@ -57,7 +57,9 @@ class Retraining:
         if is_resized and settings.early_scale_from:
             is_resized = count_macs(model, dataset.shape) >= settings.early_scale_from
         self.early_steps = int(EARLY_SHARE * self.total_steps) if is_resized else 0
-        job = Job(model, dataset, settings, augment, device, teacher and teacher.to(device).eval())
+        job = TrainingJob(
+            model, dataset, settings, augment, device, teacher and teacher.to(device).eval()
+        )
         self.objectives = {kind(job): weight for kind in OBJECTIVES if (weight := kind.weight(job))}
 
         trained = nn.ModuleDict({"model": model})
@@ -178,8 +180,8 @@ class Retraining:
         """Score on the validation split: by class, if classes are weighted."""
         weights, labels = self.weights | self.average, self.val.split.labels
         right = self._val_logits(weights).argmax(1).numpy() == labels
-        say = 1 / np.bincount(labels)[labels] if self.settings.class_weights else None
-        self.accuracies[index] = float(np.average(right, weights=say))
+        by_class = 1 / np.bincount(labels)[labels] if self.settings.class_weights else None
+        self.accuracies[index] = float(np.average(right, weights=by_class))
         if self._is_kept(index):
             for name, tensor in self.best.items():
                 tensor.copy_(weights[name])

@@ -6,11 +6,11 @@ from benchmarks.arena import random_networks
 from exporters.operations import read_network
 from exporters.quantisation.quantiser import activation_ranges, quantise_all
 from exporters.writers.litert import encode_litert
+from pipeline.config.kinds import SOURCES
 from pipeline.data.dataset import noise_dataset
 from pipeline.runs.measuring import untrained_model, write_source
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
-from pipeline.settings.kinds import SOURCES
 from pipeline.targets.boards.table import BOARDS
 from pipeline.targets.litert_micro import arena_on
 

@@ -21,6 +21,7 @@ from exporters.quantisation.simulation import simulate, weights_of
 from exporters.writers import arena
 from exporters.writers.litert import encode_litert
 from exporters.writers.litert_reading import about_file
+from pipeline.config.given import checked
 from pipeline.data.dataset import Dataset, Split
 from pipeline.networks.baselines.resnet import ResNet
 from pipeline.networks.baselines.shufflenet import ShuffleNet
@@ -34,7 +35,6 @@ from pipeline.networks.pretrained.subnet import Subnet
 from pipeline.runs.measuring import write_source
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
-from pipeline.settings.given import checked
 from pipeline.targets.eight_bit import TUNING, EightBitFormat
 from pipeline.targets.onnx_cpu import INT8, UINT8
 from pipeline.targets.target import Export

@@ -6,14 +6,14 @@ import pytest
 import torch
 
 from pipeline import cli
+from pipeline.config.given import checked
+from pipeline.config.schema import ComputeSettings
 from pipeline.data.dataset import Dataset, Shape, Split
 from pipeline.networks.cells.genotype import CELL_SPACES
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
 from pipeline.search.algorithm import Search
 from pipeline.search.cells.supernet import CellSupernet
-from pipeline.settings.given import checked
-from pipeline.settings.schema import ComputeSettings
 from pipeline.training.compute import Compute
 
 CIFAR = Shape(10, 32, 32, 3)

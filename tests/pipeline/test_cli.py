@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 import torch
 
+from pipeline.config.given import checked
 from pipeline.data.dataset import Shape
 from pipeline.runs.batch_sizes import fit_batch_sizes
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
-from pipeline.settings.given import checked
 from profiling.runtimes.engines import builder_problem
 
 ROOT = Path(__file__).parents[2]

@@ -3,11 +3,11 @@ import re
 
 import pytest
 
+from pipeline.config.amounts import parse_count, short_count, split_list
+from pipeline.config.given import checked, read_config, settings_from, values_of
+from pipeline.config.presets import PRESETS
+from pipeline.config.schema import FIELDS
 from pipeline.runs.resolving import located, resolve
-from pipeline.settings.amounts import parse_count, short_count, split_list
-from pipeline.settings.given import checked, read_config, settings_from, values_of
-from pipeline.settings.presets import PRESETS
-from pipeline.settings.schema import FIELDS
 from profiling.errors import InputError
 
 

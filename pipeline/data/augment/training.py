@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from pipeline.config.schema import AugmentSettings, SearchAugment
 from pipeline.data.augment.camera import CHANGES, vary
 from pipeline.data.batches import to_unit_range
-from pipeline.settings.schema import AugmentSettings, SearchAugment
 from profiling.images import ImageSize
 
 

@@ -13,13 +13,13 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.config.amounts import MIN_IMAGE_SIDE
+from pipeline.config.schema import FULL_RANGE, DataSource
 from pipeline.console import progress
 from pipeline.data.cache.store import Writer
 from pipeline.data.dataset import Skipped
 from pipeline.data.identity import Seen
 from pipeline.data.sources.listing import Listing, number_classes, some
-from pipeline.settings.amounts import MIN_IMAGE_SIDE
-from pipeline.settings.schema import FULL_RANGE, DataSource
 from profiling.errors import InputError
 from profiling.images import ImageSize, UnreadableImageError, open_image, read_image, upright_size
 from profiling.runtimes.runner import Images

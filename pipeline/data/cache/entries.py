@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
-from pipeline.console import say
+from pipeline.console import info
 from pipeline.data.cache.store import FORMAT
 from pipeline.data.sources.listing import Listing
 from profiling.errors import RunError
@@ -70,7 +70,7 @@ def locked(path: Path) -> Iterator[None]:
     try:
         lock.acquire(timeout=2)
     except Timeout:
-        say("Waiting for another process that is reading the same data")
+        info("Waiting for another process that is reading the same data")
         lock.acquire()
     try:
         yield

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pi_heif
 
+from pipeline.config.schema import DataSource
 from pipeline.data.sources.archives import SUFFIXES
 from pipeline.data.sources.listing import (
     IMAGE_SUFFIXES,
@@ -21,7 +22,6 @@ from pipeline.data.sources.listing import (
     some,
     split_named,
 )
-from pipeline.settings.schema import DataSource
 from profiling.errors import InputError
 
 _HEADINGS = (

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from pipeline.config.schema import DataSource
 from pipeline.data.sources.archives import SUFFIXES
 from pipeline.data.sources.folders import BY_FOLDER, Folder, as_they_are, by_folders, split_folders
 from pipeline.data.sources.listing import TRAIN, Entry, Listing, Provenance, is_container, some
@@ -23,7 +24,6 @@ from pipeline.data.sources.tables.formats import TABLE_READERS
 from pipeline.data.sources.tables.labels import read_table, split_by_folders
 from pipeline.data.sources.tables.split_lists import split_of_list
 from pipeline.data.sources.walking import contents_of
-from pipeline.settings.schema import DataSource
 from profiling.errors import InputError
 
 MIXED = 0.1

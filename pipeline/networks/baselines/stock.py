@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from pipeline.config.schema import TrainSettings
 from pipeline.data.dataset import Shape
 from pipeline.networks.baselines.resnet import basic_unit, bottleneck_unit
 from pipeline.networks.baselines.shufflenet import shuffle_unit
@@ -11,7 +12,6 @@ from pipeline.networks.candidate import Candidate, Stored
 from pipeline.networks.family import Baseline, DesignSpec
 from pipeline.networks.layers import Block, Pool, Relu, conv_norm, head
 from pipeline.networks.units import Unit, chained
-from pipeline.settings.schema import TrainSettings
 
 if TYPE_CHECKING:
     from torch import nn

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from pipeline.budget import FULL
+from pipeline.config.schema import MAX_CELLS
 from pipeline.networks.cells.genotype import Genotype, typical
 from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
@@ -13,7 +14,6 @@ from pipeline.networks.family import DesignSpec, Family
 from pipeline.search.cells.decoder import likeliest, score_of, strongest
 from pipeline.search.cells.planner import USEFUL_CHANNELS, WIDTH_STEP, Planner, shape_penalty
 from pipeline.search.space import Scores
-from pipeline.settings.schema import MAX_CELLS
 from pipeline.targets.fitting import fit
 
 PLANS_TO_FORCE = 4

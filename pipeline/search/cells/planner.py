@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from pipeline.budget import Budget
+from pipeline.config.schema import MAX_CHANNELS
 from pipeline.networks.cells.genotype import Genotype, typical
 from pipeline.networks.cells.skeleton import Plan, skeleton_of
 from pipeline.networks.cells.space import MIN_CELLS, CellSpace, Edge
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.family import DesignSpec
-from pipeline.settings.schema import MAX_CHANNELS
 
 WIDTH_STEP = 8
 USEFUL_CHANNELS = 16

@@ -6,6 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from pipeline.config.schema import MAX_CELLS, Settings
 from pipeline.data.dataset import Dataset
 from pipeline.networks.candidate import Candidate, Stored
 from pipeline.networks.cells.genotype import Genotype, from_json, typical
@@ -14,9 +15,8 @@ from pipeline.networks.cells.stack import Stack
 from pipeline.networks.family import DesignSpec
 from pipeline.search.cells.families import Decoded, Given, first_plan
 from pipeline.search.cells.planner import USEFUL_CHANNELS, Planner
-from pipeline.search.outline import Outline
+from pipeline.search.macro import MacroArchitecture
 from pipeline.search.space import Meter, Scores, SearchSpace
-from pipeline.settings.schema import MAX_CELLS, Settings
 from pipeline.targets.fitting import fit
 from profiling.images import ImageSize
 
@@ -72,16 +72,16 @@ class CellSearch(SearchSpace):
         scores[..., self._slow(spec)] = BARRED
         return Decoded(planner, scores, self.settings.search.convolution_share)
 
-    def outlines(
+    def macros(
         self, spec: DesignSpec, photos: ImageSize, meter: Meter | None = None
-    ) -> list[Outline]:
+    ) -> list[MacroArchitecture]:
         """More pixels, if the photos have them; and fewer, if those cost anything."""
         if not self.settings.search.input_sizes:
             return []
         own, most = spec.shape.size, self.largest_input(photos).side
         scales = (*LARGER, *(SMALLER if spec.budget.on_pixels.limits else ()))
         sizes = (ImageSize(*(round(scale * side) for side in own)) for scale in scales)
-        return [Outline(size) for size in sizes if LEAST_SIDE <= size.side <= most]
+        return [MacroArchitecture(size) for size in sizes if LEAST_SIDE <= size.side <= most]
 
     def largest_input(self, photos: ImageSize) -> ImageSize:
         return ImageSize.of(min(round(photos.side), MOST_SIDE))

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pipeline.config.schema import PARTIAL_CHANNELS, Settings
 from pipeline.data.dataset import Dataset
 from pipeline.networks.cells.genotype import Genotype
 from pipeline.networks.cells.skeleton import Plan
@@ -19,7 +20,6 @@ from pipeline.search.cells.decoder import strongest
 from pipeline.search.cells.mixed import MixedNetwork
 from pipeline.search.space import Scores
 from pipeline.search.supernet import Learning, Size, Snapshot, Supernet
-from pipeline.settings.schema import PARTIAL_CHANNELS, Settings
 
 MAX_DRAWS = 20
 

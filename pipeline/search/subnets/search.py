@@ -9,19 +9,19 @@ from itertools import chain, takewhile, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from pipeline.config.schema import Settings
 from pipeline.data.dataset import Dataset
 from pipeline.networks.candidate import Candidate, Stored
 from pipeline.networks.family import DesignSpec
 from pipeline.networks.pretrained.backbone import DROPPED, Backbone
 from pipeline.networks.pretrained.source import FILES, Source
 from pipeline.networks.pretrained.subnet import Subnet
-from pipeline.search.outline import Outline
+from pipeline.search.macro import MacroArchitecture
 from pipeline.search.space import Meter, Scores, SearchSpace
 from pipeline.search.subnets.choices import Choices
 from pipeline.search.subnets.decoder import DecodedSubnets
 from pipeline.search.subnets.input_size import input_size, input_sizes, useful_subnet
-from pipeline.search.subnets.outlines import outlines_of
-from pipeline.settings.schema import Settings
+from pipeline.search.subnets.macros import macros_of
 from pipeline.targets.fitting import fit
 from profiling.images import ImageSize
 
@@ -47,18 +47,18 @@ class SubnetSearch(SearchSpace):
         self,
         settings: Settings,
         folder: Path | None,
-        outline: Outline | None = None,
+        macro: MacroArchitecture | None = None,
         sources: dict[str, Source] | None = None,
     ) -> None:
-        self.settings, self.folder, self.outline = settings, folder, outline
+        self.settings, self.folder, self.macro = settings, folder, macro
         self._sources = sources or {
             given: self._source(given)
             for given in (str(settings.pretrained), *settings.other_sources)
         }
-        given = outline.source if outline and outline.source else str(settings.pretrained)
+        given = macro.source if macro and macro.source else str(settings.pretrained)
         self.source = self._sources.get(given) or self._source(given)
         self._rankings: dict[tuple[int, str, ImageSize], ChannelRanking] = {}
-        self._outlined: dict[Outline, SubnetSearch] = {}
+        self._by_macro: dict[MacroArchitecture, SubnetSearch] = {}
 
     @property
     def source_files(self) -> Sequence[str]:
@@ -67,16 +67,16 @@ class SubnetSearch(SearchSpace):
     @cached_property
     def choices(self) -> Choices:
         backbone = self._backbone.repadded if self.settings.plan.pads_after else self._backbone
-        return Choices(backbone, self.outline.last_block if self.outline else None)
+        return Choices(backbone, self.macro.last_block if self.macro else None)
 
     def read(self, stored: Stored) -> Subnet:
         genotype = stored["genotype"]
         backbone = self._backbone.repadded if genotype.get("pads_after") else self._backbone
         return Subnet(backbone, tuple(genotype["widths"]))
 
-    def outlines(
+    def macros(
         self, spec: DesignSpec, photos: ImageSize, meter: Meter | None = None
-    ) -> Iterator[Outline]:
+    ) -> Iterator[MacroArchitecture]:
         """The sources take turns."""
         sizes = input_sizes(photos, self.settings.plan.image_side, FINE_STEP)
         sizes = [size for size in sizes if size.side >= LEAST_SIDE]
@@ -85,15 +85,15 @@ class SubnetSearch(SearchSpace):
         for given in reversed(self._sources):
             # Under a limit on weights alone, the run's own outline is already that of its source.
             if spec.budget.on_pixels.limits or given != self.source.given:
-                backbone = self.within(Outline(spec.shape.size, given)).choices.backbone
-                each.append(outlines_of(given, backbone, spec, sizes, meter))
+                backbone = self.within(MacroArchitecture(spec.shape.size, given)).choices.backbone
+                each.append(macros_of(given, backbone, spec, sizes, meter))
         return filter(None, chain.from_iterable(zip_longest(*each)))
 
-    def within(self, outline: Outline | None) -> "SubnetSearch":
-        if outline and outline not in self._outlined:
-            own = SubnetSearch(self.settings, self.folder, outline, self._sources)
-            self._outlined[outline] = own
-        return self._outlined[outline] if outline else self
+    def within(self, macro: MacroArchitecture | None) -> "SubnetSearch":
+        if macro and macro not in self._by_macro:
+            own = SubnetSearch(self.settings, self.folder, macro, self._sources)
+            self._by_macro[macro] = own
+        return self._by_macro[macro] if macro else self
 
     def largest_input(self, photos: ImageSize) -> ImageSize:
         return input_sizes(photos, self.settings.plan.image_side)[0]
@@ -196,7 +196,7 @@ class SubnetSearch(SearchSpace):
 
     @property
     def _drops_a_stride(self) -> bool:
-        return bool(self.outline and self.outline.drops_a_stride)
+        return bool(self.macro and self.macro.drops_a_stride)
 
     @property
     def _backbone(self) -> Backbone:

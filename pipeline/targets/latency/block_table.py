@@ -21,7 +21,7 @@ from pipeline.networks.layers import (
     Relu,
     SqueezeExcite,
 )
-from pipeline.targets.latency.work import is_fused
+from pipeline.networks.work import is_fused
 from profiling.images import ImageSize
 
 STEM = "stem"

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.console import say
+from pipeline.console import info
 from pipeline.data.cache.entries import cache_folder, locked
 from pipeline.targets.latency.model import LatencyModel, latency_model
 from profiling.errors import RunError
@@ -52,7 +52,7 @@ class Host:
         path = self._place.with_suffix(".json")
         with locked(path.with_suffix(".lock")):
             if not path.exists():
-                say("Timing a few dozen networks on this machine, once.")
+                info("Timing a few dozen networks on this machine, once.")
                 write_json(path, calibrate(self.files(), self.runtime, self.threads))
         predict, name = latency_model(path, self.runtime)
         scale = self._usual_ms() / read_calibration(path)["networks"][0]["ms"]

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.networks.layers import Layers
+from pipeline.networks.work import work_of
 from pipeline.targets.latency.block_table import BLOCKS, BlockTable
-from pipeline.targets.latency.work import work_of
 from profiling.errors import InputError
 from profiling.images import ImageSize
 from profiling.timing.calibration import read_calibration

@@ -36,7 +36,7 @@ from pipeline.networks.layers import (
     head,
     stem,
 )
-from pipeline.targets.latency.work import work_of
+from pipeline.networks.work import work_of
 from profiling.card import INPUT_NAME
 from profiling.images import ImageSize
 from profiling.timing.calibration import WORK_FILE

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from pipeline.config.schema import DataSource
 from pipeline.data.load import list_source
 from pipeline.data.sources.listing import SPLITS
-from pipeline.settings.schema import DataSource
 
 CLASSES = "ant", "bee", "wood_louse"
 

@@ -3,9 +3,9 @@ import pytest
 import torch
 from torch.nn import functional
 
+from pipeline.config.schema import AugmentSettings
 from pipeline.data.augment.training import Augmentation
 from pipeline.data.batches import rows_at, to_unit_range
-from pipeline.settings.schema import AugmentSettings
 from profiling.images import ImageSize
 
 FILL = torch.full((1, 3, 1, 1), -1.0)

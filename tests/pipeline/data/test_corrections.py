@@ -3,8 +3,8 @@ import openpyxl
 import pytest
 from PIL import Image
 
+from pipeline.config.schema import DataSource
 from pipeline.data.load import list_source
-from pipeline.settings.schema import DataSource
 from profiling.errors import InputError
 
 HEADER = "path,label,suggested,reason,correction\n"

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from pipeline.config.schema import DataSource
 from pipeline.data import near_duplicates
 from pipeline.data.load import load_dataset
 from pipeline.data.summary import summarise
-from pipeline.settings.schema import DataSource
 from profiling.errors import InputError
 
 

@@ -6,12 +6,12 @@ import pytest
 from PIL import Image
 
 from pipeline.cli.output import data_as_text
+from pipeline.config.schema import DataSource
 from pipeline.data.cache import decoding
 from pipeline.data.dataset import Shape
 from pipeline.data.load import load_dataset, peek_shape
 from pipeline.data.sources import listing
 from pipeline.data.summary import summarise
-from pipeline.settings.schema import DataSource
 from profiling.errors import InputError
 from profiling.images import ImageSize
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from pipeline.config.schema import DataSource
 from pipeline.data.likeness import links, thumbnails
 from pipeline.data.load import load_dataset
 from pipeline.data.recognition import SIDE, are_known
-from pipeline.settings.schema import DataSource
 
 
 def scene(number):

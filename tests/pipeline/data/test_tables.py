@@ -5,9 +5,9 @@ from pathlib import Path
 import openpyxl
 import pytest
 
+from pipeline.config.schema import DataSource
 from pipeline.data.load import list_source, load_dataset
 from pipeline.data.sources.listing import Entry
-from pipeline.settings.schema import DataSource
 from profiling.errors import InputError
 
 HEADER = "path,label,split\n"

@@ -1,10 +1,10 @@
 import pytest
 
+from pipeline.config.given import checked
+from pipeline.config.kinds import SOURCES
 from pipeline.runs.downloads import with_source
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
-from pipeline.settings.given import checked
-from pipeline.settings.kinds import SOURCES
 
 
 @pytest.mark.parametrize(

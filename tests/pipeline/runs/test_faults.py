@@ -15,7 +15,7 @@ import torch
 import pipeline
 from pipeline.commands.failures import explained
 from pipeline.data.load import load_dataset
-from pipeline.runs.state.folder import locked
+from pipeline.store.folder import locked
 
 pytestmark = pytest.mark.slow
 

@@ -8,8 +8,8 @@ from pipeline.networks.cells.genotype import typical
 from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.fixed import FixedNetwork
-from pipeline.runs.stages import finalists, retrain, trials
 from pipeline.search import halving
+from pipeline.stages import finalists, retrain, trials
 from pipeline.training.retrain import Retraining
 
 pytestmark = pytest.mark.slow

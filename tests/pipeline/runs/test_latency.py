@@ -16,18 +16,18 @@ from PIL import Image
 import pipeline
 from exporters.activations import with_shapes
 from pipeline.budget import Cost
+from pipeline.config.given import checked
 from pipeline.networks.layers import Conv, Norm, Relu, split_live
+from pipeline.networks.work import work_of
 from pipeline.runs.catalogue import BASELINES
 from pipeline.runs.measuring import sized
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
-from pipeline.settings.given import checked
 from pipeline.targets.fitting import fit, fit_measured
 from pipeline.targets.latency import host
 from pipeline.targets.latency.block_table import BLOCKS, BlockTable
 from pipeline.targets.latency.model import Prices, latency_model
 from pipeline.targets.latency.networks import calibration_files
-from pipeline.targets.latency.work import work_of
 from pipeline.targets.onnx_cpu import OnnxCpu
 from profiling.card import MODEL_FILES
 from profiling.images import ImageSize

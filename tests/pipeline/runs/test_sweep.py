@@ -16,10 +16,10 @@ import torch
 
 from pipeline.commands.ray_cluster import Cluster
 from pipeline.commands.sweep import plan_runs
+from pipeline.config.given import checked, values_of
 from pipeline.runs.opening import _folder_for
 from pipeline.runs.resolving import resolve
-from pipeline.runs.state.naming import default_folder, run_name
-from pipeline.settings.given import checked, values_of
+from pipeline.store.naming import default_folder, run_name
 from profiling.files import write_json
 
 pytestmark = pytest.mark.slow

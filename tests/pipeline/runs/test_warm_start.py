@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 import pipeline
 from pipeline.data.load import load_dataset
 from pipeline.data.sources.listing import TEST, TRAIN
-from pipeline.runs.state.folder import Run
+from pipeline.store.folder import Run
 
 pytestmark = pytest.mark.slow
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+from pipeline.config.given import checked
 from pipeline.data.batches import rows_at, to_unit_range
 from pipeline.networks.cells.darts import DARTS
 from pipeline.networks.cells.skeleton import Plan
@@ -15,7 +16,6 @@ from pipeline.runs.resolving import resolve
 from pipeline.search.algorithm import UPDATES
 from pipeline.search.cells.supernet import change_priority
 from pipeline.search.supernet import Size
-from pipeline.settings.given import checked
 from pipeline.training.optimisers import rate_factor_at
 
 SMALL = {

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from pipeline.config.given import checked
 from pipeline.data.dataset import Shape
 from pipeline.networks.cells.genotype import CELL_SPACES, typical
 from pipeline.networks.cells.skeleton import Plan
@@ -15,7 +16,6 @@ from pipeline.networks.model import count_params
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
 from pipeline.search.cells.decoder import strongest
-from pipeline.settings.given import checked
 from pipeline.targets.fitting import fit
 from profiling.errors import InputError
 

@@ -14,6 +14,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from pipeline.budget import Budget, Cost
+from pipeline.config.given import checked
 from pipeline.data.batches import to_unit_range
 from pipeline.data.dataset import Dataset, Shape, Split
 from pipeline.networks.model import Model, count_params
@@ -25,7 +26,6 @@ from pipeline.runs.setup import Setup
 from pipeline.search.subnets.choices import Choices
 from pipeline.search.subnets.decoder import DecodedSubnets
 from pipeline.search.subnets.input_size import input_size
-from pipeline.settings.given import checked
 from pipeline.targets.fitting import fit
 from profiling.errors import InputError
 from profiling.images import ImageSize
@@ -164,20 +164,20 @@ def test_a_relu_stands_in_for_the_stems_hard_swish(timm_folder):
 def test_outlines_trade_depth_for_pixels_and_each_can_be_made_to_fit(limits):
     others = {"other_sources": "mobilenetv3_small_100.lamb_in1k", "max_params": None}
     setup = setup_for("mobilenetv2_100.ra_in1k", **limits, **others)
-    outlines = list(setup.space.outlines(setup.spec(LITE), ImageSize(300, 400)))
-    kinds = {(each.source, each.drops_a_stride) for each in outlines}
+    macros = list(setup.space.macros(setup.spec(LITE), ImageSize(300, 400)))
+    kinds = {(each.source, each.drops_a_stride) for each in macros}
     assert len(kinds) == 2 + ("max_ram" in limits)
     for kind in kinds:
-        own = [each for each in outlines if (each.source, each.drops_a_stride) == kind]
+        own = [each for each in macros if (each.source, each.drops_a_stride) == kind]
         depths, pixels = [each.last_block for each in own], [each.size.pixels for each in own]
         assert (len(own) > 1, depths[::-1], pixels) == (True, sorted(depths), sorted(pixels))
-    plain = {each.last_block: each.size for each in outlines if "v3" in each.source}
-    for outline in (each for each in outlines if each.drops_a_stride):
-        assert outline.size.pixels <= plain[outline.last_block].pixels
-    for outline in outlines:
-        space, spec = setup.space.within(outline), setup.spec(LITE.at(outline.size))
+    plain = {each.last_block: each.size for each in macros if "v3" in each.source}
+    for macro in (each for each in macros if each.drops_a_stride):
+        assert macro.size.pixels <= plain[macro.last_block].pixels
+    for macro in macros:
+        space, spec = setup.space.within(macro), setup.spec(LITE.at(macro.size))
         network = fit(space.decoded(np.zeros(space.choices.size), spec), spec)
-        assert (len(network.widths), spec.fits(network)) == (outline.last_block + 1, True)
+        assert (len(network.widths), spec.fits(network)) == (macro.last_block + 1, True)
 
 
 def timed_outlines(limit, slowdown=None):
@@ -192,7 +192,7 @@ def timed_outlines(limit, slowdown=None):
 
     prices = SimpleNamespace(predict=predict)
     spec = replace(setup.spec(LITE), budget=Budget(latency_ms=limit), cost_model=prices)
-    return list(setup.space.outlines(spec, ImageSize(300, 400), slowdown and meter))
+    return list(setup.space.macros(spec, ImageSize(300, 400), slowdown and meter))
 
 
 def test_an_outline_that_is_slower_than_predicted_gives_up_pixels():

@@ -8,6 +8,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from pipeline.config.given import checked
+from pipeline.config.schema import ComputeSettings
 from pipeline.data.augment.camera import CHANGES
 from pipeline.data.dataset import NO_LABEL, Photos, Split, Targets
 from pipeline.networks.cells.genotype import CELL_SPACES, typical
@@ -17,11 +19,9 @@ from pipeline.networks.model import Model
 from pipeline.networks.pretrained.hub import TimmModel
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
-from pipeline.runs.stages.trainers import search_trainer
 from pipeline.search.cells import selftest
 from pipeline.search.supernet import Size
-from pipeline.settings.given import checked
-from pipeline.settings.schema import ComputeSettings
+from pipeline.stages.trainers import search_trainer
 from pipeline.teacher.fine_tuned import teacher_model
 from pipeline.training.accelerate import SelfChecked, accelerate
 from pipeline.training.compute import Compute

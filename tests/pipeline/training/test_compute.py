@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pipeline.settings.schema import ComputeSettings
+from pipeline.config.schema import ComputeSettings
 from pipeline.training import compute
 from profiling.errors import InputError
 

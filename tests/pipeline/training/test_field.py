@@ -5,6 +5,8 @@ import pytest
 import torch
 from PIL import Image, ImageDraw
 
+from pipeline.config.given import checked
+from pipeline.config.schema import AugmentSettings, TrainSettings
 from pipeline.data.augment.camera import CHANGES, vary
 from pipeline.data.augment.corruptions import empty_frames
 from pipeline.data.batches import to_unit_range
@@ -16,8 +18,6 @@ from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import Model
 from pipeline.runs.augmenting import fit_augmentation
 from pipeline.runs.resolving import resolve
-from pipeline.settings.given import checked
-from pipeline.settings.schema import AugmentSettings, TrainSettings
 from pipeline.training.augmentation_ablation import label_destroying
 from pipeline.training.retrain import Retraining
 from pipeline.training.temperature import best_factor

@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 
-from pipeline.settings.schema import TrainSettings
+from pipeline.config.schema import TrainSettings
 from pipeline.training.optimisers import (
     Adam,
     Muon,

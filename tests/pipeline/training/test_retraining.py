@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from pipeline.config.schema import AugmentSettings, ComputeSettings, TrainSettings
 from pipeline.data.batches import to_unit_range
 from pipeline.data.dataset import NO_LABEL, Split
 from pipeline.networks.cells.edge import EDGE
@@ -13,7 +14,6 @@ from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import Model
 from pipeline.networks.modules import PooledNorm
-from pipeline.settings.schema import AugmentSettings, ComputeSettings, TrainSettings
 from pipeline.training import checkpoint
 from pipeline.training.loop import run_steps
 from pipeline.training.objectives import OBJECTIVES, Batch, Objective, Outputs

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
+from pipeline.config.schema import DataSource
 from pipeline.data.sources.listing import TEST, TRAIN, Entry, grouped, some
 from pipeline.data.sources.tables.files import Files, split_of_place
 from pipeline.data.sources.tables.formats import TABLE_READERS, NoLabelsError
 from pipeline.data.sources.tables.labels import Labels, read_table
 from pipeline.data.sources.tables.split_lists import read_lists, split_by_lists, split_of_list
-from pipeline.settings.schema import DataSource
 from profiling.errors import InputError
 
 MOST_TABLES, MOST_LISTS = 12, 100

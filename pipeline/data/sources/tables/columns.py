@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
+from pipeline.config.schema import DataSource
 from pipeline.data.sources.listing import TEST, TRAIN, VAL, some, split_word, words_of
 from pipeline.data.sources.tables.files import has_suffix
 from pipeline.data.sources.tables.formats import NoLabelsError, Row
-from pipeline.settings.schema import DataSource
 from profiling.errors import InputError
 
 # In order of preference, for a table that has several.

@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import median_low
 from typing import NamedTuple
 
+from pipeline.config.schema import DataSource
 from pipeline.data.sources.listing import (
     TRAIN,
     Entry,
@@ -30,7 +31,6 @@ from pipeline.data.sources.tables.formats import (
     Sheet,
     sheets_of,
 )
-from pipeline.settings.schema import DataSource
 from profiling.errors import InputError
 
 SAMPLE_ROWS = 1000

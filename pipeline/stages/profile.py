@@ -6,14 +6,14 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from pipeline.console import say, warn
+from pipeline.config.schema import SEARCHED
+from pipeline.console import info, warn
 from pipeline.runs.context import Context
 from pipeline.runs.opening import resumed
-from pipeline.runs.state.folder import HOST_FILE, Run
-from pipeline.runs.state.inputs import Profiling
-from pipeline.runs.state.reading import read_host
-from pipeline.runs.state.tasks import Task
-from pipeline.settings.schema import SEARCHED
+from pipeline.store.folder import HOST_FILE, Run
+from pipeline.store.inputs import Profiling
+from pipeline.store.jobs import Job
+from pipeline.store.reading import read_host
 from profiling.card import MODEL_FILES
 from profiling.errors import InputError, RunError
 from profiling.files import write_json
@@ -47,14 +47,14 @@ def _profile(
         raise InputError(" ".join(f"{name} does not work: {why}" for name, why in missing.items()))
     working = [name for name in problems if name not in missing]
 
-    def task(run: Run) -> Task:
-        return Task(
+    def task(run: Run) -> Job:
+        return Job(
             run, "profile", Profiling(settings, working, list(paths)), [run.folder / HOST_FILE]
         )
 
     measured, began = None, time.monotonic()
     if again or not all(task(c.run).is_done() and _succeeded(c.run) for c in contexts):
-        say(f"Timing {len(paths)} file(s) on {', '.join(working)}.")
+        info(f"Timing {len(paths)} file(s) on {', '.join(working)}.")
         measured = measure(list(paths.values()), working, settings.seconds, settings.threads)
     seconds = time.monotonic() - began
     for each, own in zip(contexts, files, strict=True):
@@ -145,7 +145,7 @@ def _build_engines(context: Context) -> dict[str, str | None]:
     for precision in (name for name in taken if not problems[name]):
         if has_fresh_engine(path := context.run.folder / "bundle" / MODEL_FILES[precision]):
             continue
-        say(f"Building the {precision} TensorRT engine.")
+        info(f"Building the {precision} TensorRT engine.")
         try:
             ensure_engine(path)
         except RunError as error:

@@ -9,7 +9,7 @@ KEY = "outline"
 
 
 @dataclass(frozen=True)
-class Outline:
+class MacroArchitecture:
     """Where there is none, a network has the run's own size and source, and any depth."""
 
     size: ImageSize
@@ -19,11 +19,11 @@ class Outline:
     drops_a_stride: bool = False
 
     @staticmethod
-    def of(network: Stored | None) -> "Outline | None":
+    def of(network: Stored | None) -> "MacroArchitecture | None":
         if not (stored := (network or {}).get(KEY)):
             return None
-        return Outline(**stored | {"size": ImageSize(*stored["size"])})
+        return MacroArchitecture(**stored | {"size": ImageSize(*stored["size"])})
 
 
-def with_outline(network: Stored, outline: Outline | None) -> Stored:
-    return network | {KEY: asdict(outline) | {"size": list(outline.size)}} if outline else network
+def with_macro(network: Stored, macro: MacroArchitecture | None) -> Stored:
+    return network | {KEY: asdict(macro) | {"size": list(macro.size)}} if macro else network

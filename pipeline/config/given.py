@@ -10,8 +10,8 @@ from typing import Annotated, Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
-from pipeline.settings.kinds import ANY_SOURCE
-from pipeline.settings.schema import FIELDS, MICRO, SECTIONS, Settings, Values, bounds
+from pipeline.config.kinds import ANY_SOURCE
+from pipeline.config.schema import FIELDS, MICRO, SECTIONS, Settings, Values, bounds
 from profiling.errors import InputError
 
 _OF_CELLS = "space", "genotype", "cells", "channels"

@@ -11,11 +11,11 @@ from pipeline.data.dataset import Dataset
 from pipeline.report.checks import Checks, Comparison, Promise
 from pipeline.report.photos import Photo
 from pipeline.runs.context import Context
-from pipeline.runs.stages.teacher import training_set
-from pipeline.runs.state import inputs
-from pipeline.runs.state.folder import CHECKS_FILE, EARLIER_FOLDER, FROM_AGAIN
-from pipeline.runs.state.reading import read_checks
-from pipeline.runs.state.tasks import Task
+from pipeline.stages.teacher import training_set
+from pipeline.store import inputs
+from pipeline.store.folder import CHECKS_FILE, EARLIER_FOLDER, FROM_AGAIN
+from pipeline.store.jobs import Job
+from pipeline.store.reading import read_checks
 from pipeline.training.threshold import SHARE_KEPT, for_accuracy, keeping
 from profiling.classifier import probabilities_of
 from profiling.errors import InputError
@@ -34,7 +34,7 @@ Probabilities = NDArray[np.float64]
 
 def checked(context: Context, model: Path) -> Checks:
     path = context.run.folder / CHECKS_FILE
-    task = Task(
+    task = Job(
         context.run,
         "export/checks",
         inputs.Checking(sha256(model), context.settings.sure_accuracy),

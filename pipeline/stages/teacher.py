@@ -10,16 +10,16 @@ import torch
 from numpy.typing import NDArray
 
 from pipeline.audit.for_advice import room_to_learn, suspects_of
-from pipeline.console import say, warn
+from pipeline.console import info, warn
 from pipeline.data.dataset import Dataset, Photos, Split, Targets
 from pipeline.data.likeness import are_too_many, thumbnails, tiers
 from pipeline.data.load import photo_size
 from pipeline.data.near_duplicates import with_clips
 from pipeline.networks.tensor_files import read_tensors, save_tensors
 from pipeline.runs.context import Context
-from pipeline.runs.state import inputs
-from pipeline.runs.state.folder import METRICS_FILE, TEACHER_FOLDER, read_json
-from pipeline.runs.state.tasks import Task
+from pipeline.store import inputs
+from pipeline.store.folder import METRICS_FILE, TEACHER_FOLDER, read_json
+from pipeline.store.jobs import Job
 from pipeline.teacher.features import features_of
 from pipeline.teacher.head import are_of_no_class, fit_head
 from profiling.errors import InputError
@@ -52,7 +52,7 @@ def keep_teacher(context: Context) -> None:
             shutil.copyfile(source.weights_file(), scratch)
         write_json(config, source.config | {"name": source.name, "given": name})
 
-    Task(context.run, "search/teacher-source", inputs.TeacherSource(name), outputs).ensure(copy)
+    Job(context.run, "search/teacher-source", inputs.TeacherSource(name), outputs).ensure(copy)
 
 
 def teacher_source(context: Context) -> "TimmModel":
@@ -78,11 +78,11 @@ def teach(context: Context) -> None:
         task.ensure(lambda: _fit(context, task.outputs[0].parent))
 
 
-def _teaching(context: Context) -> Task:
+def _teaching(context: Context) -> Job:
     folder = context.run.folder / TEACHER_FOLDER / "head"
     name, photos = str(context.settings.teacher), replace(context.photo_inputs, unknown=None)
     outputs = folder / TARGETS_FILE, folder / METRICS_FILE
-    return Task(context.run, "search/teacher", inputs.Teaching(name, photos), outputs)
+    return Job(context.run, "search/teacher", inputs.Teaching(name, photos), outputs)
 
 
 def training_set(context: Context) -> Dataset:
@@ -164,6 +164,6 @@ def _fit(context: Context, folder: Path) -> None:
         "warnings": warnings,
     }
     write_json(folder / METRICS_FILE, metrics)
-    say(f"The teacher, at {size} pixels: {head.accuracy:.1%} on the labels, cross-validated.")
+    info(f"The teacher, at {size} pixels: {head.accuracy:.1%} on the labels, cross-validated.")
     for warning in warnings:
         warn(warning)

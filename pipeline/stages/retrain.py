@@ -9,23 +9,23 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.budget import Budget, Cost
-from pipeline.console import say, warn
+from pipeline.config.schema import SEARCHED
+from pipeline.console import info, warn
 from pipeline.networks.candidate import Candidate
 from pipeline.networks.family import Family
 from pipeline.networks.model import Model, count_macs, count_params, pad_with_black
 from pipeline.runs.catalogue import BASELINES, SPACE_BASELINES, is_scaled
 from pipeline.runs.context import Context
 from pipeline.runs.measuring import fitted
-from pipeline.runs.stages.search import found_network
-from pipeline.runs.stages.teacher import training_set
-from pipeline.runs.stages.trainers import retraining, starting_model, train, unsearched
-from pipeline.runs.stages.trials import copy_trial_checkpoint, discard_trials
-from pipeline.runs.state import inputs
-from pipeline.runs.state.folder import METRICS_FILE, NETWORK_FILE, WEIGHTS_FILE, read_json
-from pipeline.runs.state.tasks import Task
 from pipeline.runs.warm_start import carry_weights, shortened
-from pipeline.search.outline import Outline, with_outline
-from pipeline.settings.schema import SEARCHED
+from pipeline.search.macro import MacroArchitecture, with_macro
+from pipeline.stages.search import found_network
+from pipeline.stages.teacher import training_set
+from pipeline.stages.trainers import retraining, starting_model, train, unsearched
+from pipeline.stages.trials import copy_trial_checkpoint, discard_trials
+from pipeline.store import inputs
+from pipeline.store.folder import METRICS_FILE, NETWORK_FILE, WEIGHTS_FILE, read_json
+from pipeline.store.jobs import Job
 from pipeline.targets.fitting import NothingFitsError
 from pipeline.training import checkpoint
 from profiling.errors import RunError
@@ -41,7 +41,7 @@ class _ModelChoice:
     """What `choose` depends on."""
     choose: Callable[[], Candidate]
     trained: bool = True
-    outline: Outline | None = None
+    macro: MacroArchitecture | None = None
 
 
 def retrain(context: Context, after_searched: Callable[[], None] = lambda: None) -> None:
@@ -66,7 +66,7 @@ def retrain(context: Context, after_searched: Callable[[], None] = lambda: None)
 def _teacher(context: Context) -> LoadTeacher:
     if context.settings.frozen_teacher or not context.settings.teacher:
         return lambda: None
-    from pipeline.runs.stages.fine_tuned_teacher import taught  # timm is slow to import.
+    from pipeline.stages.fine_tuned_teacher import taught  # timm is slow to import.
 
     return taught(context)
 
@@ -89,12 +89,12 @@ def _choice_of(context: Context, name: str) -> _ModelChoice:
     if own and own.scales:
         origin = inputs.Starting(budget, context.decoding)
         return _ModelChoice(name, origin, lambda: scaled(unsearched(context)))
-    network, outline = found_network(context.run)
+    network, macro = found_network(context.run)
     if own:
-        outline = outline and replace(outline, drops_a_stride=False)
-        network = context.within(outline).space.whole()
-    found = inputs.Found(network, settings.pretrained, outline)
-    return _ModelChoice(name, found, lambda: network, not own, outline)
+        macro = macro and replace(macro, drops_a_stride=False)
+        network = context.within(macro).space.whole()
+    found = inputs.Found(network, settings.pretrained, macro)
+    return _ModelChoice(name, found, lambda: network, not own, macro)
 
 
 def _budget_to_match(context: Context) -> Budget:
@@ -111,12 +111,10 @@ def _retrain_one(context: Context, choice: _ModelChoice, teacher: LoadTeacher) -
         needs = context.training(needs)
         outputs.append(folder / WEIGHTS_FILE)
     name = f"retrain/{choice.name}"
-    task = Task(
-        context.run, name, needs, outputs, folder, spared=outputs[:2], digest=_before_export
-    )
+    task = Job(context.run, name, needs, outputs, folder, spared=outputs[:2], digest=_before_export)
 
     def make() -> None:
-        _make(context.within(choice.outline), choice, teacher)
+        _make(context.within(choice.macro), choice, teacher)
         context.compute.release()
 
     task.ensure(make)
@@ -136,16 +134,16 @@ def _make(context: Context, choice: _ModelChoice, teacher: LoadTeacher) -> None:
     run, folder = context.run, context.run.model_folder(choice.name)
     # A rival's shape may rest on a timing, so a resumed run keeps the one that it began with.
     if not (folder / NETWORK_FILE).exists():
-        write_json(folder / NETWORK_FILE, with_outline(choice.choose().to_json(), choice.outline))
+        write_json(folder / NETWORK_FILE, with_macro(choice.choose().to_json(), choice.macro))
     network = run.network(choice.name)
     cost, training = context.spec.cost(network), None
     if (
         choice.trained
         and choice.name != SEARCHED
-        and (network, choice.outline) == (run.network(SEARCHED), run.outline(SEARCHED))
+        and (network, choice.macro) == (run.network(SEARCHED), run.macro(SEARCHED))
         and not run.setup.carried
     ):
-        say(f"{choice.name} is the searched network itself, so it needs no training of its own.")
+        info(f"{choice.name} is the searched network itself, so it needs no training of its own.")
         write_bytes(folder / WEIGHTS_FILE, (run.model_folder(SEARCHED) / WEIGHTS_FILE).read_bytes())
         training = read_json(run.model_folder(SEARCHED) / METRICS_FILE)["training"]
     elif choice.trained:

@@ -16,22 +16,22 @@ from pipeline.budget import Cost
 from pipeline.networks.candidate import Candidate, Stored
 from pipeline.networks.tensor_files import read_tensors, save_tensors
 from pipeline.runs.context import Context
-from pipeline.runs.stages.teacher import training_set
-from pipeline.runs.stages.trainers import retraining, starting_model
-from pipeline.runs.state.folder import FINALISTS_FOLDER, OUTLINES_FOLDER
 from pipeline.search import halving
-from pipeline.search.outline import Outline, with_outline
+from pipeline.search.macro import MacroArchitecture, with_macro
+from pipeline.stages.teacher import training_set
+from pipeline.stages.trainers import retraining, starting_model
+from pipeline.store.folder import FINALISTS_FOLDER, MACRO_TRIALS_FOLDER
 from pipeline.training import checkpoint
 from pipeline.training.loop import run_steps
 from profiling.errors import InputError
 from profiling.files import write_json
 
 LIST_FILE = "finalists.json"
-_FOLDERS = FINALISTS_FOLDER, OUTLINES_FOLDER
+_FOLDERS = FINALISTS_FOLDER, MACRO_TRIALS_FOLDER
 
 
 def trial(origin: str, context: Context, network: Candidate, cost: Cost) -> Stored:
-    stored = with_outline(network.to_json(), context.outline)
+    stored = with_macro(network.to_json(), context.macro)
     return {"origin": origin, "network": stored, "expected": asdict(cost), "losses": {}}
 
 
@@ -46,7 +46,7 @@ def run_trials(
     except (FileNotFoundError, ValueError):
         shutil.rmtree(folder, ignore_errors=True)
         write_json(path, trials := list(make()))
-    contexts = [context.within(Outline.of(each["network"])) for each in trials]
+    contexts = [context.within(MacroArchitecture.of(each["network"])) for each in trials]
     networks = [own.space.read(each["network"]) for own, each in zip(contexts, trials, strict=True)]
     if networks[0].origin and not trials[0].get("is_probed"):
         # They were stored with losses of another kind, so the rounds are scored again.
@@ -92,8 +92,8 @@ def timed_trial(context: Context) -> Stored | None:
     little wider or narrower, and lose what it has learned.
     """
     with suppress(FileNotFoundError, ValueError):
-        trials = json.loads((context.run.folder / OUTLINES_FOLDER / LIST_FILE).read_bytes())
-        own = (each for each in trials if Outline.of(each["network"]) == context.outline)
+        trials = json.loads((context.run.folder / MACRO_TRIALS_FOLDER / LIST_FILE).read_bytes())
+        own = (each for each in trials if MacroArchitecture.of(each["network"]) == context.macro)
         return next((each for each in own if each.get("is_timed")), None)
     return None
 
@@ -134,5 +134,5 @@ def _loss_at(context: Context, network: Candidate, folder: Path, label: str, ste
 
 
 def _name_of(context: Context, network: Candidate) -> str:
-    stored = with_outline(network.to_json(), context.outline)
+    stored = with_macro(network.to_json(), context.macro)
     return hashlib.sha256(json.dumps(stored).encode()).hexdigest()[:16]

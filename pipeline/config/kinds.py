@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer, PlainValidator
 
-from pipeline.settings.amounts import (
+from pipeline.config.amounts import (
     parse_bytes,
     parse_count,
     parse_image_size,

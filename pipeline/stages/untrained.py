@@ -13,8 +13,8 @@ from typing import Any
 
 from pipeline.data.cache.entries import cache_folder, locked
 from pipeline.data.dataset import Dataset, noise_dataset
-from pipeline.runs.state.environment import library_versions
-from pipeline.runs.state.folder import Run
+from pipeline.store.environment import library_versions
+from pipeline.store.folder import Run
 from profiling.files import sha256, write_json
 
 FORMAT = 3

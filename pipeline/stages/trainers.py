@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from pipeline.console import say
+from pipeline.config.schema import TrainRecipe
+from pipeline.console import info
 from pipeline.data.dataset import Dataset
 from pipeline.networks.candidate import Candidate
 from pipeline.networks.family import Family
@@ -14,35 +15,34 @@ from pipeline.networks.model import Model, pad_with_black
 from pipeline.networks.tensor_files import load_or_refuse, save_tensors
 from pipeline.runs.context import Context
 from pipeline.runs.setup import Setup
-from pipeline.runs.stages.teacher import training_set
-from pipeline.runs.state.folder import WEIGHTS_FILE
 from pipeline.search.algorithm import Search
-from pipeline.search.outline import Outline
+from pipeline.search.macro import MacroArchitecture
 from pipeline.search.supernet import Supernet
-from pipeline.settings.schema import TrainRecipe
+from pipeline.stages.teacher import training_set
+from pipeline.store.folder import WEIGHTS_FILE
 from pipeline.training.compute import Compute
 from pipeline.training.loop import run_steps
 from pipeline.training.retrain import Retraining
 
 
 def seeded_supernet(
-    setup: Setup, dataset: Dataset, compute: Compute, outline: Outline | None
+    setup: Setup, dataset: Dataset, compute: Compute, macro: MacroArchitecture | None
 ) -> Supernet:
     compute.seed(setup.settings.seed)
-    return setup.space.within(outline).supernet(setup.spec(dataset.shape), dataset, compute.device)
+    return setup.space.within(macro).supernet(setup.spec(dataset.shape), dataset, compute.device)
 
 
 def search_trainer(
-    setup: Setup, dataset: Dataset, compute: Compute, outline: Outline | None = None
+    setup: Setup, dataset: Dataset, compute: Compute, macro: MacroArchitecture | None = None
 ) -> Search:
-    settings, supernet = setup.settings, seeded_supernet(setup, dataset, compute, outline)
+    settings, supernet = setup.settings, seeded_supernet(setup, dataset, compute, macro)
     recipes = settings.search, settings.augment, settings.train.class_weights
     return Search(supernet, dataset, *recipes, compute, settings.seed)
 
 
 def unsearched(context: Context) -> Family[Candidate]:
     """What α decodes to before its first step."""
-    supernet = seeded_supernet(context.run.setup, context.dataset, context.compute, context.outline)
+    supernet = seeded_supernet(context.run.setup, context.dataset, context.compute, context.macro)
     return context.space.decoded(supernet.read().scores(), context.spec)
 
 
@@ -76,7 +76,7 @@ def train(
     run_steps(trainer, f"Training {name}", folder, trainer.compute, on_save)
     save_tensors(folder / WEIGHTS_FILE, trainer.final_weights())
     training = trainer.metrics()
-    say(f"{name}: {training['val_accuracy']:.1%} on the validation split.")
+    info(f"{name}: {training['val_accuracy']:.1%} on the validation split.")
     return training
 
 

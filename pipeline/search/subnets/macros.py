@@ -7,7 +7,7 @@ from pipeline.budget import Budget
 from pipeline.networks.family import DesignSpec
 from pipeline.networks.pretrained.backbone import Backbone
 from pipeline.networks.pretrained.subnet import Subnet
-from pipeline.search.outline import Outline
+from pipeline.search.macro import MacroArchitecture
 from pipeline.search.space import Meter
 from pipeline.search.subnets.input_size import USEFUL_STRIDE
 from pipeline.targets.fitting import is_well_used
@@ -22,13 +22,13 @@ LEAST_LAST_MAP = 10
 """In pixels. Pretrained blocks score poorly on less."""
 
 
-def outlines_of(
+def macros_of(
     source: str,
     backbone: Backbone,
     spec: DesignSpec,
     sizes: Sequence[ImageSize],
     meter: Meter | None = None,
-) -> Iterator[Outline]:
+) -> Iterator[MacroArchitecture]:
     """The deepest first. `sizes` are those allowed, the largest first."""
     depths = _depths(backbone, spec)
     can_drop = bool(spec.budget.ram_bytes and backbone.can_drop_a_stride and sizes[1:])
@@ -64,9 +64,9 @@ def outlines_of(
             finer = Subnet(backbone.without_a_stride, widths)
             own = largest(finer, eased, sizes[sizes.index(size) :])
             if own and is_promising(finer, own, budget):
-                yield Outline(own, source, last, drops_a_stride=True)
+                yield MacroArchitecture(own, source, last, drops_a_stride=True)
         if is_promising(whole, size, budget):
-            yield Outline(size, source, last)
+            yield MacroArchitecture(size, source, last)
 
 
 def _eased(budget: Budget) -> Budget:

@@ -12,18 +12,18 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from pipeline.console import say
-from pipeline.runs.state.folder import Run, read_json, spare_of
-from pipeline.runs.state.format1 import FORMAT, migrated_task
-from pipeline.runs.state.inputs import Inputs
-from pipeline.settings.schema import FIELDS, Values
+from pipeline.config.schema import FIELDS, Values
+from pipeline.console import info
+from pipeline.store.folder import Run, read_json, spare_of
+from pipeline.store.format1 import FORMAT, migrated_task
+from pipeline.store.inputs import Inputs
 from profiling.files import sha256, write_bytes, write_json
 
 ORIGIN_FILE = "made-from.json"
 
 
 @dataclass(frozen=True)
-class Task:
+class Job:
     run: Run
     name: str
     """`stage`, or `stage/part`."""
@@ -57,7 +57,7 @@ class Task:
             return
         for path in () if self.keep else self._untrusted(self.outputs):
             path.unlink(missing_ok=True)
-        say(f"Redoing {self.name}: {'; '.join(reasons)}.")
+        info(f"Redoing {self.name}: {'; '.join(reasons)}.")
         del self.run.record["tasks"][self.name]
         self._reopen()
         if self.keep:
@@ -117,7 +117,7 @@ class Task:
                 how = "was missing"
                 if path.exists():
                     how = f"had changed, and is now {path.rename(self._free_place(path.name))}"
-                say(f"{path} {how}. It is written again as it was.")
+                info(f"{path} {how}. It is written again as it was.")
                 write_bytes(path, spare_of(path).read_bytes())
 
     def _free_place(self, name: str) -> Path:
@@ -128,13 +128,13 @@ class Task:
     def _set_aside(self, folder: Path, entry: dict[str, Any]) -> None:
         if folder.exists() and any(folder.iterdir()):
             write_json(folder / ORIGIN_FILE, entry)
-            say(f"The earlier work is kept in {folder.rename(self._free_place(folder.name))}.")
+            info(f"The earlier work is kept in {folder.rename(self._free_place(folder.name))}.")
 
     def _bring_back(self, folder: Path) -> bool:
         for origin in sorted(self.run.folder.glob(f"previous/{folder.name}-*/{ORIGIN_FILE}")):
             entry = migrated_task(read_json(origin), self.run.record["settings"])
             if not _changes(entry["inputs"], self.inputs):
-                say(f"That was done before: taking it back from {origin.parent}.")
+                info(f"That was done before: taking it back from {origin.parent}.")
                 # Recorded first: a kill in between must not leave this work under other inputs.
                 self.run.record["tasks"][self.name] = entry
                 self.run.save()

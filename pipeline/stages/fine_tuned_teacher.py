@@ -6,11 +6,11 @@ from pathlib import Path
 
 from pipeline.networks.model import Model
 from pipeline.runs.context import Context
-from pipeline.runs.stages.teacher import teacher_source
-from pipeline.runs.stages.trainers import load_weights, train
-from pipeline.runs.state import inputs
-from pipeline.runs.state.folder import METRICS_FILE, TEACHER_FOLDER, WEIGHTS_FILE
-from pipeline.runs.state.tasks import Task
+from pipeline.stages.teacher import teacher_source
+from pipeline.stages.trainers import load_weights, train
+from pipeline.store import inputs
+from pipeline.store.folder import METRICS_FILE, TEACHER_FOLDER, WEIGHTS_FILE
+from pipeline.store.jobs import Job
 from pipeline.teacher.fine_tuned import teacher_model, teacher_recipe
 from pipeline.training import checkpoint
 from pipeline.training.retrain import Retraining
@@ -22,7 +22,7 @@ def taught(context: Context) -> Callable[[], Model]:
     folder = context.run.folder / TEACHER_FOLDER / "fitted"
     needs = context.training(inputs.Inputs())
     outputs = folder / WEIGHTS_FILE, folder / METRICS_FILE
-    Task(context.run, "retrain/teacher", needs, outputs, folder, spared=outputs[1:]).ensure(
+    Job(context.run, "retrain/teacher", needs, outputs, folder, spared=outputs[1:]).ensure(
         lambda: _fit(context, folder)
     )
     checkpoint.discard(folder)

@@ -9,22 +9,22 @@ from typing import Any
 import pandas as pd
 from pydantic import ValidationError
 
+from pipeline.config.schema import SEARCHED
 from pipeline.console import progress, warn
 from pipeline.report.checks import Checks
 from pipeline.report.finished import FinishedRun, Kind, Lineage, ModelRecord, Timings
 from pipeline.runs.catalogue import SPACE_BASELINES, is_scaled
-from pipeline.runs.state.folder import (
+from pipeline.store.folder import (
     CHECKS_FILE,
     DEVICES_FOLDER,
     HOST_FILE,
+    MACRO_FILE,
     METRICS_FILE,
-    OUTLINE_FILE,
     STAGES,
     TEACHER_FOLDER,
     Run,
     read_json,
 )
-from pipeline.settings.schema import SEARCHED
 from profiling.card import MODEL_FILES
 from profiling.errors import InputError
 from profiling.runtimes.engines import engine_beside
@@ -103,7 +103,7 @@ def _finished(run: Run, label: str) -> FinishedRun:
         warnings=run.record.get("warnings", []),
         earlier=earlier and Lineage(earlier["name"], earlier["classes"], bool(run.setup.carried)),
         plan=plan,
-        outlines=_outlines(run),
+        macros=_macros(run),
         history=_history(run.folder / "search" / "history.csv"),
         models={name: _model(run, name, plan) for name in run.models},
         host=_host(run),
@@ -113,9 +113,9 @@ def _finished(run: Run, label: str) -> FinishedRun:
     )
 
 
-def _outlines(run: Run) -> list[dict[str, Any]]:
-    path = run.folder / OUTLINE_FILE
-    return read_json(run.intact(path))["tried"] if run.setup.has_outlines else []
+def _macros(run: Run) -> list[dict[str, Any]]:
+    path = run.folder / MACRO_FILE
+    return read_json(run.intact(path))["tried"] if run.setup.has_macros else []
 
 
 def _history(path: Path) -> pd.DataFrame:

@@ -12,10 +12,10 @@ from pipeline.networks.fixed import FixedNetwork
 from pipeline.networks.layers import Block
 from pipeline.runs.context import Context
 from pipeline.runs.measuring import fitted
-from pipeline.runs.stages.trainers import unsearched
-from pipeline.runs.stages.trials import run_trials, timed_trial, trial
-from pipeline.runs.state.folder import FINALISTS_FOLDER
 from pipeline.search.space import Scores
+from pipeline.stages.trainers import unsearched
+from pipeline.stages.trials import run_trials, timed_trial, trial
+from pipeline.store.folder import FINALISTS_FOLDER
 from pipeline.targets.fitting import NothingFitsError, fit
 
 MOST_MACS = 1.25
@@ -54,7 +54,7 @@ def _finalists(context: Context, scores: Scores) -> Iterator[Stored]:
 def _families(context: Context, scores: Scores) -> Iterator[tuple[str, Family[Any]]]:
     space, spec = context.space, context.spec
     start, decoded = unsearched(context), space.decoded(scores, spec)
-    yield "the outline's start" if context.outline else "unsearched", start
+    yield "the outline's start" if context.macro else "unsearched", start
     yield "decoded from α", decoded
     known = fit(start, spec), fit(decoded, spec)
     least, most_macs = (min(FULL, *map(spec.usage, known)), MOST_MACS * spec.cost(known[0]).macs)

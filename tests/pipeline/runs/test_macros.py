@@ -11,11 +11,11 @@ from PIL import Image
 import pipeline
 from pipeline.data.load import load_dataset
 from pipeline.data.resizing import decoded_again, resampled
+from pipeline.networks.work import work_of
 from pipeline.runs import measuring
-from pipeline.runs.stages import outlines, retrain, trials
-from pipeline.runs.state.folder import Run
+from pipeline.stages import macros, retrain, trials
+from pipeline.store.folder import Run
 from pipeline.targets.latency.host import Host
-from pipeline.targets.latency.work import work_of
 from profiling.images import ImageSize, read_image
 
 pytestmark = pytest.mark.slow
@@ -149,7 +149,7 @@ def test_a_source_that_the_prices_flatter_is_tried_only_as_large_as_it_may_be(
 
     monkeypatch.setattr(Host, "model", lambda _: (price, "this machine"))
     monkeypatch.setattr(measuring, "measured", timed)
-    monkeypatch.setattr(outlines, "measured", timed)
+    monkeypatch.setattr(macros, "measured", timed)
     own = {"max_macs": None, "max_latency": "1.5ms", "baselines": "none"}
     ours = rigged(given | own, tmp_path).rows[0]
     tried = stored(tmp_path / "outline.json")["tried"]

@@ -8,11 +8,9 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from pipeline.budget import Budget
-from pipeline.networks.candidate import Candidate, Stored
-from pipeline.search.outline import Outline, with_outline
-from pipeline.settings.schema import (
+from pipeline.config.schema import (
     AugmentSettings,
-    OutlineSettings,
+    MacroSettings,
     PlanSettings,
     Proportions,
     SearchAugment,
@@ -23,6 +21,8 @@ from pipeline.settings.schema import (
     TrainRecipe,
     Values,
 )
+from pipeline.networks.candidate import Candidate, Stored
+from pipeline.search.macro import MacroArchitecture, with_macro
 
 
 def _setting(name: str) -> Any:
@@ -44,8 +44,8 @@ class Inputs:
                     values |= {f"{name}.{key}": getattr(value, key) for key in kept}
                 case Candidate():
                     values[name] = value.to_json()
-                case Outline():
-                    values |= with_outline({}, value)
+                case MacroArchitecture():
+                    values |= with_macro({}, value)
                 case Budget():
                     values[name] = value.limits
                 case _:
@@ -123,7 +123,7 @@ class Searching(Inputs):
     search: SearchRecipe
     augment: SearchAugment
     class_weights: bool = _setting("train.class_weights")
-    outline: Outline | None = None
+    macro: MacroArchitecture | None = None
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ class Decoding(Inputs):
 class Outlining(Inputs):
     decoding: Decoding
     other_sources: tuple[str, ...]
-    search: OutlineSettings
+    search: MacroSettings
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ class Fitting(Inputs):
 class Found(Inputs):
     network: Candidate
     pretrained: str | None
-    outline: Outline | None
+    macro: MacroArchitecture | None
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from pipeline.budget import Budget
-from pipeline.settings.kinds import (
+from pipeline.config.kinds import (
     ANY_CASE,
     LISTED,
     ONCE_EACH,
@@ -153,14 +153,14 @@ class SearchRecipe(Recipe):
     penalty: Number = within(0.001, 0, 10**9)
 
 
-class OutlineSettings(Section):
+class MacroSettings(Section):
     outlines: Count = within(1, 1, 32)
     input_sizes: Switch = False
     trial_share: Number = within(0.2, 0.001, 1)
     """Of the training schedule, at which the last two networks of a halving are compared."""
 
 
-class SearchSettings(SearchRecipe, OutlineSettings):
+class SearchSettings(SearchRecipe, MacroSettings):
     convolution_share: Number = within(0.5, 0, 1)
     finalists: Count = within(1, 1, 32)
 

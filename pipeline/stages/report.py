@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pipeline.console import say
+from pipeline.console import info
 from pipeline.report.writing import Report, write_report
-from pipeline.runs.state.folder import DEVICES_FOLDER, RUN_FILE, Run, is_run, locked
-from pipeline.runs.state.reading import checked_measurements, read_finished
-from pipeline.runs.state.tasks import Task
+from pipeline.store.folder import DEVICES_FOLDER, RUN_FILE, Run, is_run, locked
+from pipeline.store.jobs import Job
+from pipeline.store.reading import checked_measurements, read_finished
 from profiling.errors import InputError
 from profiling.files import sha256, write_json
 
@@ -18,14 +18,14 @@ def report_in_place(run: Run, measurements: Sequence[Path] = ()) -> Report:
     run.require("profile")
     (finished,) = read_finished([run])
     given = {path: checked_measurements(path, [finished]) for path in measurements}
-    with run.stage("report"), Task(run, "report").recorded():
+    with run.stage("report"), Job(run, "report").recorded():
         merged = replace(finished, devices=[*finished.devices, *given.values()])
         report = write_report([merged], run.folder / "report")
         last = max((timings.get("merged", 0) for timings in finished.devices), default=0)
         for number, (path, timings) in enumerate(given.items(), last + 1):
             place = run.folder / DEVICES_FOLDER / f"{sha256(path)[:16]}.json"
             write_json(place, timings | {"merged": number})
-    say(f"Report: {run.folder / 'report' / 'report.html'}")
+    info(f"Report: {run.folder / 'report' / 'report.html'}")
     return report
 
 
@@ -40,7 +40,7 @@ def report_on(folders: Sequence[Path], out: Path | None, measurements: Sequence[
     out = out or folders[0] / "report"
     finished = read_finished(runs)
     report = write_report(finished, out, [checked_measurements(p, finished) for p in measurements])
-    say(f"Report: {out / 'report.html'}")
+    info(f"Report: {out / 'report.html'}")
     return report
 
 

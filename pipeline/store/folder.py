@@ -11,16 +11,16 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from pipeline.config.given import checked, settings_from
+from pipeline.config.schema import SEARCHED
 from pipeline.console import warn
 from pipeline.data.dataset import Shape
 from pipeline.data.identity import Seen, read_seen
 from pipeline.networks.candidate import Candidate, Stored
 from pipeline.runs.catalogue import BASELINES, SPACE_BASELINES, check_names
 from pipeline.runs.setup import Setup
-from pipeline.runs.state.format1 import FORMAT, migrated
-from pipeline.search.outline import Outline
-from pipeline.settings.given import checked, settings_from
-from pipeline.settings.schema import SEARCHED
+from pipeline.search.macro import MacroArchitecture
+from pipeline.store.format1 import FORMAT, migrated
 from profiling.errors import InputError, RunError, damaged
 from profiling.files import sha256, write_json
 
@@ -34,8 +34,8 @@ IMAGES_FILE = "images.safetensors"
 CHECKS_FILE = "checks.json"
 TEACHER_FOLDER = "teacher"
 FINALISTS_FOLDER = Path("search", "finals")
-OUTLINES_FOLDER = Path("outlines")
-OUTLINE_FILE = "outline.json"
+MACRO_TRIALS_FOLDER = Path("outlines")
+MACRO_FILE = "outline.json"
 NETWORK_FILE = "network.json"
 METRICS_FILE = "metrics.json"
 WEIGHTS_FILE = "weights.safetensors"
@@ -170,12 +170,12 @@ class Run:
         stored: Stored = read_json(self.intact(self.model_folder(name) / NETWORK_FILE))
         return stored
 
-    def outline(self, name: str) -> Outline | None:
-        return Outline.of(self.stored_network(name))
+    def macro(self, name: str) -> MacroArchitecture | None:
+        return MacroArchitecture.of(self.stored_network(name))
 
     def shape_of(self, name: str) -> Shape:
         """The data's, at the size of that model's input."""
-        return self.shape.at(outline.size) if (outline := self.outline(name)) else self.shape
+        return self.shape.at(macro.size) if (macro := self.macro(name)) else self.shape
 
     def shipped(self) -> str:
         """The key of the searched model's file that the bundle uses."""

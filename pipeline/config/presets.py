@@ -1,6 +1,6 @@
 """The presets: what each changes from the defaults in `schema`."""
 
-from pipeline.settings.schema import DATA_RULES, PARTIAL_CHANNELS, Values
+from pipeline.config.schema import DATA_RULES, PARTIAL_CHANNELS, Values
 
 _MATCHED = "resnet-matched", "shufflenet-matched"
 _STOCK = "resnet18", "resnet50", "resnet101", "shufflenet_v2_x0_5", "shufflenet_v2_x2_0"

@@ -5,8 +5,8 @@ import re
 import zlib
 from pathlib import Path
 
-from pipeline.settings.amounts import short_count
-from pipeline.settings.schema import Settings
+from pipeline.config.amounts import short_count
+from pipeline.config.schema import Settings
 
 
 def run_name(settings: Settings) -> str:

@@ -3,10 +3,10 @@ from dataclasses import dataclass
 
 import pytest
 
-from pipeline.runs.state.folder import Run
-from pipeline.runs.state.inputs import Inputs
-from pipeline.runs.state.tasks import Task
-from pipeline.settings.schema import AugmentSettings, SearchAugment
+from pipeline.config.schema import AugmentSettings, SearchAugment
+from pipeline.store.folder import Run
+from pipeline.store.inputs import Inputs
+from pipeline.store.jobs import Job
 
 pytestmark = pytest.mark.slow
 
@@ -28,7 +28,7 @@ def everything_in(folder):
 def test_asking_whether_a_stale_task_is_done_moves_nothing(copy, capsys):
     run, folder = Run.open(copy), copy / "models/searched"
     before = everything_in(copy), copying.deepcopy(run.record)
-    task = Task(run, "retrain/searched", Seeded(99), keep=folder)
+    task = Job(run, "retrain/searched", Seeded(99), keep=folder)
     assert not task.is_done()
     assert (everything_in(copy), run.record, capsys.readouterr().err) == (*before, "")
     task.clear_if_stale()
@@ -37,7 +37,7 @@ def test_asking_whether_a_stale_task_is_done_moves_nothing(copy, capsys):
 
 def test_a_task_depends_on_a_section_only_as_far_as_it_declares(copy):
     def task(**augment):
-        return Task(run, "report/part", Augmented(0, AugmentSettings(**augment)))
+        return Job(run, "report/part", Augmented(0, AugmentSettings(**augment)))
 
     run = Run.open(copy)
     task().ensure(lambda: None)
@@ -46,9 +46,9 @@ def test_a_task_depends_on_a_section_only_as_far_as_it_declares(copy):
 
 def test_a_setting_newer_than_the_record_counts_once_it_leaves_its_default(copy):
     run = Run.open(copy)
-    Task(run, "report/part", Seeded(0)).ensure(lambda: None)
-    assert Task(run, "report/part", Augmented(0, SearchAugment())).is_done()
-    assert not Task(run, "report/part", Augmented(0, SearchAugment(flip=False))).is_done()
+    Job(run, "report/part", Seeded(0)).ensure(lambda: None)
+    assert Job(run, "report/part", Augmented(0, SearchAugment())).is_done()
+    assert not Job(run, "report/part", Augmented(0, SearchAugment(flip=False))).is_done()
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,6 @@ class Fed(Seeded):
 
 def test_any_other_input_newer_than_the_record_counts_once_it_has_a_value(copy):
     run = Run.open(copy)
-    Task(run, "report/part", Seeded(0)).ensure(lambda: None)
-    assert Task(run, "report/part", Fed(0, None)).is_done()
-    assert not Task(run, "report/part", Fed(0, "a hash")).is_done()
+    Job(run, "report/part", Seeded(0)).ensure(lambda: None)
+    assert Job(run, "report/part", Fed(0, None)).is_done()
+    assert not Job(run, "report/part", Fed(0, "a hash")).is_done()

@@ -7,20 +7,20 @@ from typing import Any
 
 from exporters.bundle import write_bundle
 from pipeline.budget import Cost, amount
-from pipeline.console import say
+from pipeline.config.schema import SEARCHED
+from pipeline.console import info
 from pipeline.data.dataset import Dataset
 from pipeline.networks.model import Model
 from pipeline.runs.catalogue import is_scaled
 from pipeline.runs.context import Context
 from pipeline.runs.measuring import card_of, untrained_model, write_source
-from pipeline.runs.stages.checks import checked
-from pipeline.runs.stages.teacher import training_set
-from pipeline.runs.stages.trainers import load_weights
-from pipeline.runs.stages.untrained import link_untrained
-from pipeline.runs.state import inputs
-from pipeline.runs.state.folder import METRICS_FILE, WEIGHTS_FILE, Run, read_json
-from pipeline.runs.state.tasks import Task
-from pipeline.settings.schema import SEARCHED
+from pipeline.stages.checks import checked
+from pipeline.stages.teacher import training_set
+from pipeline.stages.trainers import load_weights
+from pipeline.stages.untrained import link_untrained
+from pipeline.store import inputs
+from pipeline.store.folder import METRICS_FILE, WEIGHTS_FILE, Run, read_json
+from pipeline.store.jobs import Job
 from pipeline.targets.target import Export, file_cost
 from profiling.errors import RunError
 from profiling.files import sha256, write_json
@@ -51,9 +51,9 @@ def ship(context: Context) -> None:
     written = write_bundle(bundle, card, files, context.settings.max_size, extras)
     changed = [path.name for path in written if before.get(path) != sha256(path)]
     if not before:
-        say(f"The bundle is ready: {bundle}")
+        info(f"The bundle is ready: {bundle}")
     elif changed:
-        say(f"Written again in {bundle}: {', '.join(changed)}.")
+        info(f"Written again in {bundle}: {', '.join(changed)}.")
 
 
 def _hashes(folder: Path) -> dict[Path, str]:
@@ -75,7 +75,7 @@ def _export_one(context: Context, name: str) -> None:
         return {key: _write(context, name, key, export) for key in keys}
 
     def work() -> None:
-        say(f"Exporting {name}.")
+        info(f"Exporting {name}.")
         if trained:
             metrics["files"] = write(folder, training_set(context))
         else:
@@ -83,7 +83,7 @@ def _export_one(context: Context, name: str) -> None:
         write_json(folder / METRICS_FILE, metrics)
 
     outputs = [*paths.values(), folder / METRICS_FILE]
-    Task(run, f"export/{name}", needs, outputs).ensure(work)
+    Job(run, f"export/{name}", needs, outputs).ensure(work)
 
 
 def _write(context: Context, name: str, key: str, export: Export) -> dict[str, Any]:

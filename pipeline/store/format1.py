@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pipeline.settings.schema import FIELDS, Settings, Values, bounds
+from pipeline.config.schema import FIELDS, Settings, Values, bounds
 from profiling.card import MODEL_FILES
 
 FORMAT = 2

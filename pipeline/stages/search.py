@@ -11,22 +11,22 @@ import numpy as np
 import torch
 
 from pipeline.budget import Cost
-from pipeline.console import say, warn
+from pipeline.console import info, warn
 from pipeline.networks.candidate import Candidate
 from pipeline.networks.tensor_files import load_or_refuse, save_tensors
 from pipeline.runs.context import Context
 from pipeline.runs.measuring import fitted
-from pipeline.runs.stages.finalists import train_finalists
-from pipeline.runs.stages.outlines import choose_outline
-from pipeline.runs.stages.teacher import keep_teacher, teach
-from pipeline.runs.stages.trainers import search_trainer
-from pipeline.runs.stages.trials import discard_trials
-from pipeline.runs.state import inputs
-from pipeline.runs.state.folder import FINALISTS_FOLDER, SOURCE_FOLDER, Run, read_json
-from pipeline.runs.state.tasks import Task
 from pipeline.search.algorithm import UPDATES, Search
-from pipeline.search.outline import Outline, with_outline
+from pipeline.search.macro import MacroArchitecture, with_macro
 from pipeline.search.space import Scores
+from pipeline.stages.finalists import train_finalists
+from pipeline.stages.macros import choose_macro
+from pipeline.stages.teacher import keep_teacher, teach
+from pipeline.stages.trainers import search_trainer
+from pipeline.stages.trials import discard_trials
+from pipeline.store import inputs
+from pipeline.store.folder import FINALISTS_FOLDER, SOURCE_FOLDER, Run, read_json
+from pipeline.store.jobs import Job
 from pipeline.training import checkpoint
 from pipeline.training.loop import run_steps
 from profiling.files import write_json, write_text
@@ -46,23 +46,23 @@ def search(context: Context) -> None:
     with run.stage("search"):
         _keep_sources(context)
         teach(context)
-        context = context.within(choose_outline(context))
+        context = context.within(choose_macro(context))
         learning = _learning_inputs(context)
-        task = Task(run, "search", learning, learned, keep=folder, spared=learned)
+        task = Job(run, "search", learning, learned, keep=folder, spared=learned)
         task.ensure(lambda: _learn(context, folder))
         checkpoint.discard(folder)
-        task = Task(run, "search/fit", _fitting_inputs(context, learning), chosen, spared=chosen)
+        task = Job(run, "search/fit", _fitting_inputs(context, learning), chosen, spared=chosen)
         task.clear_if_stale()
         if not task.was_begun:
             discard_trials(context, FINALISTS_FOLDER)
         task.ensure(lambda: _fit(context, folder))
 
 
-def found_network(run: Run) -> tuple[Candidate, Outline | None]:
+def found_network(run: Run) -> tuple[Candidate, MacroArchitecture | None]:
     folder = run.folder / "search"
     genotype = {"genotype": read_json(run.intact(folder / "genotype.json"))}
     stored = read_json(run.intact(folder / "plan.json")) | genotype
-    return run.setup.read(stored), Outline.of(stored)
+    return run.setup.read(stored), MacroArchitecture.of(stored)
 
 
 def _keep_sources(context: Context) -> None:
@@ -70,7 +70,7 @@ def _keep_sources(context: Context) -> None:
     run, folder = context.run, context.run.folder / SOURCE_FOLDER
     if outputs := [folder / name for name in run.setup.space.source_files]:
         needs = inputs.Pretrained(run.settings.pretrained, run.settings.other_sources)
-        task = Task(run, "search/source", needs, outputs, keep=folder)
+        task = Job(run, "search/source", needs, outputs, keep=folder)
         task.ensure(partial(run.setup.space.save_source, folder))
     keep_teacher(context)
 
@@ -85,7 +85,7 @@ def _learning_inputs(context: Context) -> Learning:
         )
     recipes = settings.search, settings.augment, settings.train.class_weights
     return inputs.Searching(
-        settings.method, settings.seed, context.decoding.searched_space, *recipes, context.outline
+        settings.method, settings.seed, context.decoding.searched_space, *recipes, context.macro
     )
 
 
@@ -118,7 +118,7 @@ def _learn(context: Context, folder: Path) -> None:
 
 
 def _train_supernet(context: Context, folder: Path) -> tuple[Scores, list[Sequence[object]]]:
-    trainer = search_trainer(context.run.setup, context.dataset, context.compute, context.outline)
+    trainer = search_trainer(context.run.setup, context.dataset, context.compute, context.macro)
     run_steps(trainer, "Searching", folder, context.compute, context.run.save)
     learned = trainer.supernet.read()
     if (learned.alpha - trainer.initial.alpha).abs().max() < LEAST_ALPHA_MOVEMENT:
@@ -151,14 +151,14 @@ def _fit(context: Context, folder: Path) -> None:
     else:
         family = setup.given() or space.decoded(scores, spec)
         network, cost = fitted(family, spec, context.target, context.dataset)
-        stored = with_outline(network.to_json(), context.outline) | {"expected": asdict(cost)}
+        stored = with_macro(network.to_json(), context.macro) | {"expected": asdict(cost)}
     stored["target"] = context.target.calibrated_on
     write_json(folder / "genotype.json", stored.pop("genotype"))
     write_json(folder / "plan.json", stored)
-    say(f"Chose {network}, on {spec.shape.size} pixels: {cost.params:,} parameters.")
+    info(f"Chose {network}, on {spec.shape.size} pixels: {cost.params:,} parameters.")
     if warning_about := space.warning_about(network, spec):
         warn(warning_about)
     if spec.plan.fill and 0 < spec.budget.usage(cost) < 0.75:
-        say(
+        info(
             f"That is {spec.budget.usage(cost):.0%} of the budget: nothing larger was found to fit."
         )
