@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from pipeline.config.given import checked
 from pipeline.config.kinds import SOURCES
+from pipeline.config.options import checked
 from pipeline.data.dataset import Shape, noise_dataset
 from pipeline.networks.baselines.resnet import ResNet
 from pipeline.networks.baselines.shufflenet import ShuffleNet
@@ -15,9 +15,9 @@ from pipeline.networks.cells.genotype import CELL_SPACES
 from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.pretrained.source import Source
-from pipeline.runs.measuring import measured
-from pipeline.runs.resolving import resolve
-from pipeline.runs.setup import Setup
+from pipeline.planning.measuring import measured
+from pipeline.planning.setup import Setup
+from pipeline.runs.resolving import first_spec
 from pipeline.search.cells.decoder import strongest
 from pipeline.search.subnets.choices import Choices
 
@@ -60,7 +60,7 @@ def random_networks(count, seed, pretrained):
 
 def compared(networks):
     given = {"preset": "quick", "runtime": "litert-micro", "max_ram": "1GB", "max_size": "1GB"}
-    target = Setup.of(resolve(checked(given))).target
+    target = Setup.of(first_spec(checked(given))).target
     for network, shape in networks:
         real = measured(target, noise_dataset(shape, 16), network)
         predicted = target.predict(network.blocks(shape))

@@ -14,7 +14,7 @@ from pipeline.data.augment import camera
 from pipeline.networks.model import Model, count_params
 from pipeline.networks.pretrained.source import Source
 from pipeline.networks.pretrained.subnet import Subnet
-from pipeline.runs.resolving import resolve
+from pipeline.runs.resolving import first_spec
 from pipeline.training.compute import Compute
 from pipeline.training.retrain import Retraining
 
@@ -30,7 +30,7 @@ def our_model(dataset):
 
 def tuned(arguments, compiles=False):
     given = {"preset": "quick", "pretrained": NAME, "max_params": 10**6, "augment.outliers": False}
-    settings = resolve(given | {"train.batch_size": arguments.batch_size})
+    settings = first_spec(given | {"train.batch_size": arguments.batch_size})
     compute, dataset = (
         Compute(arguments.device, settings.compute),
         random_dataset(256, arguments.size),

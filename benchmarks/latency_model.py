@@ -15,9 +15,9 @@ from arena import random_networks
 from pipeline.config.kinds import SOURCES
 from pipeline.data.dataset import noise_dataset
 from pipeline.networks.layers import split_live
-from pipeline.runs.measuring import untrained_model, write_source
-from pipeline.runs.resolving import resolve
-from pipeline.runs.setup import Setup
+from pipeline.planning.measuring import untrained_model, write_source
+from pipeline.planning.setup import Setup
+from pipeline.runs.resolving import first_spec
 from pipeline.targets.latency.model import Prices
 from pipeline.targets.latency.networks import calibration_files, in_fp32, in_litert
 from pipeline.targets.target import Export
@@ -43,7 +43,7 @@ def main():
     parser.add_argument("--runtime", choices=ENCODERS, default="onnxruntime-cpu")
     arguments = parser.parse_args()
     runtime = arguments.runtime
-    target = Setup.of(resolve({"preset": "quick", "max_params": 1, "runtime": runtime})).target
+    target = Setup.of(first_spec({"preset": "quick", "max_params": 1, "runtime": runtime})).target
     networks = list(random_networks(arguments.networks, arguments.seed, SOURCES))
     files = calibration_files(ENCODERS[runtime])
     with tempfile.TemporaryDirectory() as folder:

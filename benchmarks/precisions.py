@@ -4,11 +4,11 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from pipeline.config.given import checked
+from pipeline.config.options import checked
 from pipeline.data.dataset import Shape, noise_dataset
-from pipeline.runs.measuring import untrained_model, write_source
-from pipeline.runs.resolving import resolve
-from pipeline.runs.setup import Setup
+from pipeline.planning.measuring import untrained_model, write_source
+from pipeline.planning.setup import Setup
+from pipeline.runs.resolving import first_spec
 from pipeline.targets.target import Export
 from profiling.runtimes.registry import RUNTIMES, usual_runtime
 from profiling.runtimes.runner import noise
@@ -29,9 +29,9 @@ def call_of(path):
 
 def main():
     for given, side in NETWORKS:
-        setup = Setup.of(resolve(checked(given | {"preset": "quick", "runtime": "litert"})))
+        setup = Setup.of(first_spec(checked(given | {"preset": "quick", "runtime": "litert"})))
         dataset = noise_dataset(Shape(10, side, side, 3), 16)
-        model = untrained_model(setup.expected(setup.spec(dataset.shape)), dataset)
+        model = untrained_model(setup.expected(setup.design(dataset.shape)), dataset)
         with TemporaryDirectory() as folder:
             export = Export(write_source(model, dataset, Path(folder)), dataset, False, False)
             calls = []
@@ -42,7 +42,7 @@ def main():
         figures = (
             f"{k} {ms:.3f} ms ({ms / times[0]:.2f})" for k, ms in zip(KEYS, times, strict=True)
         )
-        print(f"{setup.settings.space} {given['max_params']}, {side} px: {', '.join(figures)}")
+        print(f"{setup.spec.space} {given['max_params']}, {side} px: {', '.join(figures)}")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import Model
 from pipeline.networks.modules import Convolution
-from pipeline.runs.resolving import resolve
+from pipeline.runs.resolving import first_spec
 from pipeline.training.compute import Compute
 from pipeline.training.retrain import Retraining
 
@@ -22,7 +22,7 @@ def network(dataset):
 
 def tuned(arguments):
     given = {"preset": "paper", "genotype": GENOTYPE, "train.validations": 1}
-    settings = resolve(given | {"train.batch_size": arguments.batch_size})
+    settings = first_spec(given | {"train.batch_size": arguments.batch_size})
     compute, dataset = Compute(arguments.device, settings.compute), random_dataset()
     compute.prepare()
     return Retraining(network(dataset), dataset, settings.train, settings.augment, compute, 0).step

@@ -13,18 +13,18 @@ from torch.nn import functional
 
 from pipeline.networks.cells.darts import DARTS
 from pipeline.networks.cells.skeleton import Plan
-from pipeline.runs.resolving import resolve
-from pipeline.runs.setup import Setup
+from pipeline.planning.setup import Setup
+from pipeline.runs.resolving import first_spec
 from pipeline.search.cells.architecture import Architecture
 from pipeline.search.cells.mixed import MixedNetwork
-from pipeline.stages.trainers import search_trainer
+from pipeline.stages.training import search_trainer
 from pipeline.training.compute import Compute
 
 
 def tuned(arguments):
     """The step that a run takes, with its batching, augmentation and size check."""
     given = {"preset": "paper", "method": arguments.method, "search.alpha_warmup": 0.0}
-    settings = resolve(given | {"search.batch_size": arguments.batch_size})
+    settings = first_spec(given | {"search.batch_size": arguments.batch_size})
     compute = Compute(arguments.device, settings.compute)
     compute.prepare()
     return search_trainer(Setup.of(settings), random_dataset(), compute).step

@@ -19,7 +19,7 @@ def random_dataset(count=2048, size=(32, 32)):
     generator = np.random.default_rng(0)
     images = generator.integers(0, 256, (count, *size, 3), dtype=np.uint8)
     split = Split(images, generator.integers(0, 10, count))
-    return Dataset(tuple("0123456789"), split, split, split, (0.5,) * 3, (0.25,) * 3, "")
+    return Dataset(tuple("0123456789"), split, split, split, (0.5,) * 3, (0.25,) * 3)
 
 
 def parse_arguments(description, gpu_batch_size, add=lambda parser: None):

@@ -38,7 +38,7 @@ def run(settings: Mapping[str, Any], out: str | os.PathLike[str] | None = None) 
     """
     from pipeline.commands.failures import explained
     from pipeline.commands.run import run_all
-    from pipeline.config.given import checked, flatten
+    from pipeline.config.options import checked, flatten
     from pipeline.runs.resolving import located
 
     with explained():

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL import Image, ImageOps
+from pipeline.data.likeness import links, thumbnails
 
 from pipeline.audit.label_next import worth_labelling
 from pipeline.audit.labels import verdicts_on
@@ -19,7 +20,6 @@ from pipeline.commands.audit import teacher_features
 from pipeline.config.kinds import DEFAULT_TEACHER
 from pipeline.config.schema import DataSource
 from pipeline.data.dataset import Photos
-from pipeline.data.likeness import links, thumbnails
 from pipeline.data.load import load_dataset
 from pipeline.teacher.head import fit_head
 

@@ -5,11 +5,11 @@ import argparse
 import numpy as np
 from recipes import validation_accuracy
 
-from pipeline.config.given import checked
+from pipeline.config.options import checked
 from pipeline.data.load import load_dataset
 from pipeline.networks.cells.darts import DARTS
-from pipeline.runs.resolving import resolve
-from pipeline.runs.setup import Setup
+from pipeline.planning.setup import Setup
+from pipeline.runs.resolving import first_spec
 from pipeline.search.cells.families import Decoded
 from pipeline.search.cells.planner import Planner
 from pipeline.targets.fitting import fit
@@ -23,8 +23,8 @@ def main():
     arguments = parser.parse_args()
     dataset = load_dataset(arguments.data)
     given = {"preset": "quick", "space": "darts", "max_params": "100k"}
-    settings = resolve(checked(given | {"train.steps": arguments.steps, "train.validations": 1}))
-    space, spec = DARTS, Setup.of(settings).spec(dataset.shape)
+    settings = first_spec(checked(given | {"train.steps": arguments.steps, "train.validations": 1}))
+    space, spec = DARTS, Setup.of(settings).design(dataset.shape)
     scores = np.random.default_rng(0).normal(size=(2, len(space.edges), len(space.operations)))
     scores[0, :, list(space.operations).index("skip_connect")] += 10
     for share in arguments.shares:

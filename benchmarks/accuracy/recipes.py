@@ -4,7 +4,7 @@ import argparse
 from dataclasses import replace
 from statistics import mean
 
-from pipeline.config.given import checked
+from pipeline.config.options import checked
 from pipeline.data.dataset import Split
 from pipeline.data.load import load_dataset
 from pipeline.networks.cells.edge import EDGE
@@ -12,7 +12,7 @@ from pipeline.networks.cells.genotype import load_genotype, typical
 from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import Model
-from pipeline.runs.resolving import resolve
+from pipeline.runs.resolving import first_spec
 from pipeline.training.compute import Compute, choose_device
 from pipeline.training.retrain import Retraining
 
@@ -48,7 +48,7 @@ def main():
     fixed = {"preset": "quick", "max_params": "10M", "train.steps": arguments.steps}
     fixed |= {"train.batch_size": 64, "train.validations": 1}
     for recipe in arguments.recipes:
-        settings = resolve(checked(fixed | dict(item.split("=") for item in recipe.split(","))))
+        settings = first_spec(checked(fixed | dict(item.split("=") for item in recipe.split(","))))
         network = NETWORKS[arguments.network]
         scores = [
             validation_accuracy(network, dataset, settings, s) for s in range(arguments.seeds)

@@ -6,7 +6,6 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -82,8 +81,8 @@ def _columns(command: Command) -> Command:
 def _given(
     config: Path | None, assignments: tuple[str, ...], **flags: str | None
 ) -> dict[str, Any]:
-    """The config file, then --set, then the flags: the later wins."""
-    from pipeline.config.given import checked, combine, read_config
+    """The options of a command. A flag wins over --set, and both win over the config file."""
+    from pipeline.config.options import checked, override, read_config
     from pipeline.runs.resolving import located
 
     typed = {}
@@ -94,7 +93,7 @@ def _given(
         typed[key] = value
     typed |= {key: value for key, value in flags.items() if value is not None}
     from_file = located(read_config(config), config.parent) if config else {}
-    return combine(from_file, located(checked(typed), Path()))
+    return override(from_file, located(checked(typed), Path()))
 
 
 def _print(value: object, text: str, as_json: bool) -> None:
@@ -136,28 +135,26 @@ def run(out: Path | None, **options: Any) -> None:
 def search(out: Path | None, **options: Any) -> None:
     """Make RUN, and search for its network."""
     given = _given(**options)
-    from pipeline.runs import opening
-    from pipeline.stages import search
+    from pipeline.commands.run import run_stages
+    from pipeline.runs.opening import folder_for
 
-    with opening.started(given, out) as opened:
-        search.search(opened)
-    _suggest("retrain", opened.run.folder)
+    run_stages(given, folder := out or folder_for(given), "search")
+    _suggest("retrain", folder)
 
 
-def _later_stage(stage: str, next_stage: str, text: str, **options: bool) -> None:
+def _later_stage(stage: str, next_stage: str, text: str) -> None:
     @pipeline.command(stage, help=text)
     @_run_folder
     def command(folder: Path) -> None:
-        from pipeline.runs import opening
+        from pipeline.commands.run import run_one_stage
 
-        with opening.resumed(folder) as opened:
-            getattr(import_module(f"pipeline.stages.{stage}"), stage)(opened, **options)
+        run_one_stage(folder, stage)
         _suggest(next_stage, folder)
 
 
 _later_stage("retrain", "export", "Train RUN's network and its baselines.")
 _later_stage("export", "profile", "Write and score RUN's model files, and its bundle.")
-_later_stage("profile", "report", "Time RUN's files here, even if that was done.", again=True)
+_later_stage("profile", "report", "Time RUN's files on this machine, even if that was done before.")
 
 
 @pipeline.command()
@@ -237,46 +234,49 @@ def plan(estimate: bool, as_json: bool, **options: Any) -> None:
     """Show what a run would build. Only --estimate trains or downloads anything."""
     from pipeline.cli.output import plan_as_text
     from pipeline.commands.plan import preview
-    from pipeline.runs.resolving import resolve
-    from pipeline.runs.setup import Setup
+    from pipeline.runs.resolving import first_facts
+    from pipeline.runs.survey import Survey
 
-    given = _given(**options)
-    setup = Setup.of(resolve(given))
-    if setup.settings.max_latency:
-        setup.target.require_to_work()
-    setup = setup.with_input_size()
-    described, network = preview(setup)
+    survey = Survey(given := _given(**options), first_facts(given, given))
+    if survey.spec.max_latency:
+        survey.setup.target.require_to_work()
+    survey.find_image_size(is_timed=False)
+    described, network = preview(survey.spec, survey.setup)
     if estimate:
         from pipeline.commands.estimate import estimate_stages
 
-        described["estimate"] = estimate_stages(setup, given)
+        described["estimate"] = estimate_stages(survey)
     _print(described, plan_as_text(described, network), as_json)
 
 
 @pipeline.command()
 @click.argument("source")
 @click.option("--image-size", metavar="SIZE", help=_SETTINGS["--image-size"][1])
+@click.option("--unlabelled", "--unlabeled", metavar="SOURCE", help="Show which of these are used.")
 @_columns
 @_corrections
 @_as_json
-def data(source: str, image_size: str | None, as_json: bool, **reading: str | None) -> None:
+def data(source: str, as_json: bool, **options: str | None) -> None:
     """Show what is read from SOURCE."""
     from pipeline.cli.output import data_as_text
-    from pipeline.config.amounts import parse_image_size
-    from pipeline.config.given import checked
-    from pipeline.config.schema import DataSource
+    from pipeline.config.schema import DataSource, DataSpec
     from pipeline.console import warn
     from pipeline.data.load import load_dataset
+    from pipeline.data.photos import read_photos
     from pipeline.data.summary import summarise
 
-    size = checked({"image_size": image_size})["image_size"]
-    read = DataSource(_given(None, (), data=source)["data"])._replace(**reading)  # type: ignore[arg-type]
-    dataset = load_dataset(read, parse_image_size(str(size)) if size else None)
-    for skipped in dataset.skipped:
-        warn(f"Skipped {skipped.path}: {skipped.reason}")
-    for warning in dataset.warnings:
+    spec = DataSpec(**_given(None, (), data=source, **options))
+    dataset, dump = load_dataset(spec.source, spec.image_size), None
+    if spec.unlabelled is not None:
+        own = DataSource(spec.unlabelled, corrections=spec.corrections)
+        dump = read_photos("--unlabelled", own, dataset)
+    summary = summarise(dataset.manifest, dump)
+    for warning in (
+        *map("Skipped {path}: {reason}".format_map, summary["skipped"]),
+        *summary["warnings"],
+    ):
         warn(warning)
-    _print(summarise(dataset), data_as_text(dataset), as_json)
+    _print(summary, data_as_text(summary), as_json)
 
 
 @pipeline.command()
@@ -292,16 +292,15 @@ def audit(source: str, out: Path | None, as_json: bool, **options: str | None) -
     from pipeline.config.kinds import DEFAULT_TEACHER
 
     given = _given(None, (), data=source, **options)
-    if not (teacher := given.get("teacher", DEFAULT_TEACHER)):
+    if not (teacher := given.pop("teacher", DEFAULT_TEACHER)):
         raise InputError("An audit needs a teacher. Leave out --teacher for the usual one.")
     from pipeline.commands import audit as auditing
-    from pipeline.config.schema import DataSource
+    from pipeline.config.schema import DataSpec
     from pipeline.console import info, warn
     from pipeline.report.audit import PAGE_FILE
 
-    reading = {key: given.get(key) for key in ("path_column", "label_column", "corrections")}
-    read = DataSource(given["data"])._replace(**reading)  # type: ignore[arg-type]
-    found, sheet, next_step = auditing.audit(read, given.get("unlabelled"), teacher, out)
+    spec = DataSpec(**given)
+    found, sheet, next_step = auditing.audit(spec.source, spec.unlabelled, teacher, out)
     for warning in found.warnings:
         warn(warning)
     _print(found.to_json(), "\n".join(found.lines()), as_json)

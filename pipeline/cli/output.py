@@ -10,9 +10,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 
 from pipeline.console import printable
-from pipeline.data.dataset import Dataset
 from pipeline.data.sources.listing import SPLITS
-from pipeline.data.summary import summarise
 from pipeline.report.table import Table
 
 if TYPE_CHECKING:
@@ -26,15 +24,18 @@ TERMINAL_COLUMNS = (
 
 
 def show(report: "Report") -> None:
-    """A sweep opens with its one table, and a run with the file to ship."""
+    """End with the file to ship, one table and the next steps. The report's page has the rest."""
     console = _console()
-    for table in report.summary:
-        _print_table(console, table)
-    _print_lines(console, [*report.lines, *(f"Warning: {line}" for line in report.warnings)])
-    for table in [] if report.summary else report.rankings:
-        _print_table(console, table, TERMINAL_COLUMNS)
-    _print_lines(console, [f"- {note}" for note in report.notes])
+    _print_lines(console, report.lines)
+    # Each machine's first ranking is that of the runtime which the budget is for.
+    by_machine = {table.title.rpartition(":")[0]: table for table in report.rankings[::-1]}
+    for table in report.summary or [*by_machine.values()][::-1]:
+        _print_table(console, table, None if report.summary else TERMINAL_COLUMNS)
     _print_lines(console, [f"Next: {step}" for step in report.next_steps])
+    if report.warnings:
+        _print_lines(
+            console, [f"Next: Read the report, which has {len(report.warnings)} warning(s)."]
+        )
 
 
 def show_evaluation(evaluation: "Evaluation") -> None:
@@ -99,14 +100,12 @@ def _costs_as_text(described: dict[str, Any]) -> list[str]:
     ]
 
 
-def data_as_text(dataset: Dataset) -> str:
-    """Plain text that is safe for a terminal. It counts what is left out, and names no image."""
-    summary = summarise(dataset)
-    splits, shape = summary["splits"].values(), dataset.shape
+def data_as_text(summary: dict[str, Any]) -> str:
+    splits = summary["splits"].values()
     left_out = ", ".join(f"{count:,} {why}" for why, count in summary["left_out"].items())
     totals = [sum(counts.values()) for counts in splits]
     rows = [("class", list(SPLITS))]
-    for name in dataset.classes:
+    for name in summary["classes"]:
         shown = printable(name).replace("\n", "\\n")
         rows.append((shown, [f"{counts[name]:,}" for counts in splits]))
     rows.append(("total", [f"{total:,}" for total in totals]))
@@ -115,24 +114,20 @@ def data_as_text(dataset: Dataset) -> str:
         name + " " * (width - cell_len(name)) + "".join(f"{cell:>11}" for cell in cells)
         for name, cells in rows
     )
-    colour = "grey" if shape.channels == 1 else "colour"
-    return "\n".join(
-        (
-            f"{sum(totals):,} images in {shape.classes:,} classes, "
-            f"read as {shape.width} x {shape.height} {colour}",
-            "",
-            *table,
-            "",
-            printable(f"Labels: from {summary['labels_from']}"),
-            printable(
-                "Validation split: from {val}\nTest split: from {test}".format_map(
-                    summary["splits_from"]
-                )
-            ),
-            f"Images left out: {left_out or 'none'}",
-            f"Fingerprint: {dataset.fingerprint}",
+    colour = "grey" if summary["channels"] == 1 else "colour"
+    lines = [
+        f"{sum(totals):,} images in {len(summary['classes']):,} classes, "
+        f"read as {summary['image_width']} x {summary['image_height']} {colour}",
+        *("", *table, "", f"Labels: from {summary['labels_from']}"),
+        "Validation split: from {val}\nTest split: from {test}".format_map(summary["splits_from"]),
+        f"Images left out: {left_out or 'none'}\nFingerprint: {summary['fingerprint']}",
+    ]
+    if dump := summary.get("unlabelled"):
+        lines.append(
+            f"\nUnlabelled photos: {dump['used']:,} used, {len(dump['left_out']):,} left out"
         )
-    )
+        lines += map("  {path}: {reason}".format_map, dump["left_out"])
+    return "\n".join(lines)
 
 
 def doctor_as_text(found: dict[str, Any]) -> str:

@@ -3,23 +3,24 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.audit.findings import findings_from
 from pipeline.config.presets import TEACHER_SIDES
 from pipeline.config.schema import ComputeSettings, DataSource
-from pipeline.data.dataset import NO_LABEL, Dataset, Photos
-from pipeline.data.likeness import Links, thumbnails, tiers
-from pipeline.data.load import list_source, load_dataset, path_of, photo_size
-from pipeline.data.near_duplicates import joined, with_clips
-from pipeline.data.photos import MAX_PHOTOS, load_photos
+from pipeline.data.copies import connected, links_within, thumbnails
+from pipeline.data.dataset import Split
+from pipeline.data.load import decode_listed, load_dataset, photo_size, split_of
+from pipeline.data.manifest import Manifest
+from pipeline.data.photos import MAX_PHOTOS, read_photos
 from pipeline.data.sources.corrections import read_corrections
-from pipeline.data.sources.listing import SPLITS, Listing
+from pipeline.data.sources.finding import list_source, path_of
+from pipeline.data.sources.listing import SPLITS
 from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.networks.pretrained.hub import TimmModel
 from pipeline.report.audit import Audit, Item
@@ -34,36 +35,37 @@ from profiling.runtimes.runner import Floats, Images
 
 SHEET_FILE = "review.csv"
 SIDE = TEACHER_SIDES["quick"]
-"""So that a run on a CPU finds the same features in the cache."""
+"""The audit uses this side so that a run on a CPU finds the same features in the cache."""
 
 
 def audit(
     source: DataSource, unlabelled: str | None, teacher: str, out: Path | None
 ) -> tuple[Audit, Path, str]:
-    """With its sheet's path, and what to do with that."""
-    listing = _listing(source)
+    """Return the audit, the path of its sheet, and what the user should do with that sheet."""
+    _require_own_and_few(source)
     sheet = _place_for_the_sheet(out or _default_folder(source), source, unlabelled)
     name = TimmModel.named(teacher).name
     dataset = load_dataset(source)
-    parts = [Photos.of(getattr(dataset, split)) for split in SPLITS]
-    warnings = dataset.every_warning
-    if unlabelled is not None:
-        others, left_out = load_photos("--unlabelled", unlabelled, dataset, source.corrections)
-        parts, warnings = [*parts, others], warnings + left_out
-    features = teacher_features(teacher, source, parts)
-    known, labels = (
-        np.concatenate(features[:3]),
-        np.concatenate([x.split.labels for x in parts[:3]]),
+    parts, warnings = [dataset.train, dataset.val, dataset.test], dataset.manifest.every_warning
+    items = _labelled_items(dataset.manifest)
+    labels, hashes, groups = (
+        np.concatenate([getattr(part, name) for part in parts])
+        for name in ("labels", "hashes", "groups")
     )
-    small = np.concatenate([thumbnails(part.split.images) for part in parts[:3]])
-    alike, same = tiers(small, min(dataset.train.images.shape[1:3]))
-    clips = with_clips(np.arange(len(labels)), labels, alike, same)
-    findings = findings_from(known, (*features, known[:0])[3], labels, len(dataset.classes), clips)
-    files = [Path(os.fsdecode(file)) for part in parts for file in _files(part)]
-    items = _items(parts, files, listing, dataset)
+    alike = links_within(thumbnails(chain(*(part.images for part in parts)))).frames
+    if unlabelled is not None:
+        own = DataSource(unlabelled, corrections=source.corrections)
+        manifest = read_photos("--unlabelled", own, dataset)
+        parts.append(split_of(manifest, decode_listed(manifest, own), "train"))
+        warnings += manifest.warnings
+    files = [Path(os.fsdecode(file)) for part in parts for file in np.asarray(part.files)]
+    items += (Item(str(file.parent.resolve() / file.name), "", "") for file in files[len(items) :])
+    features = teacher_features(teacher, source, parts)
+    known = np.concatenate(features[:3])
+    findings = findings_from(known, (*features, known[:0])[3], labels, len(dataset.classes), groups)
     rows = read_corrections(Path(source.corrections)) if source.corrections else []
     made = {each.path: each.text for each in rows}
-    # The user has looked at those.
+    # The user has already looked at the photos that have a correction.
     findings = replace(
         findings, suspects=[x for x in findings.suspects if items[x.photo].path not in made]
     )
@@ -78,7 +80,7 @@ def audit(
         dataset.classes,
         items,
         findings,
-        _copies(parts[:3], alike),
+        _copies(connected(hashes, alike)),
         warnings,
     )
 
@@ -94,13 +96,13 @@ def audit(
     return found, sheet, step
 
 
-def teacher_features(teacher: str, source: DataSource, parts: list[Photos]) -> list[Floats]:
+def teacher_features(teacher: str, source: DataSource, parts: list[Split]) -> list[Floats]:
     (compute := Compute(choose_device("auto"), ComputeSettings())).prepare()
     model, size = extractor(TimmModel.named(teacher), photo_size(source), SIDE)
     return features_of(model, size, parts, compute)
 
 
-def _listing(source: DataSource) -> Listing:
+def _require_own_and_few(source: DataSource) -> None:
     if source.place in NAMED_SOURCES:
         raise InputError(f"An audit is of your own files, and {source.place} is a built-in set.")
     if len((listing := list_source(source)).entries) > MAX_PHOTOS:
@@ -108,7 +110,6 @@ def _listing(source: DataSource) -> Listing:
             f"{source.place} has {len(listing.entries):,} images, over an audit's limit of "
             f"{MAX_PHOTOS:,}. Give a sample."
         )
-    return listing
 
 
 def _default_folder(source: DataSource) -> Path:
@@ -116,7 +117,7 @@ def _default_folder(source: DataSource) -> Path:
 
 
 def _place_for_the_sheet(out: Path, source: DataSource, unlabelled: str | None) -> Path:
-    """The first that is absent, or is just as an audit wrote it."""
+    """The first name for the sheet that is free, or whose file is just as an audit wrote it."""
     if out.is_file():
         raise InputError(f"--out {out} is a file. Name a folder, for the sheet and the page.")
     for place in filter(None, (source.place, unlabelled)):
@@ -137,37 +138,18 @@ def _hash_of(sheet: Path) -> Path:
     return sheet.with_name(f".{sheet.name}.sha256")
 
 
-def _files(part: Photos) -> Sequence[bytes]:
-    assert part.split.files is not None
-    files: list[bytes] = part.split.files[part.rows].tolist()
-    return files
-
-
-def _real(path: Path) -> Path:
-    return path.parent.resolve() / path.name
-
-
-def _items(
-    parts: list[Photos], files: list[Path], listing: Listing, dataset: Dataset
-) -> list[Item]:
-    # The cache may have first read them by another path to the same folder.
-    entries = {_real(listing.root / entry.path): entry for entry in listing.entries}
-    files = list(map(_real, files))
-    has_splits = len({entry.split for entry in listing.entries}) > 1
-    labels = np.concatenate([part.split.labels[part.rows] for part in parts]).tolist()
+def _labelled_items(manifest: Manifest) -> list[Item]:
+    """The labelled photos, split by split. Splits are shown only if the source names some."""
+    drawn = manifest.provenance.drawn if manifest.provenance else ()
     return [
-        Item(str(file), "", "")
-        if label == NO_LABEL
-        else Item(
-            entries[file].path, dataset.classes[label], SPLITS[entries[file].split] * has_splits
-        )
-        for file, label in zip(files, labels, strict=True)
+        Item(row.path, row.label, ("train" if name in drawn else name) * (len(drawn) < 2))
+        for name in SPLITS
+        for row in manifest.rows
+        if row.split == name
     ]
 
 
-def _copies(parts: list[Photos], alike: Links) -> list[list[int]]:
-    digests = np.concatenate([part.digests for part in parts])
-    groups = joined(np.unique(digests, return_inverse=True)[1], alike)
+def _copies(groups: NDArray[np.int64]) -> list[list[int]]:
     order = np.argsort(groups, kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
     return [group.tolist() for group in members if len(group) > 1]

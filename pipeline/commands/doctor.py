@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from pipeline.config.given import checked
+from pipeline.config.options import checked
 from pipeline.data.dataset import Shape, noise_dataset
 from pipeline.networks.model import Model
-from pipeline.runs.resolving import resolve
-from pipeline.runs.setup import Setup
+from pipeline.planning.setup import Setup
+from pipeline.runs.resolving import first_spec
 from pipeline.search.cells import selftest
-from pipeline.stages.trainers import search_trainer
+from pipeline.stages.training import search_trainer
 from pipeline.store.environment import library_versions
 from pipeline.training.accelerate import SelfChecked
 from pipeline.training.compute import Compute, cuda_problem
@@ -67,13 +67,13 @@ def _training_problem(device: str, speeds: dict[str, dict[str, Any]]) -> str | N
 
 def _real_steps(device: str) -> dict[str, Any]:
     """Each kind of step that a run takes, as it takes them: on a GPU, in bf16 and as graphs."""
-    setup = Setup.of(resolve(checked(_TRIAL | {"device": device})))
-    settings, dataset = setup.settings, noise_dataset(Shape(10, 32, 32, 3), 64)
+    setup = Setup.of(first_spec(checked(_TRIAL | {"device": device})))
+    settings, dataset = setup.spec, noise_dataset(Shape(10, 32, 32, 3), 64)
     compute = Compute(torch.device(device), settings.compute)
     compute.prepare()
     search = search_trainer(setup, dataset, compute)
     search.penalty.fill_(0.01)
-    model = Model.of(setup.expected(setup.spec(dataset.shape)), dataset)
+    model = Model.of(setup.expected(setup.design(dataset.shape)), dataset)
     training = Retraining(model, dataset, settings.train, settings.augment, compute, 0)
     training.rate_factor.fill_(1)
     steps = {

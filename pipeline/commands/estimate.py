@@ -5,7 +5,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -15,20 +14,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from pipeline.config.given import changed
-from pipeline.config.kinds import DEFAULT_TEACHER
-from pipeline.config.schema import SEARCHED, Settings, Values
+from pipeline.config.schema import SEARCHED, Spec
 from pipeline.data.dataset import Dataset, noise_dataset
 from pipeline.data.load import load_dataset, peek_shape, photo_size
 from pipeline.data.photos import list_photos
 from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.networks.model import Model
-from pipeline.runs.batch_sizes import bytes_an_image, fit_batch_sizes, memory_of, models_to_train
-from pipeline.runs.downloads import wants_teacher
-from pipeline.runs.resolving import resolve
-from pipeline.runs.setup import Setup
+from pipeline.planning.batch_sizes import (
+    bytes_an_image,
+    models_to_train,
+)
+from pipeline.planning.setup import Setup
+from pipeline.runs.survey import Survey
 from pipeline.search.halving import round_ends
-from pipeline.stages.trainers import search_trainer
+from pipeline.stages.training import search_trainer
 from pipeline.teacher.features import BATCHES, run_teacher
 from pipeline.teacher.head import LANDMARKS
 from pipeline.training import checkpoint
@@ -41,29 +40,25 @@ TIMED_STEPS = 3
 _LIBRARIES_BYTES = 500_000_000
 
 
-def estimate_stages(setup: Setup, given: Values) -> dict[str, dict[str, Any]]:
-    """For the search and each model to train. A typical genotype stands in for the one found."""
-    settings = setup.settings
+def estimate_stages(survey: Survey) -> dict[str, dict[str, Any]]:
+    """Estimate the search, and each model that will train. A typical genotype stands in for the one
+    that the search will find.
+    """
+    settings = survey.spec
     compute = Compute(choose_device(settings.device), settings.compute)
     compute.prepare()
     shape = peek_shape(settings.source, settings.image_size)
     named = NAMED_SOURCES.get(settings.data)
-    count = (
-        named.training_images
-        if named
-        else len(load_dataset(settings.source, settings.image_size).train)
-    )
-    settings = changed(
-        fit_batch_sizes(setup, given, shape, memory_of(compute.device)), {"train.validations": 1}
-    )
-    setup = replace(setup, settings=settings)
-    if wants_teacher(given, settings, count):
-        settings = resolve({"teacher": DEFAULT_TEACHER}, settings, given)
+    count = named.training_images if named else len(load_dataset(settings.source, shape.size).train)
+    survey.note(training_images=count, image_side=shape.size.side)
+    survey.fit_batch_sizes(shape)
+    survey.options = survey.options | {"train.validations": 1}
+    settings, setup = survey.spec, survey.setup
     if settings.unlabelled is not None:
-        count += len(list_photos("--unlabelled", settings.unlabelled).entries)
+        count += len(list_photos("--unlabelled", settings.unlabelled).paths)
     dataset = noise_dataset(shape, count)
     estimates: dict[str, dict[str, Any]] = {}
-    if settings.frozen_teacher:
+    if settings.teacher:
         estimates["teacher"] = _teacher(settings, count, compute)
     images_bytes = count * shape.size.pixels * shape.channels
     for task, need in bytes_an_image(setup, dataset).items():
@@ -78,8 +73,8 @@ def estimate_stages(setup: Setup, given: Values) -> dict[str, dict[str, Any]]:
         }
         del trainer
     if setup.searches:
-        spec, photos = setup.spec(shape), photo_size(settings.source)
-        others = len(list(setup.space.macros(spec, photos))) if setup.has_macros else 0
+        design, photos = setup.design(shape), photo_size(settings.source)
+        others = len(list(setup.space.macros(design, photos))) if setup.has_macros else 0
         counts = (
             min(1 + others, settings.search.outlines),
             setup.has_finalists * settings.search.finalists,
@@ -90,13 +85,13 @@ def estimate_stages(setup: Setup, given: Values) -> dict[str, dict[str, Any]]:
 
 
 def _share_lost(trials: int, last_share: float) -> float:
-    """Of one training's steps, that go to the trials that do not win."""
+    """The steps that go to the losing trials, as a share of one full training."""
     ends = pairwise([0, *round_ends(trials, 1e6 * last_share)])
     return sum((math.ceil(trials / 2**n) - 1) * (b - a) for n, (a, b) in enumerate(ends)) / 1e6
 
 
-def _teacher(settings: Settings, photos: int, compute: Compute) -> dict[str, Any]:
-    """With none of its features in the cache."""
+def _teacher(settings: Spec, photos: int, compute: Compute) -> dict[str, Any]:
+    """Estimate the teacher as though none of its features were in the cache."""
     from pipeline.networks.pretrained.hub import TimmModel  # timm takes seconds to import.
     from pipeline.teacher.network import extractor
 
@@ -121,7 +116,7 @@ def _trainer(setup: Setup, task: str, dataset: Dataset, compute: Compute) -> Tra
         search = search_trainer(setup, dataset, compute)
         search.first_alpha_step = 0
         return search
-    settings = setup.settings
+    settings = setup.spec
     model = Model.of(network := dict(models_to_train(setup, dataset.shape))[task], dataset)
     if network.origin:
         setup.space.inherit_weights(network, model.body, dataset)
@@ -138,7 +133,7 @@ def _forget_peak(compute: Compute) -> None:
 
 
 def _peak_bytes(trainer: Trainer, compute: Compute, activations: float) -> int:
-    """As the steps just left it. Only Linux tells a process's peak; elsewhere it is a sum."""
+    """The peak memory of the steps just taken. Only Linux reports it; elsewhere it is added up."""
     if compute.device.type == "cuda":
         return torch.cuda.max_memory_reserved(compute.device) + _LIBRARIES_BYTES
     with tempfile.TemporaryDirectory() as folder:

@@ -9,14 +9,15 @@ import numpy as np
 
 from pipeline.config.schema import SEARCHED, DataSource
 from pipeline.console import progress
-from pipeline.data import recognition
-from pipeline.data.identity import Seen, digest
-from pipeline.data.likeness import thumbnails
-from pipeline.data.load import list_source, load_dataset, path_of
+from pipeline.data.identity import HASH_TYPE, digest
+from pipeline.data.load import load_dataset
+from pipeline.data.sources.finding import list_source, path_of
 from pipeline.data.sources.listing import TEST, TRAIN, Listing, class_matcher, some
 from pipeline.data.sources.named import NAMED_SOURCES
+from pipeline.migration.manifest import CannotRebuildError
 from pipeline.report.evaluation import Evaluation, Prediction
 from pipeline.report.photos import Photo
+from pipeline.runs.data import images_of
 from pipeline.store.folder import Run
 from pipeline.store.naming import short_name
 from profiling.card import CARD_FILE, ModelCard, read_card
@@ -37,8 +38,16 @@ def default_folder(run: Path, source: str) -> Path:
 
 def evaluate(run: Run, source: DataSource, precision: str | None) -> Evaluation:
     run.require("export")
-    model, card = _model_file(run, precision), read_card(run.folder / "bundle" / CARD_FILE)
-    seen = run.seen()
+    target, key = run.setup().target, precision and precision.strip().lower()
+    if key and key not in target.files:
+        raise InputError(f"--precision must be one that the run has: {', '.join(target.files)}.")
+    model, card = (
+        run.model_file(target, SEARCHED, key),
+        read_card(run.folder / "bundle" / CARD_FILE),
+    )
+    index = None
+    with suppress(CannotRebuildError):
+        index = images_of(run)
     class_of = class_matcher(card.classes)
     predictions: list[Prediction] = []
     mistakes: list[tuple[Prediction, Images]] = []
@@ -46,10 +55,13 @@ def evaluate(run: Run, source: DataSource, precision: str | None) -> Evaluation:
     if source.place in NAMED_SOURCES:
         batches = _named(source, card)
     else:
-        batches = _listed(_listing(source, run.settings.source, card), card, warnings.append)
+        batches = _listed(_listing(source, run.record.settings.source, card), card, warnings.append)
     for names, labels, images in batches:
-        found = answers(card, model, run.setup.target.logits(model, images))
-        known = _were_trained_on(images, seen)
+        found = answers(card, model, target.logits(model, images))
+        known: Sequence[bool | None] = [None] * len(images)
+        if index:
+            hashes = np.array(list(map(digest, images)), HASH_TYPE)
+            known = (index.splits_of(images, hashes) == TRAIN).tolist()
         for name, label, pixels, answer, trained_on in zip(
             names, labels, images, found, known, strict=True
         ):
@@ -70,33 +82,12 @@ def evaluate(run: Run, source: DataSource, precision: str | None) -> Evaluation:
     return Evaluation(title, card.classes, predictions, photos, warnings)
 
 
-def _were_trained_on(images: Images, seen: Seen | None) -> Sequence[bool | None]:
-    """By its exact pixels if the run read it at this size, or else by its thumbnail."""
-    if seen is None:
-        return [None] * len(images)
-    alike = recognition.are_known(thumbnails(images, recognition.SIDE), seen.thumbnails)
-    splits = (seen.get(digest(pixels)) for pixels in images)
-    return [
-        bool(own) if split is None else split == TRAIN
-        for own, split in zip(alike, splits, strict=True)
-    ]
-
-
-def _model_file(run: Run, precision: str | None) -> Path:
-    files = run.setup.target.files
-    key = precision.strip().lower() if precision else run.shipped()
-    if key not in files:
-        raise InputError(f"--precision must be one that the run has: {', '.join(files)}.")
-    return run.model_file(SEARCHED, key)
-
-
 def _listing(source: DataSource, of_the_run: DataSource, card: ModelCard) -> Listing:
-    """As the run read its own, if that gives any of its classes."""
+    """List the source with the run's own options, if that finds any of the model's classes."""
     is_the_same = path_of(source.place).resolve() == path_of(of_the_run.place).resolve()
     inherited = source._replace(
         path_column=source.path_column or of_the_run.path_column,
         label_column=source.label_column or of_the_run.label_column,
-        rules=of_the_run.rules if is_the_same else source.rules,
         corrections=of_the_run.corrections if is_the_same else None,
     )
     if inherited != source:

@@ -3,25 +3,59 @@
 from pathlib import Path
 
 from pipeline.config.schema import Values
+from pipeline.console import warn
+from pipeline.migration.manifest import CannotRebuildError
 from pipeline.report.writing import Report
-from pipeline.runs.context import Context
-from pipeline.runs.opening import started
+from pipeline.runs.opening import folder_for, started
 from pipeline.stages.export import export, ship
 from pipeline.stages.profile import profile
-from pipeline.stages.report import report_in_place
+from pipeline.stages.report import report_in_place, report_on
 from pipeline.stages.retrain import retrain
 from pipeline.stages.search import search
+from pipeline.stages.training import Training
+from pipeline.store.folder import Run, is_run, resumed
+from pipeline.store.record import STAGES
 
 
-def make_models(context: Context) -> None:
-    """All that comes before timing. The bundle does not wait for the baselines."""
-    search(context)
-    retrain(context, after_searched=lambda: ship(context))
-    export(context)
+def run_stages(given: Values, folder: Path, *stages: str, like: Run | None = None) -> Report | None:
+    """Make or open the run, and do these stages. Each is handed only the parts that it needs."""
+    with started(given, folder, like) as (run, data):
+        spec, setup = run.record.settings, run.setup()
+        training = Training(run, spec, data)
+        if "search" in stages:
+            search(setup, training)
+        if "retrain" in stages:
+            # The bundle does not wait for the baselines.
+            retrain(
+                setup, training, lambda: ship(spec, setup, training) if "export" in stages else None
+            )
+        if "export" in stages:
+            export(spec, setup, training)
+        if "profile" in stages:
+            profile([run])
+        return report_in_place(run) if "report" in stages else None
+
+
+def run_one_stage(folder: Path, stage: str) -> None:
+    Run.open(folder)  # This refuses a folder that is not a run.
+    if stage != "profile":
+        run_stages({}, folder, stage)
+        return
+    with resumed(folder) as run:  # Timing needs no data.
+        profile([run], again=True)
 
 
 def run_all(given: Values, out: Path | None) -> tuple[Path, Report]:
-    with started(given, out) as context:
-        make_models(context)
-        profile(context)
-        return context.run.folder, report_in_place(context.run)
+    folder = out or folder_for(given)
+    try:
+        report = run_stages(given, folder, *STAGES)
+    except CannotRebuildError as error:
+        # A finished run that is asked for nothing new needs no data.
+        run = Run.open(folder) if is_run(folder) else None
+        asked = {(key, value) for key, value in given.items() if key != "data"}
+        if not (run and run.has_done("profile") and asked <= run.record.given.items()):
+            raise
+        warn(str(error))
+        report = report_on([folder], None, ())
+    assert report
+    return folder, report

@@ -3,29 +3,24 @@
 import gc
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
 from pipeline.commands.failures import explained
-from pipeline.commands.run import make_models
+from pipeline.commands.run import run_stages
 from pipeline.config.amounts import split_list
-from pipeline.config.given import checked, combine, values_of
-from pipeline.config.kinds import ANY_SOURCE
-from pipeline.config.schema import BUDGETS, UNCONSTRAINED, Settings, Values
+from pipeline.config.options import checked
+from pipeline.config.schema import BUDGETS, UNCONSTRAINED, Values
 from pipeline.console import info
 from pipeline.data.load import load_dataset, peek_shape
+from pipeline.planning.catalogue import is_scaled
 from pipeline.report.writing import Report
-from pipeline.runs.catalogue import is_scaled
-from pipeline.runs.measuring import sized
-from pipeline.runs.opening import resumed, started
-from pipeline.runs.resolving import LENGTHS, RATES, RECIPE_SETTINGS, resolve
-from pipeline.runs.setup import Setup
-from pipeline.stages.export import export
-from pipeline.stages.profile import profile_together
+from pipeline.runs.resolving import first_facts, first_spec
+from pipeline.runs.survey import Survey
+from pipeline.stages.profile import profile
 from pipeline.stages.report import report_on
-from pipeline.store.folder import RUN_FILE, SOURCE_FOLDER, Run, is_run
+from pipeline.store.folder import RUN_FILE, Run, is_run
 from pipeline.store.naming import run_name
 from profiling.errors import InputError, RunError
 
@@ -54,19 +49,21 @@ def run_sweep(
             if not any(out.glob(f"*/{RUN_FILE}")):
                 given = {"preset": "standard" if cluster.uses_gpus else "quick"} | given
         runs = plan_runs(given, lists, out)
-        first = resolve(next(iter(runs.values())))
-        load_dataset(first.source, first.image_size)
+        train = partial(train_one, sibling=next(filter(is_run, sorted(out.glob("*"))), None))
+        if not any(map(is_run, runs)):  # Data that cannot be read would fail every run alike.
+            first = first_spec(next(iter(runs.values())))
+            load_dataset(first.source, first.image_size)
         if cluster:
-            failures = cluster.train(runs, train_one)
+            failures = cluster.train(runs, train)
             for folder in (folder for folder in runs if not failures[folder]):
-                with resumed(folder) as context:
-                    export(context)  # An untrained baseline links into its worker's own cache.
+                # An untrained baseline links into its worker's own cache, so it is linked again.
+                run_stages({}, folder, "export")
         else:
-            failures = {folder: train_one(values, folder) for folder, values in runs.items()}
+            failures = {folder: train(values, folder) for folder, values in runs.items()}
 
     finished = [folder for folder in runs if not failures[folder]]
     if finished:
-        profile_together(finished)
+        profile(list(map(Run.open, finished)), are_locked=False)
         show(report_on(finished, out / "report", ()))
     if failed := [f"\n  {folder.name}: {reason}" for folder, reason in failures.items() if reason]:
         raise RunError(
@@ -94,7 +91,8 @@ def plan_runs(given: Values, lists: Mapping[str, str], out: Path) -> dict[Path, 
     runs: dict[Path, Values] = {}
     shape_of = cache(peek_shape)
     stored = next(out.glob(f"*/{RUN_FILE}"), None)
-    stored_preset = {"preset": Run.open(stored.parent).settings.preset} if stored else {}
+    sibling = stored and Run.open(stored.parent)
+    stored_preset = {"preset": sibling.record.settings.preset} if sibling else {}
     for point in points:
         values = given | {key: value for part in point for key, value in part.items()}
         if values.get("method") in UNCONSTRAINED:
@@ -103,67 +101,36 @@ def plan_runs(given: Values, lists: Mapping[str, str], out: Path) -> dict[Path, 
             }
         if values.get("from_run"):
             values.setdefault("baselines", ())
-        settings = resolve(stored_preset | values)
+        spec = first_spec(stored_preset | values)
         # A worker's machine must not choose another preset than this one has.
-        runs[out / run_name(settings)] = values | {"preset": settings.preset}
-    _share_recipe(runs)
+        folder, values = out / run_name(spec), values | {"preset": spec.preset}
+        if sibling and not is_run(folder):
+            # A run that joins a stored sweep takes the defaults that the sweep was made with.
+            values = Survey.of(sibling, values).facts.kept_defaults | values
+        runs[folder] = values
     _share_input_size(runs)
     for folder, values in runs.items():
-        settings = _settings_of(folder, values)
-        kept = folder / SOURCE_FOLDER
-        setup = replace(Setup.of(settings), source_folder=kept)
-        setup.require_counts_to_fit(shape_of(settings.source, settings.image_size))
+        spec = (survey := _survey_of(folder, values)).spec
+        survey.setup.require_counts_to_fit(shape_of(spec.source, spec.image_size))
     _share_baselines(runs)
     return runs
 
 
-def _settings_of(folder: Path, values: Values) -> Settings:
-    """A run that exists keeps what it had, where the presets have since changed."""
-    if not is_run(folder):
-        return resolve(values)
-    run = Run.open(folder)
-    return resolve(values, run.settings, run.given)
-
-
-def _share_recipe(runs: dict[Path, Values]) -> None:
-    """A run that joins a stored sweep does as that did, where the presets have since changed."""
-    stored = [folder for folder in runs if is_run(folder)]
-    if not stored or (first := _settings_of(stored[0], runs[stored[0]])).preset == "paper":
-        return
-    shared = {
-        k: v
-        for k, v in values_of(first).items()
-        if k.startswith((*RECIPE_SETTINGS, "data_rules", "teacher"))
-    }
-    shared = {key: value for key, value in shared.items() if key not in RATES}
-    if (
-        all(_settings_of(f, runs[f]).space == "darts" for f in stored)
-        and first.preset == "standard"
-    ):
-        shared["space"] = "darts"
-    by_space = {own.space: values_of(own) for own in (_settings_of(f, runs[f]) for f in stored)}
-    for folder in runs.keys() - stored:
-        # The spaces have rates and lengths of their own.
-        alike = by_space.get(resolve(shared | runs[folder]).space, {})
-        kept = {key: alike[key] for key in (*RATES, *LENGTHS) if key in alike}
-        runs[folder] = combine(shared | kept, runs[folder]) | _sources(first, runs[folder])
-
-
-def _sources(first: Settings, given: Values) -> Values:
-    is_alone = given.get("pretrained") == ANY_SOURCE and first.pretrained
-    return (
-        {"pretrained": first.pretrained, "other_sources": first.other_sources} if is_alone else {}
-    )
+def _survey_of(folder: Path, values: Values) -> Survey:
+    if is_run(folder):
+        return Survey.of(Run.open(folder), values)
+    return Survey(values, first_facts(values, values))
 
 
 def _share_input_size(runs: dict[Path, Values]) -> None:
-    """Splits are drawn from pixels. So all read the data at the size of those that exist, or
-    else the smallest that any wants.
+    """Splits are drawn from pixels, so all the runs read the data at one size. That is the size of
+    the runs that exist, or else the smallest that any run wants.
     """
-    settings = {folder: _settings_of(folder, values) for folder, values in runs.items()}
-    stored = [own.image_size for folder, own in settings.items() if is_run(folder)]
-    budgets = {own.budget: own for own in settings.values()}.values()
-    sizes = stored or [sized(Setup.of(own)).settings.image_size for own in budgets]
+    surveys = {folder: _survey_of(folder, values) for folder, values in runs.items()}
+    sizes = [Run.open(folder).record.settings.image_size for folder in runs if is_run(folder)]
+    for survey in () if sizes else {own.spec.budget: own for own in surveys.values()}.values():
+        survey.find_image_size()
+        sizes.append(survey.spec.image_size)
     if size := min(filter(None, sizes), key=lambda size: size.pixels, default=None):
         for values in runs.values():
             if not values.get("image_size"):  # Each search may still choose its own model's.
@@ -176,27 +143,26 @@ def _share_baselines(runs: dict[Path, Values]) -> None:
     taken = set()
 
     def holds(folder: Path) -> int:
-        return len(Run.open(folder).settings.baselines) if is_run(folder) else 0
+        return len(Run.open(folder).record.settings.baselines) if is_run(folder) else 0
 
     # Runs that already hold baselines keep them when the lists grow or change order.
     for folder in sorted(runs, key=holds, reverse=True):
-        settings = _settings_of(folder, runs[folder])
-        rivals = (
-            (settings.budget if settings.budget.limits else folder),
-            settings.space,
-            settings.seed,
-        )
-        keys = {name: (name, rivals) if is_scaled(name) else name for name in settings.baselines}
+        spec = _survey_of(folder, runs[folder]).spec
+        rivals = spec.budget if spec.budget.limits else folder, spec.space, spec.seed
+        keys = {name: (name, rivals) if is_scaled(name) else name for name in spec.baselines}
         runs[folder]["baselines"] = tuple(name for name, key in keys.items() if key not in taken)
         taken |= set(keys.values())
 
 
-def train_one(given: Values, folder: Path) -> str | None:
-    """Take a run as far as its exported files. Gives the reason if it fails."""
+def train_one(given: Values, folder: Path, sibling: Path | None) -> str | None:
+    """Take a run as far as its exported files, and return the reason if it fails. A new run has the
+    same splits as its `sibling`.
+    """
     gc.collect()  # The last run's trainers hold its data's files open, in a cycle of references.
     try:
-        with explained(), started(given, folder) as context:
-            make_models(context)
+        with explained():
+            like = Run.open(sibling) if sibling else None
+            run_stages(given, folder, "search", "retrain", "export", like=like)
     except Exception as error:
         reason = str(error) if isinstance(error, InputError | RunError) else repr(error)
         info(f"{folder.name} failed: {reason}")

@@ -1,1 +1,1 @@
-"""What a run is asked to do: the schema, the presets, and amounts as people type them."""
+"""What a run is asked to do: the options, the presets, and the spec that they resolve to."""

@@ -17,10 +17,10 @@ from pipeline.config.amounts import (
 from profiling.images import ImageSize
 
 ANY_SOURCE = "true"
-"""`--pretrained` alone, which tries SOURCES."""
+"""The value of `--pretrained` with no name after it, which stands for the default backbones."""
 SOURCES = "mobilenetv2_100.ra_in1k", "mobilenetv3_small_100.lamb_in1k"
-FORMER_SOURCE = "tf_efficientnet_lite0.in1k"
-"""It once came first. So it may be the only one in a cache, or in a default folder's name."""
+FALLBACK_SOURCE = "tf_efficientnet_lite0.in1k"
+"""The backbone that a run takes if none of SOURCES can be downloaded."""
 DEFAULT_TEACHER = "vit_small_patch14_dinov2.lvd142m"
 
 

@@ -1,6 +1,6 @@
-"""The presets: what each changes from the defaults in `schema`."""
+"""The presets: the values that each changes from the defaults in `schema`."""
 
-from pipeline.config.schema import DATA_RULES, PARTIAL_CHANNELS, Values
+from pipeline.config.schema import PARTIAL_CHANNELS, Values
 
 _MATCHED = "resnet-matched", "shufflenet-matched"
 _STOCK = "resnet18", "resnet50", "resnet101", "shufflenet_v2_x0_5", "shufflenet_v2_x2_0"
@@ -51,14 +51,14 @@ _QUICK_EDGE: Values = {
 }
 
 _BRIEF_SEARCH: Values = {"search.finalists": 2, "search.trial_share": 0.08}
-"""Under a limit on weights alone, sensible shapes all but tie."""
+"""Under a limit on weights alone, all sensible shapes score about the same."""
 _LONG_TUNING: Values = {
     "train.steps": 2400,
     "train.epochs": 30.0,
     "train.min_steps": 1200,
     "search.trial_share": 0.1,
 }
-"""Under a limit on work, a network's steps are quick, and it has more to mend."""
+"""Under a limit on work, each step is quick, and a heavily pruned network needs more of them."""
 
 _STANDARD: Values = {
     "baselines": ("unsearched", *_MATCHED, *_STOCK),
@@ -77,12 +77,11 @@ _STANDARD: Values = {
 }
 
 
-_FIELD: Values = {
-    **{f"augment.{name}": True for name in ("zoom", "turn", "sharpness", "resize_filter", "noise")},
-    **{f"augment.{name}": True for name in ("contrast", "white_balance", "exposure", "outliers")},
-}
-PLAIN_STEPS = 2400
-"""Of `quick` from nothing, where `_FIELD` is left out: a step then takes less time."""
+FIELD_AUGMENTATIONS = (
+    *("zoom", "turn", "sharpness", "resize_filter", "noise"),
+    *("contrast", "white_balance", "exposure", "outliers"),
+)
+"""The switches in `augment` that prepare a model for a real camera."""
 
 _PRETRAINED: Values = {
     "search.learning_rate": 0.005,
@@ -92,8 +91,6 @@ _PRETRAINED: Values = {
     "augment.crop": 0,
     "augment.cutout": 0,
     "train.label_smoothing": 0.1,
-    "train.rate_by_weights": True,
-    "train.frozen_if_cut": False,
 }
 _PRETRAINED_BY_PRESET: dict[str, Values] = {
     "smoke": {"plan.image_side": 32},
@@ -107,7 +104,7 @@ _PRETRAINED_BY_PRESET: dict[str, Values] = {
         "train.frozen_stride": 2,
         "train.early_scale": 0.55,
         "train.early_scale_from": 30_000_000,
-        "compute.spare_core": False,  # Its operations are large enough to gain by every core.
+        "compute.spare_core": False,  # These operations are large enough to use every core.
     },
     "standard": {
         "plan.image_side": 192,
@@ -168,58 +165,28 @@ PRESETS = {"smoke": _SMOKE, "quick": _QUICK, "standard": _STANDARD, "paper": _PA
 TEACHER_SIDES = {"smoke": 56, "quick": 168, "standard": 224, "paper": 224}
 
 
-def _limits_pixels(given: Values) -> bool:
-    return any(given.get(limit) for limit in ("max_latency", "max_macs", "max_ram"))
-
-
-def default_space(preset: str, method: str, given: Values, was_darts: bool = False) -> str:
-    """`darts` is about a point ahead at equal size, and `edge` about ten at equal time.
-
-    A stored `standard` run in `darts` stays there.
+def preset_values(preset: str, method: str, space: str, options: Values, field: bool) -> Values:
+    """A preset's defaults for this method, space and budget. `field` turns on augmentation for a
+    real camera.
     """
-    if given.get("pretrained"):
-        return "pretrained"
-    timed = _limits_pixels(given)
-    in_a_hurry = preset == "quick" or (preset == "standard" and timed and not was_darts)
-    return "edge" if in_a_hurry and method in ("mc-darts", "random") else "darts"
-
-
-def is_for_litert(given: Values) -> bool:
-    return str(given.get("runtime")).startswith("litert")
-
-
-def following(preset: str, given: Values) -> Values:
-    """What a new run takes from the other settings that it was given."""
-    for_litert = is_for_litert(given)
-    by_budget = _BRIEF_SEARCH
-    if _limits_pixels(given):
-        roomy = {"plan.image_side": 176} if given.get("max_ram") else {}
-        by_budget = _LONG_TUNING | roomy if given.get("pretrained") else {}
-    return (by_budget if preset == "quick" else {}) | {
-        "search.input_sizes": not given.get("image_size"),
-        "plan.pads_after": for_litert,
-        "train.black_padding": for_litert,
-    }
-
-
-def preset_values(preset: str, method: str, space: str, own_images: bool) -> Values:
-    values: Values = PRESETS[preset] | {
-        "preset": preset,
-        "method": method,
-        "space": space,
-        "data_rules": DATA_RULES,
-    }
-    if preset == "paper" and method in PARTIAL_CHANNELS:
-        values |= _PAPER_PARTIAL_CHANNELS
-    if preset == "quick" and space == "edge":
-        values |= _QUICK_EDGE
+    values: Values = PRESETS[preset] | {f"augment.{name}": field for name in FIELD_AUGMENTATIONS}
     if preset != "paper":
         values |= {"train.calibrate": True, "train.validation_margin": 2.0}
-    if preset in ("quick", "standard") and (own_images or space == "pretrained"):
-        values |= _FIELD
-    if preset == "quick" and space == "edge" and own_images:
-        values["train.steps"] = 1800  # Images that vary so much are learned more slowly.
+    elif method in PARTIAL_CHANNELS:
+        values |= _PAPER_PARTIAL_CHANNELS
+    if preset == "quick" and space == "edge":
+        # Images that vary so much are learned more slowly, so they get more steps.
+        values |= _QUICK_EDGE | ({"train.steps": 1800} if field else {})
     if space == "pretrained":
         values |= _PRETRAINED | _PRETRAINED_BY_PRESET.get(preset, {})
         values["baselines"] = (*values["baselines"], "source")
+    if preset == "quick" and not limits_pixels(options):
+        values |= _BRIEF_SEARCH
+    elif preset == "quick" and space == "pretrained":
+        values |= _LONG_TUNING | ({"plan.image_side": 176} if options.get("max_ram") else {})
     return values
+
+
+def limits_pixels(options: Values) -> bool:
+    """Whether the budget has a limit that a smaller input helps to meet."""
+    return any(options.get(limit) for limit in ("max_latency", "max_macs", "max_ram"))

@@ -1,9 +1,7 @@
 """Every setting of a run, declared once with its type and bounds.
 
-A default is what a stored run that lacks the setting takes, so it must give the behaviour from
-before the setting existed. What new runs should have goes in `presets`.
-
-A section extends a smaller one where some task depends on only a part of it.
+`Spec` holds them all. It is assembled from smaller classes, so that a stage or a job can declare
+the part that it reads, and mypy holds it to that part. The presets change these defaults.
 """
 
 import math
@@ -35,15 +33,15 @@ from pipeline.config.kinds import (
 from profiling.errors import InputError
 
 Values = dict[str, Any]
-"""Settings by their dotted names."""
+"""Settings by their dotted names, such as `train.steps`."""
 
 Method = Literal["mc-darts", "mc-pc-darts", "darts", "pc-darts", "random"]
 Preset = Literal["smoke", "quick", "standard", "paper"]
 Precision = Literal["fp32", "fp16", "uint8", "int8"]
-"""In the order in which a bundle prefers them."""
+"""The precisions, in the order in which a bundle prefers them."""
 _ALL_PRECISIONS: tuple[Precision, ...] = "fp32", "fp16", "int8", "uint8"
 SEARCHED = "searched"
-"""The name of a run's own model, beside those of its `baselines`."""
+"""The name of a run's own model. Its other models are named after their baselines."""
 
 MICRO = "litert-micro"
 """The runtime that a board implies."""
@@ -55,10 +53,9 @@ MAX_CHANNELS = 512
 _MAX_STEPS = 10**8
 _HUGE = 10**18
 _MAX_RATE = 1e30
-"""Far past any that converges, and still a float32."""
+"""This is far above any learning rate that converges, and still fits in a float32."""
 
 
-DATA_RULES = 4
 FULL_RANGE = 0, 65_535
 
 
@@ -68,31 +65,19 @@ class DataSource(NamedTuple):
     place: str
     path_column: str | None = None
     label_column: str | None = None
-    rules: int = DATA_RULES
-    """Which release's rules read it. A stored run keeps its own."""
     value_range: tuple[int, int] | None = None
-    """The 16-bit values that become black and white. Unset, the images decide."""
+    """The 16-bit values that become black and white. If unset, the images decide."""
     corrections: str | None = None
 
     @property
     def options(self) -> list[str]:
-        """The words of a command that reads it in the same way."""
+        """The options that make another command read this source in the same way."""
         given = {
             "--path-column": self.path_column,
             "--label-column": self.label_column,
             "--corrections": self.corrections,
         }
         return [word for flag, value in given.items() if value for word in (flag, value)]
-
-    @property
-    def finds_clips(self) -> bool:
-        """Whether mirrored and turned copies, and the frames of a clip, stay in one split."""
-        return self.rules >= 4
-
-    @property
-    def is_old(self) -> bool:
-        """Whether it is a stored run's, whose reading must stay as it was even where wrong."""
-        return self.rules < 3
 
 
 def within(default: Any, low: float, high: float) -> Any:
@@ -123,7 +108,7 @@ class PlanSettings(Proportions):
 class Recipe(Section):
     """How weights are trained. Training ends at `steps` or `epochs`, whichever comes first.
 
-    `min_steps` keeps a small set's few steps an epoch from ending it too soon.
+    If `epochs` would give fewer than `min_steps`, as on a small set, it runs for `min_steps`.
     """
 
     steps: Count | None = within(None, 1, _HUGE)
@@ -157,7 +142,7 @@ class MacroSettings(Section):
     outlines: Count = within(1, 1, 32)
     input_sizes: Switch = False
     trial_share: Number = within(0.2, 0.001, 1)
-    """Of the training schedule, at which the last two networks of a halving are compared."""
+    """The share of the training schedule after which the last two trials are compared."""
 
 
 class SearchSettings(SearchRecipe, MacroSettings):
@@ -172,13 +157,12 @@ class TrainRecipe(Recipe):
     auxiliary_weight: Number = within(0.0, 0, 10**6)
     class_weights: Switch = False
     tuning_rate: Number = within(0.003, 0, _MAX_RATE)
-    rate_by_weights: Switch = False
     frozen_stride: Count = within(0, 0, 32)
-    frozen_if_cut: Switch = True
     black_padding: Switch = False
     early_scale: Number = within(1.0, 0.25, 1)
     early_scale_from: Count = within(0, 0, _HUGE)
-    """In MACs. A smaller network saves little time by it, and loses up to three points."""
+    """The MACs from which `early_scale` applies. A smaller network would save little time, and
+    lose up to three points."""
     calibrate: Switch = False
     validations: Count = within(5, 1, 10**9)
     validation_margin: Number = within(0.0, 0, 100)
@@ -189,7 +173,8 @@ class TrainSettings(TrainRecipe):
 
 
 class SearchAugment(Section):
-    """Sizes are pixels of a 32x32 image, and scale with it. None grows with the schedule."""
+    """Sizes are in pixels of a 32x32 image, and are scaled to the real input. A size of None
+    grows with the number of epochs."""
 
     flip: Switch = True
     crop: Count | None = within(None, 0, 16)
@@ -226,16 +211,27 @@ class ComputeSettings(Section):
     checkpoint_seconds: Number = within(60.0, 0, _HUGE)
 
 
-class Settings(Section):
-    """The names of spaces, baselines and runtimes are checked against their own tables."""
+class DataSpec(Section):
+    """Which images a run reads, and how."""
 
-    preset: Annotated[Preset, ANY_CASE]
-    plan: PlanSettings
-    search: SearchSettings
-    train: TrainSettings
-    augment: AugmentSettings
-    profile: ProfileSettings
-    compute: ComputeSettings
+    data: Place = "cifar10"
+    path_column: Column | None = None
+    label_column: Column | None = None
+    corrections: Place | None = None
+    value_range: ValueRange | None = None
+    image_size: Pixels | None = None
+    unlabelled: Place | None = None
+    unknown: Place | None = None
+
+    @property
+    def source(self) -> DataSource:
+        columns = self.path_column, self.label_column
+        return DataSource(self.data, *columns, self.value_range, self.corrections)
+
+
+class TargetSpec(Section):
+    """Where the model will run, the files that it needs there, and the budget."""
+
     max_params: Count | None = within(None, 1, _HUGE)
     max_macs: Count | None = within(None, 1, _HUGE)
     max_size: Bytes | None = within(None, 1, _HUGE)
@@ -244,55 +240,65 @@ class Settings(Section):
     runtime: Name = "onnxruntime-cpu"
     board: Name | None = None
     target: Place | None = None
-    data: Place = "cifar10"
-    path_column: Column | None = None
-    label_column: Column | None = None
-    corrections: Place | None = None
-    value_range: ValueRange | None = None
-    data_rules: Count = within(1, 1, DATA_RULES)
-    image_size: Pixels | None = None
-    method: Annotated[Method, ANY_CASE] = "mc-darts"
-    space: Name = "darts"
-    pretrained: Annotated[Place | None, PRETRAINED] = None
-    other_sources: Places = ()
-    """That the search tries beside `pretrained`."""
-    teacher: Annotated[Place | None, TEACHER] = None
-    teacher_side: Count | None = within(None, 28, 1024)
-    """A frozen teacher sees about this many pixels squared. Without it, one is fine-tuned."""
-    unlabelled: Place | None = None
-    unknown: Place | None = None
-    sure_accuracy: Share | None = None
-    from_run: Place | None = None
-    """Users give it as `from`."""
-    genotype: Place | None = None
-    cells: Count | None = within(None, 3, MAX_CELLS)
-    channels: Count | None = within(None, 4, MAX_CHANNELS)
     precision: Annotated[tuple[Precision, ...], LISTED, ONCE_EACH] = _ALL_PRECISIONS
     budget_precision: Annotated[Precision, ANY_CASE] | None = None
-    """Of the one file that every budget is held on. Unset, each budget has a file of its own."""
-    baselines: Annotated[tuple[str, ...], LISTED, ONCE_EACH] = ()
-    device: Name = "auto"
-    seed: Count = within(0, 0, 2**32 - 1)
+    """The one file that every budget is held on. If unset, each budget has a file of its own."""
+    profile: ProfileSettings
 
     @property
     def budget(self) -> Budget:
         return Budget(self.max_params, self.max_macs, self.max_size, self.max_latency, self.max_ram)
 
-    @property
-    def source(self) -> DataSource:
-        columns = self.path_column, self.label_column
-        return DataSource(self.data, *columns, self.data_rules, self.value_range, self.corrections)
 
-    @property
-    def frozen_teacher(self) -> str | None:
-        return self.teacher if self.teacher_side else None
+class ExportSpec(TargetSpec):
+    preset: Annotated[Preset, ANY_CASE]
+    sure_accuracy: Share | None = None
+
+
+class TrainingSpec(Section):
+    """How every network of a run is trained."""
+
+    train: TrainSettings
+    augment: AugmentSettings
+    compute: ComputeSettings
+    teacher: Annotated[Place | None, TEACHER] = None
+    teacher_side: Count | None = within(None, 28, 1024)
+    """The teacher's input has about this number of pixels, squared."""
+    device: Name = "auto"
+    seed: Count = within(0, 0, 2**32 - 1)
+
+
+class SearchSpec(TargetSpec, TrainingSpec):
+    """Which networks a run chooses among, how it chooses, and what it compares the result with."""
+
+    plan: PlanSettings
+    search: SearchSettings
+    method: Annotated[Method, ANY_CASE] = "mc-darts"
+    space: Name = "darts"
+    pretrained: Annotated[Place | None, PRETRAINED] = None
+    other_sources: Places = ()
+    """More backbones for the search to try beside `pretrained`."""
+    genotype: Place | None = None
+    cells: Count | None = within(None, 3, MAX_CELLS)
+    channels: Count | None = within(None, 4, MAX_CHANNELS)
+    baselines: Annotated[tuple[str, ...], LISTED, ONCE_EACH] = ()
+
+
+class Spec(DataSpec, SearchSpec, ExportSpec):
+    """Everything that a run will do. `config.resolve` makes it, and nothing changes it afterwards.
+
+    The names of spaces, baselines and runtimes are checked in `planning.catalogue`.
+    """
+
+    from_run: Place | None = None
+    """Users give this setting as `from`."""
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
         for name, recipe in (("search", self.search), ("train", self.train)):
             if recipe.steps is None and recipe.epochs is None:
                 raise InputError(f"Give {name}.steps or {name}.epochs.")
-            # Beside a sensible length, a huge one only says "no limit".
+            # A huge length is allowed beside a sensible one, where it only means "no limit".
             if min(recipe.steps or math.inf, 100 * (recipe.epochs or math.inf)) > _MAX_STEPS:
                 raise InputError(
                     f"{name}.steps must be at most {_MAX_STEPS:,}, or {name}.epochs at most "
@@ -329,11 +335,11 @@ class Settings(Section):
 
 SECTIONS: dict[str, type[Section]] = {
     name: kind
-    for name, field in Settings.model_fields.items()
+    for name, field in Spec.model_fields.items()
     if isinstance(kind := field.annotation, type) and issubclass(kind, Section)
 }
 FIELDS = {
-    **{name: field for name, field in Settings.model_fields.items() if name not in SECTIONS},
+    **{name: field for name, field in Spec.model_fields.items() if name not in SECTIONS},
     **{
         f"{section}.{name}": field
         for section, kind in SECTIONS.items()
@@ -345,7 +351,7 @@ BUDGETS = tuple(name for name in FIELDS if name.startswith("max_"))
 
 
 def bounds(name: str) -> tuple[float, float] | None:
-    """The least and the most that a setting takes, if it is a number."""
+    """The lowest and highest values that a setting takes, if it is a number."""
     limits = {
         k: getattr(m, k) for m in FIELDS[name].metadata for k in ("ge", "le") if hasattr(m, k)
     }

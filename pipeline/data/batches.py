@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from pipeline.data.dataset import Dataset, Photos, Split
+from pipeline.data.dataset import Dataset, Split
 
 SHARE_OF_FREE_MEMORY = 0.25
 """A set that would take more of a GPU than this streams from its file."""
@@ -61,7 +61,7 @@ class TrainingBatches:
         share = max(LEAST_LABELLED_SHARE, len(dataset.train) / dataset.training_images)
         labelled = min(size - 2, round(share * size)) if dataset.unlabelled else size
         counts = (dataset.unlabelled, size - labelled), (dataset.unknown, UNKNOWN_SHARE * size)
-        self.labelled = _Sampler(Photos.of(dataset.train), labelled, device, seed)
+        self.labelled = _Sampler(dataset.train, labelled, device, seed)
         self.unlabelled, self.unknown = (
             _Sampler(photos, math.ceil(count), device, seed) if photos else None
             for photos, count in counts
@@ -85,13 +85,13 @@ class TrainingBatches:
 
 
 class _Sampler:
-    def __init__(self, photos: Photos, count: int, device: torch.device, seed: int) -> None:
-        self.split, self.rows = DeviceSplit(photos.split, device), photos.rows
+    def __init__(self, photos: Split, count: int, device: torch.device, seed: int) -> None:
+        self.split = DeviceSplit(photos, device)
         self.places, self.count, self.seed = np.arange(len(photos)), count, seed
 
     def at(self, step: int) -> tuple[Rows, Tensor, Tensor]:
         places = rows_at(step, self.places, self.count, self.seed)
-        return places, *self.split.fetch(self.rows[places])
+        return places, *self.split.fetch(places)
 
 
 def rows_at(step: int, rows: Rows, batch_size: int, seed: int) -> Rows:

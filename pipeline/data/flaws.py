@@ -1,6 +1,5 @@
 """What is wrong with a set's images, in words."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -10,32 +9,50 @@ from numpy.typing import NDArray
 from pipeline.data.sources.listing import TEST, TRAIN, VAL, some
 from profiling.errors import InputError
 
-# What 12-bit values in a 16-bit file come to at most.
 DARK_LEVEL = 16
+"""The brightest that 12-bit values in a 16-bit file can be, once they are scaled to 8 bits."""
 PAIRS_TO_NAME = 10
-FLATTERS = re.compile(r"test split, which flatters the score: ([\d,]+) of")
-"""Finds the count in a stored warning of a leak."""
-_ON_WHITE = "Transparency is put on white, so a white shape on nothing is lost."
+_ON_WHITE = "Transparency is put on white, so a white shape on a transparent background is lost."
 
 
 @dataclass(frozen=True)
-class Collected:
-    """Each has a row for each image. Copies and near-copies share a number in `groups`."""
+class Flaws:
+    """Each array has a row for each image. Copies and near-copies share a number in `groups`."""
 
     names: Sequence[str]
     classes: Sequence[str]
     labels: NDArray[np.int64]
     splits: NDArray[np.int64]
-    digests: NDArray[np.void]
+    hashes: NDArray[np.void]
     groups: NDArray[np.int64]
 
-    def warnings(self) -> Iterator[str]:
+    def warnings(self, blank: Sequence[int], histogram: NDArray[np.int64]) -> Iterator[str]:
+        """`blank` has the rows of one flat colour, and `histogram` counts the training pixels."""
         yield from self._two_labels()
         for split, name in ((VAL, "validation"), (TEST, "test")):
             yield from self._leaks(split, name)
+        names, total = sorted(self.names[row] for row in blank), len(self.names)
+        if len(blank) == total and (self.hashes == self.hashes[0]).all():
+            raise InputError(
+                f"Every image is blank once prepared, such as {names[0]}. {_ON_WHITE} Save the "
+                "images on a background."
+            )
+        if blank:
+            count = f"{len(blank):,} of {total:,} images"
+            yield f"{count} are blank once prepared: {some(names, 3)}. {_ON_WHITE}"
+        if not histogram[:, DARK_LEVEL + 1 :].any():
+            yield (
+                f"No training pixel is brighter than {DARK_LEVEL} of 255, so detail may be lost. "
+                "If these are 10- or 12-bit values in 16-bit files, scale them to the full range."
+            )
+
+    @property
+    def leaked_test_images(self) -> int:
+        keys = self.groups * len(self.classes) + self.labels
+        return int(np.isin(keys[self.splits == TEST], keys[self.splits == TRAIN]).sum())
 
     def _two_labels(self) -> Iterator[str]:
-        order = np.lexsort((self.digests, self.labels, self.groups))
+        order = np.lexsort((self.hashes, self.labels, self.groups))
         before, after = order[:-1], order[1:]
         differ = (self.groups[before] == self.groups[after]) & (
             self.labels[before] != self.labels[after]
@@ -53,9 +70,9 @@ class Collected:
             )
 
     def _leaks(self, split: int, name: str) -> Iterator[str]:
-        """A copy under another label flatters nothing."""
+        """A copy under another label does not count, because it cannot raise the score."""
         training, held_out = (np.flatnonzero(self.splits == own) for own in (TRAIN, split))
-        exact, left = np.unique(self.digests, return_inverse=True)[1], held_out
+        exact, left = np.unique(self.hashes, return_inverse=True)[1], held_out
         for numbers, what in (
             (exact, "The same image is"),
             (self.groups, "Near-copies of an image are"),
@@ -70,25 +87,3 @@ class Collected:
                     f"{self.names[copy]} and {self.names[original]}."
                 )
             left = left[~leaked]
-
-
-def blankness(names: Sequence[str], total: int, are_all_alike: bool) -> list[str]:
-    """`names` are those of one flat colour."""
-    if are_all_alike and len(names) == total:
-        raise InputError(
-            f"Every image is blank once prepared, such as {names[0]}. {_ON_WHITE} Save them on "
-            f"a background."
-        )
-    said = (
-        f"{len(names):,} of {total:,} images are blank once prepared: {some(names, 3)}. {_ON_WHITE}"
-    )
-    return [said] if names else []
-
-
-def darkness(histogram: NDArray[np.int64]) -> list[str]:
-    if histogram[:, DARK_LEVEL + 1 :].any():
-        return []
-    return [
-        f"No training pixel is brighter than {DARK_LEVEL} of 255, so detail may be lost. If these "
-        "are 10- or 12-bit values in 16-bit files, scale them to the full range."
-    ]

@@ -1,6 +1,7 @@
-"""Knowing an image again by its pixels, whatever its name, label or split."""
+"""Recognising an image by its pixels, whatever its name, label or split."""
 
 import hashlib
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -8,45 +9,59 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
-from pipeline.data.sources.listing import SPLITS
+from pipeline.data.copies import originals_of, thumbnails
+from pipeline.data.sources.listing import SPLITS, TRAIN
+from pipeline.data.splits import NEW
 from profiling.errors import InputError
+from profiling.runtimes.runner import Images
 
-# Seeds the digests, and through their order the drawn splits. Changing it changes fingerprints.
+# This seeds the hashes, whose order decides the drawn splits. Changing it changes fingerprints.
 SPLIT_SEED = b"mc-darts"
-DIGEST_BYTES = 16
-
-_THUMBNAILS = "thumbnails"
-_NONE = np.zeros(0, np.uint8)
+HASH_BYTES = 16
+HASH_TYPE = f"V{HASH_BYTES}"
 
 
-class Seen(dict[bytes, int]):
-    """Images' digests, and the split that each was in. Training counts over any other."""
-
-    thumbnails: NDArray[np.uint8] = _NONE
-    """Of those that were trained on, unless the run is too old."""
-
-
-def digest(pixels: NDArray[np.uint8]) -> bytes:
-    """Of an image at the model's size. A grey one counts as three equal channels."""
+def digest(pixels: Images) -> bytes:
+    """Hash an image at the model's size. A grey image counts as three equal channels."""
     colour = np.broadcast_to(pixels, (*pixels.shape[:2], 3)).tobytes()
-    return hashlib.blake2b(colour, digest_size=DIGEST_BYTES, salt=SPLIT_SEED).digest()
+    return hashlib.blake2b(colour, digest_size=HASH_BYTES, salt=SPLIT_SEED).digest()
 
 
-def encode_seen(seen: Seen) -> bytes:
-    arrays = {}
-    for split, name in enumerate(SPLITS):
-        joined = b"".join(key for key, own in seen.items() if own == split)
-        arrays[name] = np.frombuffer(joined, np.uint8).reshape(-1, DIGEST_BYTES)
-    if len(seen.thumbnails):
-        arrays[_THUMBNAILS] = seen.thumbnails
-    return safetensors.numpy.save(arrays)
+@dataclass(frozen=True)
+class ImageIndex:
+    """The images that a run has seen. With it, `evaluate` and `--from` need none of its files."""
 
+    splits: dict[bytes, int]
+    """The split of each image, by its hash. Any image that was trained on counts as TRAIN."""
+    thumbnails: list[Images]
+    """Small copies of the images that were trained on, in one array for each size of thumbnail."""
 
-def read_seen(path: Path, mend: str) -> Seen:
-    try:
-        arrays = safetensors.numpy.load(path.read_bytes())
-        seen = Seen((row.tobytes(), i) for i, name in enumerate(SPLITS) for row in arrays[name])
-        seen.thumbnails = arrays.get(_THUMBNAILS, _NONE)
-        return seen
-    except (SafetensorError, KeyError, FileNotFoundError) as error:
-        raise InputError(f"{path} is missing or damaged ({error}). {mend}") from error
+    @staticmethod
+    def of(splits: dict[bytes, int], arrays: list[Images]) -> "ImageIndex":
+        shapes = dict.fromkeys(each.shape[1:] for each in arrays if len(each))
+        joined = (np.concatenate([x for x in arrays if x.shape[1:] == own]) for own in shapes)
+        return ImageIndex(splits, [np.unique(each, axis=0) for each in joined])
+
+    def splits_of(self, images: Images, hashes: NDArray[np.void]) -> NDArray[np.int64]:
+        """Each image's split in that run, or NEW. A copy of a training image counts as TRAIN."""
+        splits = np.array([self.splits.get(each.tobytes(), NEW) for each in hashes], np.int64)
+        for known in self.thumbnails:
+            new = np.flatnonzero(splits == NEW)
+            splits[new[originals_of(thumbnails(images[row] for row in new), known) >= 0]] = TRAIN
+        return splits
+
+    def to_bytes(self) -> bytes:
+        arrays = {f"thumbnails-{number}": each for number, each in enumerate(self.thumbnails)}
+        for split, name in enumerate(SPLITS):
+            joined = b"".join(key for key, own in self.splits.items() if own == split)
+            arrays[name] = np.frombuffer(joined, np.uint8).reshape(-1, HASH_BYTES)
+        return safetensors.numpy.save(arrays)
+
+    @staticmethod
+    def read(path: Path, mend: str) -> "ImageIndex":
+        try:
+            arrays = safetensors.numpy.load(path.read_bytes())
+            splits = {row.tobytes(): i for i, name in enumerate(SPLITS) for row in arrays[name]}
+        except (SafetensorError, KeyError, FileNotFoundError) as error:
+            raise InputError(f"{path} is missing or damaged ({error}). {mend}") from error
+        return ImageIndex(splits, [arrays[name] for name in sorted(arrays.keys() - {*SPLITS})])

@@ -1,123 +1,152 @@
-"""From what `--data` names to a Dataset."""
+"""From what `--data` names to a manifest, and from a manifest to the images that it lists."""
 
 import hashlib
+import json
 import os
-import warnings
-from contextvars import copy_context
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
+from typing import cast
 
-from pipeline.config.schema import DataSource
-from pipeline.data.cache.decoding import decode_listing, median_size
-from pipeline.data.cache.entries import cached, state_of
-from pipeline.data.cache.store import open_store
-from pipeline.data.dataset import Dataset, Shape
-from pipeline.data.identity import Seen
-from pipeline.data.sources import format1
-from pipeline.data.sources.archives import is_archive, unpacked
-from pipeline.data.sources.corrections import corrected
-from pipeline.data.sources.layouts import list_folder, list_table
-from pipeline.data.sources.listing import (
-    OLD_SPLIT_WORDS,
-    SPLIT_WORDS,
-    SPLITS,
-    Listing,
-    is_mask,
-    with_eval_settled,
+import numpy as np
+
+from pipeline.config.schema import FULL_RANGE, DataSource
+from pipeline.data.cache.decoding import (
+    Files,
+    decode_files,
+    default_size,
+    median_size,
+    narrow_range,
 )
-from pipeline.data.sources.named import DEMO_FILE, NAMED_SOURCES, store_named
-from pipeline.data.sources.tables.formats import TABLE_READERS
+from pipeline.data.cache.entries import cached, state_of
+from pipeline.data.cache.store import Decoded
+from pipeline.data.dataset import NO_LABEL, Dataset, LazyImages, Shape, Split
+from pipeline.data.identity import HASH_TYPE, ImageIndex
+from pipeline.data.labelled import LabelledImages
+from pipeline.data.manifest import UNREADABLE, Manifest
+from pipeline.data.sources.finding import list_source, path_of, root_of, source_state
+from pipeline.data.sources.listing import SPLITS, Listing
+from pipeline.data.sources.named import NAMED_SOURCES, decode_named
 from profiling.errors import InputError
-from profiling.files import sha256
+from profiling.files import write_text
 from profiling.images import ImageSize
+from profiling.runtimes.runner import Images
+
+ValueRange = tuple[int, int] | None
+_STRETCHED = (
+    "The 16-bit images use a narrow range, so {:,} to {:,} is stretched from black to white. "
+    "The bundle does the same."
+)
 
 
 def load_dataset(
-    source: str | DataSource, image_size: ImageSize | None = None, seen: Seen | None = None
+    source: str | DataSource, size: ImageSize | None = None, earlier: ImageIndex | None = None
 ) -> Dataset:
-    """Through the cache. `seen` is from an earlier run."""
-    name = (source := _whole(source)).place
-    if name in NAMED_SOURCES:
-        if source.corrections is not None:
-            raise InputError(f"--corrections is for your own files, and {name} is a built-in set.")
-        size = peek_shape(source, image_size).size
-        # The demo file may change with a release. The published sets are fixed by checksum.
-        state = sha256(DEMO_FILE)[:24] if name == "demo" else "published"
-        return cached(
-            name, size, state, partial(store_named, NAMED_SOURCES[name], size), open_store
-        )
-    with warnings.catch_warnings():
-        # Pillow remarks on odd metadata and large images, without naming the file.
-        warnings.filterwarnings("ignore", module="PIL")
-        listing = list_source(source)
-        fill = partial(decode_listing, listing, source, image_size, seen)
-        pinned = hashlib.sha256(ascii(sorted(seen.items())).encode()).hexdigest() if seen else ""
-        key = f"{os.path.realpath(path_of(name))} {source[1:5]} {pinned}"
-        dataset = cached(key, image_size, state_of(listing), fill, open_store)
-        return replace(dataset, provenance=listing.provenance)
-
-
-def peek_shape(source: str | DataSource, image_size: ImageSize | None = None) -> Shape:
-    """The shape that `load_dataset` gives, with no download.
-
-    Whether a user's images are grey is known only from their pixels, so those are decoded, into
-    the cache that the run will use.
+    """Read a source by today's rules, through the cache. `earlier` has the images of the run that
+    was given as --from.
     """
-    if (name := _whole(source).place) not in NAMED_SOURCES:
-        return load_dataset(source, image_size).shape
-    shape = NAMED_SOURCES[name].shape
-    return shape.at(image_size or shape.size)
+    source = DataSource(source) if isinstance(source, str) else source
+    listing = None if source.place in NAMED_SOURCES else list_source(source)
+    if not listing and source.corrections is not None:
+        raise InputError(f"--corrections is for your own files, and {source.place} is built in.")
+    files, state = _files_of(listing or Listing(Path(), [])), source_state(source)
+
+    def make() -> Manifest:
+        own = (size or default_size(files)) if listing else peek_shape(source, size).size
+        stretched = None if source.value_range else narrow_range(files)
+        images = labelled_images(source, own, source.value_range or stretched, listing)
+        return images.drawn(earlier, *[_STRETCHED.format(*stretched)] if stretched else ())
+
+    before = hashlib.sha256(earlier.to_bytes()).hexdigest() if earlier else ""
+    name = f"{_cache_name(source)} {source.value_range} {before}"
+    manifest = cached_manifest(name, size, (listing, state_of(*files), state), make)
+    return dataset_of(manifest, decode_listed(manifest, source))
 
 
-def photo_size(source: str | DataSource) -> ImageSize:
-    """The median size of a source's images, as they are shown. Decodes and downloads nothing."""
-    if (name := _whole(source).place) in NAMED_SOURCES:
-        return NAMED_SOURCES[name].shape.size
-    return median_size(list_source(_whole(source)))
+def cached_manifest(
+    name: str, size: ImageSize | None, state: object, make: Callable[[], Manifest]
+) -> Manifest:
+    def fill(folder: Path) -> None:
+        write_text(folder / "manifest.json", json.dumps(make().model_dump()))
+
+    def read(folder: Path) -> Manifest:
+        return Manifest.model_validate(json.loads((folder / "manifest.json").read_bytes()))
+
+    hashed = hashlib.sha256(ascii(state).encode()).hexdigest()[:24]
+    return cached(f"{name} manifest", size, hashed, fill, read)
 
 
-def _whole(source: str | DataSource) -> DataSource:
-    return DataSource(source) if isinstance(source, str) else source
+def labelled_images(
+    source: DataSource, size: ImageSize, value_range: ValueRange, listing: Listing | None = None
+) -> LabelledImages:
+    """Decode the images of `listing`, or else those that today's readers find in the source."""
+    value_range = None if value_range == FULL_RANGE else value_range
+    if source.place in NAMED_SOURCES:
+        listing, decoded = decode_named(source.place, size)
+    else:
+        listing = listing or list_source(source)
+        decoded = decode_files(_cache_name(source), _files_of(listing), size, value_range)
+    return LabelledImages(listing, decoded, value_range, source_state(source))
 
 
-def path_of(source: str) -> Path:
-    return Path(os.path.expanduser(source)).absolute()  # noqa: PTH111 (Path's raises on `~typo`)
+def decode_listed(manifest: Manifest, source: DataSource) -> Decoded:
+    """Decode the files that a manifest lists. No reader is involved."""
+    if source.place in NAMED_SOURCES:
+        return decode_named(source.place, manifest.size)[1]
+    paths = {row.path for row in manifest.rows if row.hash or row.left_out.startswith(UNREADABLE)}
+    files = Files(root_of(source.place), sorted(paths))
+    # Photos with no labels are made grey to suit a grey set. Its own images already are.
+    as_grey = manifest.channels == 1 and not manifest.classes
+    return decode_files(_cache_name(source), files, manifest.size, manifest.value_range, as_grey)
 
 
-def list_source(source: DataSource) -> Listing:
-    first = partial(format1.list_source, path_of(source.place), today=_listed)
-    reading = copy_context()
-    if source.is_old:
-        reading.run(SPLIT_WORDS.set, OLD_SPLIT_WORDS)
-    listing = reading.run(first if source.rules == 1 else _listed, source)
-    if source.corrections is not None:
-        listing = corrected(listing, path_of(source.corrections))
-    entries, warnings = with_eval_settled(listing.entries), listing.warnings
-    if entries and all(is_mask(entry.path) for entry in entries):
-        warnings += (f"All lie among masks, as {entries[0].path} does. Are the photos elsewhere?",)
-    given = {SPLITS[entry.split] for entry in entries}
-    drawn = tuple(name for name in SPLITS if name not in given)
-    provenance = listing.provenance and replace(listing.provenance, drawn=drawn)
-    return replace(listing, entries=entries, warnings=warnings, provenance=provenance)
+def if_unchanged(manifest: Manifest, source: DataSource, state: str) -> Decoded | None:
+    """The manifest's images, if the source is in the same `state` and has the same pixels."""
+    if state != manifest.source_state:
+        return None
+    decoded = decode_listed(manifest, source)
+    hashes = {path: decoded.hashes[row].tobytes().hex() for path, row in decoded.row_of.items()}
+    return decoded if all(hashes.get(row.path) == row.hash for row in manifest.used) else None
 
 
-def _listed(source: DataSource) -> Listing:
-    name, path = source.place, path_of(source.place)
-    choices = f"Give a folder, a table, a zip or tar file, or one of {', '.join(NAMED_SOURCES)}."
-    if not name:
-        raise InputError(f"The data source is empty. {choices}")
-    try:
-        path.stat()
-    except OSError as error:
-        raise InputError(f"Cannot open the data '{name}': {error.strerror}. {choices}") from error
-    if path.is_dir():
-        return list_folder(path, source)
-    if path.suffix.lower() in TABLE_READERS:
-        return list_table(path, source)
-    if is_archive(path):
-        return list_folder(unpacked(path, must_be_whole=not source.is_old), source)
-    raise InputError(
-        f"{name} is neither a folder, a table ({', '.join(TABLE_READERS)}) nor a zip or tar file. "
-        "Unpack another archive first, and save another spreadsheet as 'CSV UTF-8'."
+def dataset_of(manifest: Manifest, decoded: Decoded) -> Dataset:
+    train, val, test = (split_of(manifest, decoded, name) for name in SPLITS)
+    return Dataset(manifest.classes, train, val, test, manifest.mean, manifest.std, manifest)
+
+
+def split_of(manifest: Manifest, decoded: Decoded, name: str) -> Split:
+    rows, root = [row for row in manifest.rows if row.split == name], decoded.root
+    numbers = {label: number for number, label in enumerate(manifest.classes)}
+    places = np.array([decoded.row_of[row.path] for row in rows], np.intp)
+    return Split(
+        cast(Images, LazyImages(decoded.images[..., : manifest.channels], places)),
+        np.array([numbers.get(row.label, NO_LABEL) for row in rows], np.int64),
+        np.frombuffer(bytes.fromhex("".join(row.hash for row in rows)), HASH_TYPE),
+        np.array([os.fsencode(root / row.path) for row in rows], bytes) if root else None,
+        np.array([row.group for row in rows], np.int64),
+        value_range=manifest.value_range,
     )
+
+
+def peek_shape(source: str | DataSource, size: ImageSize | None = None) -> Shape:
+    """The shape that `load_dataset` would give, found without any download.
+
+    Only their pixels say whether a user's images are grey. So those images are decoded, into the
+    cache that the run will use.
+    """
+    if named := NAMED_SOURCES.get(source if isinstance(source, str) else source.place):
+        return named.shape.at(size or named.shape.size)
+    return load_dataset(source, size).shape
+
+
+def photo_size(source: DataSource) -> ImageSize:
+    """The median size of a source's images. Nothing is decoded or downloaded."""
+    named = NAMED_SOURCES.get(source.place)
+    return named.shape.size if named else median_size(_files_of(list_source(source)))
+
+
+def _files_of(listing: Listing) -> Files:
+    return Files(listing.root, sorted({entry.path for entry in listing.entries}))
+
+
+def _cache_name(source: DataSource) -> str:
+    return f"{os.path.realpath(path_of(source.place))} {source.path_column} {source.label_column}"

@@ -18,22 +18,21 @@ NEW = -1
 def complete_splits(
     splits: NDArray[np.int64],
     labels: NDArray[np.int64],
-    digests: NDArray[np.void],
+    hashes: NDArray[np.void],
     before: NDArray[np.int64] | None = None,
     groups: NDArray[np.int64] | None = None,
 ) -> NDArray[np.int64]:
-    """Move the first training images of each class into each split that is empty.
+    """Draw each split that the source lacks, from the first training images of each class.
 
-    The images come in order of digest. That is a shuffle which depends on no file name and no
-    library's random numbers, and it puts the copies of an image side by side.
+    The images come in order of their hashes. That order is a shuffle which depends on no file name
+    and on no library's random numbers, and it puts the copies of an image side by side.
 
-    `before` is the split that each had in an earlier run, or NEW. What was trained on is never
-    held out, what was drawn stays so, and only new images are drawn.
-    Images with one number in `groups` stay on one side.
+    `before` is the split that each image had in an earlier run, or NEW. Images keep those splits,
+    and only new images are drawn. Images with the same number in `groups` stay in one split.
     """
     before = np.full_like(splits, NEW) if before is None else before
     can_train = np.isin(labels, labels[np.isin(before, (TRAIN, NEW))])
-    # Or a class of relabelled test images would be empty.
+    # A new class made only of earlier test images needs some of them to train on.
     before = np.where(can_train, before, NEW)
     splits = np.where(before == TRAIN, TRAIN, splits)
     for split, (share, most) in DRAWS.items():
@@ -43,9 +42,16 @@ def complete_splits(
         splits[(splits == TRAIN) & (before == split)] = split
         sizes = np.bincount((labels if groups is None else groups)[splits == TRAIN])
         new = np.flatnonzero((splits == TRAIN) & (before == NEW))
+        if (
+            split == VAL
+            and not (splits == VAL).any()
+            and np.bincount(labels[new], minlength=1).max() < 2
+        ):
+            # The earlier run trained on its validation images, and there are too few new ones.
+            new = np.flatnonzero(splits == TRAIN)
         new = new[np.argsort(labels[new], kind="stable")]
         for members in np.split(new, np.flatnonzero(np.diff(labels[new])) + 1):
-            drawn = members[: _count_to_draw(digests[members], share)]
+            drawn = members[: _count_to_draw(hashes[members], share)]
             if groups is not None and sizes[groups[members]].max(initial=1) > 1:
                 whole = _whole_groups(groups[members], sizes, max(1, round(share * len(members))))
                 drawn = members[whole] if whole.any() else drawn
@@ -58,13 +64,13 @@ def complete_splits(
     return splits
 
 
-def _count_to_draw(digests: NDArray[np.void], share: float) -> int:
+def _count_to_draw(hashes: NDArray[np.void], share: float) -> int:
     """Leave one to train on, and keep an image's copies together unless they are very many."""
-    if len(digests) < 2:
+    if len(hashes) < 2:
         return 0
-    count = max(1, round(share * len(digests)))
-    with_copies = count + int((digests[count:] == digests[count - 1]).sum())
-    return with_copies if with_copies <= len(digests) // 2 else count
+    count = max(1, round(share * len(hashes)))
+    with_copies = count + int((hashes[count:] == hashes[count - 1]).sum())
+    return with_copies if with_copies <= len(hashes) // 2 else count
 
 
 def _whole_groups(

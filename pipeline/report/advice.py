@@ -9,7 +9,6 @@ from typing import Any
 
 from pipeline.audit.for_advice import POOR
 from pipeline.config.schema import SEARCHED
-from pipeline.data.flaws import FLATTERS
 from pipeline.data.sources.listing import some
 from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.report.finished import FinishedRun
@@ -62,11 +61,7 @@ def _preset(run: FinishedRun) -> Iterator[str]:
 
 
 def _leaks(run: FinishedRun) -> Iterator[str]:
-    warnings = run.checks.data_warnings if run.checks else ()
-    count = sum(
-        int(found[1].replace(",", "")) for text in warnings if (found := FLATTERS.search(text))
-    )
-    if count >= LEAKED_SHARE * run.tested:
+    if (count := run.data.leaked_test_images) >= LEAKED_SHARE * run.tested:
         yield (
             f"Mend the splits: {count:,} of {run.tested:,} test images have a copy or near-copy in "
             f"training, so the score may be too high. {_audit(run)} shows them."
@@ -105,7 +100,7 @@ def _gap(run: FinishedRun) -> Iterator[str]:
     ):
         return
     lead = f"the teacher is {100 * ahead:.0f} points ahead of the model"
-    if (photos := run.data["images"]["train"] + teacher["unlabelled"]) < FEW_PHOTOS:
+    if (photos := run.data.images["train"] + teacher["unlabelled"]) < FEW_PHOTOS:
         yield (
             f"Add photos, even with no labels, as --unlabelled: {lead}, and had only {photos:,} to "
             "teach it on."
@@ -118,7 +113,7 @@ def _gap(run: FinishedRun) -> Iterator[str]:
 
 
 def _from_nothing(run: FinishedRun) -> Iterator[str]:
-    count, accuracy = run.data["images"]["train"], _file(run)["accuracy"]
+    count, accuracy = run.data.images["train"], _file(run)["accuracy"]
     if _is_own(run) and not run.settings.pretrained and count < SMALL_SET and accuracy < 0.95:
         yield (
             f"Add --pretrained: this model learned from nothing but {count:,} images, and scores "
@@ -127,7 +122,7 @@ def _from_nothing(run: FinishedRun) -> Iterator[str]:
 
 
 def _small_classes(run: FinishedRun) -> Iterator[str]:
-    counts = dict(zip(run.data["classes"], run.data.get("training_counts", ()), strict=False))
+    counts = dict(zip(run.data.classes, run.data.training_counts, strict=False))
     least = max(FEW_OF_A_CLASS, RARE * max(counts.values(), default=0))
     if few := [name for name in sorted(counts, key=counts.__getitem__) if counts[name] < least]:
         named = some(f"{name} ({counts[name]})" for name in few)
@@ -138,12 +133,13 @@ def _schedule(run: FinishedRun) -> Iterator[str]:
     training, recipe = run.models[SEARCHED].training or {}, run.settings.train
     if len(curve := training.get("val_curve", ())) < 2 or run.settings.preset == "smoke":
         return
-    epochs = training["steps"] * recipe.batch_size / run.data["images"]["train"]
+    epochs = training["steps"] * recipe.batch_size / run.data.images["train"]
     (_, before), (steps, last) = curve[-2:]
-    noise = math.sqrt(last * (1 - last) / run.data["images"]["val"])
+    noise = math.sqrt(last * (1 - last) / run.data.images["val"])
     if epochs < FEW_EPOCHS and last - before >= max(LAST_RISE, noise):
+        longer = f"--set train.steps={2 * steps}{' --set train.epochs=none' * bool(recipe.epochs)}"
         yield (
-            f"Train for longer, with --set train.steps={2 * steps}: after {epochs:.1f} passes over "
+            f"Train for longer, with {longer}: after {epochs:.1f} passes over "
             f"the images, validation accuracy was still rising, from {before:.1%} to {last:.1%}."
         )
 

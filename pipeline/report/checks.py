@@ -42,7 +42,6 @@ class Checks(BaseModel):
     trial_images: int
     trials: dict[str, float]
     earlier: Comparison | None
-    data_warnings: list[str]
     samples: list[Photo]
     mistakes: list[Photo]
     promise: Promise | None = None
@@ -70,7 +69,6 @@ class Checks(BaseModel):
             )
 
     def warnings(self) -> Iterator[str]:
-        yield from self.data_warnings
         if self.promise and self.promise.doubt:
             yield (
                 f"--sure-accuracy {100 * self.promise.accuracy:g}% cannot be relied on: "

@@ -23,7 +23,7 @@ class Prediction(NamedTuple):
     probability: float
     unsure: bool
     trained_on: bool | None
-    """None if the run did not note its images."""
+    """This is None if the run has no record of its images."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Evaluation:
         found = list(self.reading_warnings)
         if self.predictions[0].trained_on is None:
             found.append(
-                "This run is too old to have noted its images, so some may be among these."
+                "The run has no record of its training images, so some may be among these."
             )
         if trained := [each.path for each in self.predictions if each.trained_on]:
             new = [each for each in self.predictions if not each.trained_on]

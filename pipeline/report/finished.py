@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from pipeline.config.schema import Settings
+from pipeline.config.schema import Spec
+from pipeline.data.manifest import DataSummary
 from pipeline.networks.candidate import Candidate
 from pipeline.report.checks import Checks
 from pipeline.targets.target import Target
@@ -45,16 +46,16 @@ class Lineage:
 @dataclass(frozen=True)
 class FinishedRun:
     label: str
-    settings: Settings
+    settings: Spec
     target: Target
-    data: dict[str, Any]
+    data: DataSummary
     machine: dict[str, Any]
     stage_seconds: dict[str, float]
     searched_seconds: float
     """To search for, train and export the searched model."""
     teacher: dict[str, Any] | None
     checks: Checks | None
-    """None for a run that was exported before there were any."""
+    """This is None if the shipped file has not been checked."""
     left_out: list[str]
     """Augmentations that would destroy its labels."""
     warnings: list[str]
@@ -73,7 +74,7 @@ class FinishedRun:
 
     @property
     def tested(self) -> int:
-        return int(self.data["images"]["test"])
+        return self.data.images["test"]
 
     @property
     def hashes(self) -> set[str]:

@@ -44,18 +44,18 @@ def headline(run: FinishedRun, table: pd.DataFrame) -> Iterator[str]:
 
 
 def background(run: FinishedRun) -> Iterator[str]:
-    images = run.data["images"]
+    images = run.data.images
     yield (
         f"Data: {PurePath(run.settings.data).name}, with {images['train']:,} training images of "
-        f"{len(run.data['classes']):,} classes ({some(run.data['classes'], 8)}). The input is "
+        f"{len(run.data.classes):,} classes ({some(run.data.classes, 8)}). The input is "
         f"{run.models[SEARCHED].input_size}, "
-        f"{'grey' if run.data['channels'] == 1 else 'RGB'}."
+        f"{'grey' if run.data.channels == 1 else 'RGB'}."
     )
     if run.settings.corrections:
         yield f"Its labels have the corrections of {PurePath(run.settings.corrections).name}."
     yield from run.checks.lines() if run.checks else ()
     if before := run.earlier:
-        added = [name for name in run.data["classes"] if name not in before.classes]
+        added = [name for name in run.data.classes if name not in before.classes]
         how = "weights" if before.weights_carried else "splits and settings, but not its weights"
         new = f" New classes: {some(added)}." if added else ""
         yield f"It began with {before.name}'s {how}.{new}"
@@ -117,8 +117,9 @@ def _why_not_first(run: FinishedRun, table: pd.DataFrame, sha256: str) -> Iterat
 def warnings(run: FinishedRun) -> Iterator[str]:
     if not run.has_bundle:
         yield _NO_BUNDLE
-    if run.earlier and (lost := [n for n in run.earlier.classes if n not in run.data["classes"]]):
+    if run.earlier and (lost := [n for n in run.earlier.classes if n not in run.data.classes]):
         yield lost_classes_in_words(run.earlier.name, lost)
+    yield from run.data.warnings
     yield from run.checks.warnings() if run.checks else ()
     yield from run.warnings
     yield from run.teacher.get("warnings", ()) if run.teacher else ()
@@ -131,6 +132,10 @@ def lost_classes_in_words(earlier: str, lost: list[str]) -> str:
         f"The data lacks classes that {earlier} knew, so the new model forgets them: {some(lost)}. "
         "To keep them, give the old images with the new."
     )
+
+
+def not_downloaded_in_words(name: str, reason: str) -> str:
+    return f"The run does without {name}, and may score a point or two less. {reason}"
 
 
 def left_out_in_words(name: str) -> str:
@@ -146,11 +151,11 @@ def _rare_classes(run: FinishedRun) -> Iterator[str]:
     for label, _, count in file["confusion"]:
         totals[label] += count
     right = {label: count for label, guess, count in file["confusion"] if label == guess}
-    trained = run.data.get("training_counts") or [totals[i] for i in range(max(totals) + 1)]
-    if unscored := [name for label, name in enumerate(run.data["classes"]) if label not in totals]:
+    trained = run.data.training_counts or [totals[i] for i in range(max(totals) + 1)]
+    if unscored := [name for label, name in enumerate(run.data.classes) if label not in totals]:
         yield f"These classes have no test image, so no score counts them: {some(unscored)}."
     missed = [
-        f"{run.data['classes'][label]} ({right.get(label, 0) / total:.0%})"
+        f"{run.data.classes[label]} ({right.get(label, 0) / total:.0%})"
         for label, total in sorted(totals.items())
         if trained[label] <= RARE * max(trained)
         and right.get(label, 0) / total <= file["accuracy"] - LOW_RECALL

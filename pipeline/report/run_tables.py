@@ -115,7 +115,7 @@ def trials(run: FinishedRun) -> Iterator[Table]:
     if budget.latency_ms:
         costs["ms"] = lambda each: f"{ms:.3f}" if (ms := each.get("latency_ms")) else ""
     levels = {
-        f"The search's outlines, with predicted costs. {_RULE}": run.macros,
+        f"The search's macro-architectures, with predicted costs. {_RULE}": run.macros,
         f"The search's finalists. {_RULE}": run.plan.get("finalists", ()),
     }
     for title, tried in levels.items():
@@ -135,7 +135,7 @@ def trials(run: FinishedRun) -> Iterator[Table]:
 
 
 def by_class(run: FinishedRun) -> list[Table]:
-    classes, files = run.data["classes"], run.models[SEARCHED].files
+    classes, files = run.data.classes, run.models[SEARCHED].files
     confusion = files[run.target.shipped(files)]["confusion"]
     return confusion_tables(
         classes, Counter({(classes[i], classes[j]): n for i, j, n in confusion})

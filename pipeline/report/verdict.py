@@ -116,8 +116,6 @@ def _teaching(teacher: dict[str, Any]) -> str:
     line = (
         f"Every trained model also learned from {teacher['name']} (licence: {teacher['licence']})"
     )
-    if tuning := teacher.get("training"):
-        return f"{line}, which scored {tuning['val_accuracy']:.1%} on the validation split."
     line += f", which scores {teacher['cross_validated_accuracy']:.1%} in cross-validation."
     if teacher["unlabelled"]:
         line += f" It named {teacher['unlabelled']:,} unlabelled photos for them."
@@ -178,7 +176,7 @@ def _no_better(run: FinishedRun, ours: Row, tested: int) -> Iterator[str]:
         counts[label] += count
     ((label, count),) = counts.most_common(1)
     if ours["accuracy"] <= count / tested or is_tie(ours["accuracy"], count / tested, tested):
-        name = run.data["classes"][label]
+        name = run.data.classes[label]
         yield (
             f"On {tested:,} test images, it is not clearly better than always naming the commonest "
             f"class, {name} ({count / tested:.1%})."

@@ -37,6 +37,7 @@ Picture = tuple[str, str]
 class Report:
     rows: list[dict[str, object]]
     lines: list[str]
+    """What the console says of the file to ship."""
     next_steps: list[str]
     warnings: list[str]
     summary: list[Table]
@@ -54,13 +55,10 @@ def write_report(
         for run in runs:
             sections.append(_section(run, table, drawn=len(runs) <= MOST_RUNS_DRAWN))
             done(len(sections))
-    verdicts = [f"{section['label']}: {' '.join(section['verdict'])}" for section in sections]
-    of_data = (warning for run in runs if run.checks for warning in run.checks.data_warnings)
+    of_data = (warning for run in runs for warning in run.data.warnings)
     report = Report(
         rows=json.loads(table[COLUMNS].to_json(orient="records", double_precision=15)),
-        lines=verdicts
-        if many
-        else sections[0]["headline"] + sections[0]["background"] + sections[0]["verdict"],
+        lines=[] if many else sections[0]["headline"][:1],
         next_steps=_shared_steps(sections),
         warnings=list(dict.fromkeys(of_data)) if many else sections[0]["warnings"],
         summary=[run_tables.over_seeds(runs, table)] if many else [],

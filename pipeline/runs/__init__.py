@@ -1,1 +1,1 @@
-"""A run: how it is made and opened, what it stores, and its five stages."""
+"""Making and opening a run: its spec, its data, and the run that it continues from."""

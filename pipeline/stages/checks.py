@@ -10,17 +10,16 @@ from pipeline.data.augment.corruptions import empty_frames, trials
 from pipeline.data.dataset import Dataset
 from pipeline.report.checks import Checks, Comparison, Promise
 from pipeline.report.photos import Photo
-from pipeline.runs.context import Context
-from pipeline.stages.teacher import training_set
+from pipeline.runs.data import RunData
+from pipeline.runs.reading import read_checks
 from pipeline.store import inputs
-from pipeline.store.folder import CHECKS_FILE, EARLIER_FOLDER, FROM_AGAIN
+from pipeline.store.folder import CHECKS_FILE, EARLIER_FOLDER, FROM_AGAIN, Run
 from pipeline.store.jobs import Job
-from pipeline.store.reading import read_checks
+from pipeline.targets.target import Target
 from pipeline.training.threshold import SHARE_KEPT, for_accuracy, keeping
 from profiling.classifier import probabilities_of
 from profiling.errors import InputError
 from profiling.files import sha256, write_json
-from profiling.images import ImageSize
 from profiling.runtimes.runner import Images
 
 OTHER_SHARES = 0.95, 0.8, 0.7, 0.5
@@ -32,30 +31,30 @@ PHOTOS = 12
 Probabilities = NDArray[np.float64]
 
 
-def checked(context: Context, model: Path) -> Checks:
-    path = context.run.folder / CHECKS_FILE
-    task = Job(
-        context.run,
-        "export/checks",
-        inputs.Checking(sha256(model), context.settings.sure_accuracy),
-        [path],
-        reopens_later_stages=False,
+def checked(
+    run: Run, wanted: float | None, target: Target, model: Path, data: RunData, taught: Dataset
+) -> Checks:
+    """`wanted` is what --sure-accuracy asked for. `taught` has the validation images."""
+    path, needs = run.folder / CHECKS_FILE, inputs.Checking(sha256(model), wanted)
+    Job(run, "export/checks", needs, [path], reopens_stages=False).ensure(
+        lambda: write_json(path, _checks(run, wanted, target, model, data, taught).model_dump())
     )
-    task.ensure(lambda: write_json(path, _checks(context, model).model_dump()))
     return read_checks(path)
 
 
-def _checks(context: Context, model: Path) -> Checks:
+def _checks(
+    run: Run, wanted: float | None, target: Target, model: Path, data: RunData, taught: Dataset
+) -> Checks:
     def shares(images: Images) -> Probabilities:
-        return probabilities_of(context.target.logits(model, images))
+        return probabilities_of(target.logits(model, images))
 
-    dataset, taught = replace(context.dataset, test=context.test), training_set(context)
+    dataset = replace(data.dataset, test=data.test_at(data.dataset.shape.size))
     on_val = shares(taught.val.images[:MOST_IMAGES])
     on_test = shares(dataset.test.images)
     sureness, right = on_test.max(axis=1), on_test.argmax(axis=1) == dataset.test.labels
     levels = [keeping(share, on_val.max(axis=1)) for share in (SHARE_KEPT, *OTHER_SHARES)]
-    promise, unknown = None, context.photos.unknown_held_out
-    if wanted := context.settings.sure_accuracy:
+    promise, unknown = None, data.unknown_held_out
+    if wanted:
         chances = taught.val_probabilities[np.arange(len(on_val)), on_val.argmax(axis=1)]
         level, doubt = for_accuracy(wanted, on_val.max(axis=1), chances.astype(float))
         promise = Promise(accuracy=wanted, doubt=doubt, by_teacher=taught.val is not dataset.val)
@@ -78,8 +77,7 @@ def _checks(context: Context, model: Path) -> Checks:
             name: (shares(images).argmax(axis=1) == dataset.test.labels[:count]).mean()
             for name, images in trials(dataset, count)
         },
-        earlier=_comparison(context, right),
-        data_warnings=[*dataset.every_warning, *context.photos.warnings],
+        earlier=_comparison(run, target, data, right),
         promise=promise,
         unknown_images=len(unknown or ()),
         unknown_unsure=(shares(unknown.images).max(axis=1) < levels[0]).sum() if unknown else 0,
@@ -88,20 +86,21 @@ def _checks(context: Context, model: Path) -> Checks:
     )
 
 
-def _comparison(context: Context, right: NDArray[np.bool_]) -> Comparison | None:
-    if not (earlier := context.run.record.get("earlier")):
+def _comparison(
+    run: Run, target: Target, data: RunData, right: NDArray[np.bool_]
+) -> Comparison | None:
+    if not (earlier := run.record.earlier):
         return None
-    dataset, names = context.dataset, np.array(earlier["classes"])
+    dataset, names = data.dataset, np.array(earlier.classes)
     labels = np.array(dataset.classes)[dataset.test.labels]
     if not (known := np.isin(labels, names)).any():
         return None
-    model = context.run.folder / EARLIER_FOLDER / earlier["model"]
-    if not context.run.is_intact(model, earlier["model_sha256"]):
+    model = run.folder / EARLIER_FOLDER / earlier.model
+    if not run.is_intact(model, earlier.model_sha256):
         raise InputError(f"{model} is missing or damaged. {FROM_AGAIN}")
-    size = ImageSize(*earlier.get("input_size", context.run.shape.size))
-    logits = context.target.logits(model, context.test_at(size).images)
+    logits = target.logits(model, data.test_at(earlier.input_size).images)
     return Comparison(
-        name=earlier["name"],
+        name=earlier.name,
         images=int(known.sum()),
         accuracy_before=(names[logits.argmax(axis=1)] == labels)[known].mean(),
         accuracy_now=right[known].mean(),
@@ -109,7 +108,7 @@ def _comparison(context: Context, right: NDArray[np.bool_]) -> Comparison | None
 
 
 def _samples(dataset: Dataset) -> list[Photo]:
-    """Each class in turn."""
+    """A few training images of each class."""
     train, each = dataset.train, max(1, PHOTOS // len(dataset.classes))
     return [
         Photo.of(train.images[row], name)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 from pipeline.budget import FULL, Cost
@@ -10,35 +9,30 @@ from pipeline.networks.candidate import Stored
 from pipeline.networks.family import Family
 from pipeline.networks.fixed import FixedNetwork
 from pipeline.networks.layers import Block
-from pipeline.runs.context import Context
-from pipeline.runs.measuring import fitted
+from pipeline.planning.measuring import fitted
+from pipeline.planning.setup import Setup
 from pipeline.search.space import Scores
-from pipeline.stages.trainers import unsearched
-from pipeline.stages.trials import run_trials, timed_trial, trial
-from pipeline.store.folder import FINALISTS_FOLDER
+from pipeline.stages.training import Training
+from pipeline.stages.trials import timed_trial, trial
 from pipeline.targets.fitting import NothingFitsError, fit
 
 MOST_MACS = 1.25
-"""Of another shape, as a multiple of those of the network that the search starts from."""
+"""Another shape may have at most this many times the MACs of the search's starting network."""
 ANOTHER = "another shape"
 
 
-def train_finalists(context: Context, scores: Scores) -> tuple[Stored, list[Stored]]:
-    def make() -> Iterator[Stored]:
-        return islice(_finalists(context, scores), context.settings.search.finalists)
-
-    return run_trials(context, FINALISTS_FOLDER, "Finalist", make)
-
-
-def _finalists(context: Context, scores: Scores) -> Iterator[Stored]:
+def finalists(setup: Setup, training: Training, scores: Scores) -> Iterator[Stored]:
+    """Distinct networks that fit the budget, beginning with the one that α started from."""
     seen: set[tuple[Block, ...]] = set()
-    most_macs = math.inf
-    for origin, family in _families(context, scores):
+    design, most_macs = setup.design(training.run.shape), math.inf
+    for origin, family in _families(setup, training, scores):
         try:
-            if not seen and (start := timed_trial(context)):
-                network, cost = context.space.read(start["network"]), Cost(**start["expected"])
+            if not seen and (start := timed_trial(training.run, setup.macro)):
+                network, cost = setup.space.read(start["network"]), Cost(**start["expected"])
             else:
-                network, cost = fitted(family, context.spec, context.target, context.dataset)
+                network, cost = fitted(
+                    family, design, setup.target, training.data_for(setup).dataset
+                )
         except NothingFitsError:
             if not seen:
                 raise
@@ -46,18 +40,20 @@ def _finalists(context: Context, scores: Scores) -> Iterator[Stored]:
         most_macs = most_macs if seen else MOST_MACS * cost.macs  # Measuring may have shrunk it.
         if origin == ANOTHER and cost.macs > most_macs:
             continue
-        if (blocks := tuple(network.blocks(context.spec.shape))) not in seen:
+        if (blocks := tuple(network.blocks(design.shape))) not in seen:
             seen.add(blocks)
-            yield trial(origin, context, network, cost)
+            yield trial(origin, setup, network, cost)
 
 
-def _families(context: Context, scores: Scores) -> Iterator[tuple[str, Family[Any]]]:
-    space, spec = context.space, context.spec
-    start, decoded = unsearched(context), space.decoded(scores, spec)
-    yield "the outline's start" if context.macro else "unsearched", start
+def _families(
+    setup: Setup, training: Training, scores: Scores
+) -> Iterator[tuple[str, Family[Any]]]:
+    space, design = setup.space, setup.design(training.run.shape)
+    start, decoded = training.unsearched(setup), space.decoded(scores, design)
+    yield "the macro-architecture's start" if setup.macro else "unsearched", start
     yield "decoded from α", decoded
-    known = fit(start, spec), fit(decoded, spec)
-    least, most_macs = (min(FULL, *map(spec.usage, known)), MOST_MACS * spec.cost(known[0]).macs)
-    for network in space.other_shapes(known, scores, spec) if spec.plan.fill else ():
-        if spec.usage(network) >= least and spec.cost(network).macs <= most_macs:
+    known = fit(start, design), fit(decoded, design)
+    least, most_macs = min(FULL, *map(design.usage, known)), MOST_MACS * design.cost(known[0]).macs
+    for network in space.other_shapes(known, scores, design) if design.plan.fill else ():
+        if design.usage(network) >= least and design.cost(network).macs <= most_macs:
             yield ANOTHER, FixedNetwork(network)

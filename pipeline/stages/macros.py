@@ -1,16 +1,14 @@
-"""The search's first level: the source, the input's size and the depth, by brief training."""
+"""The first level of the search: choosing the backbone, the input size and the depth by trials."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 
-from pipeline.budget import Cost
 from pipeline.console import info
-from pipeline.networks.candidate import Candidate, Stored
-from pipeline.runs.context import Context
-from pipeline.runs.measuring import fitted, latency_meter, measured
+from pipeline.networks.candidate import Stored
+from pipeline.planning.measuring import fitted, latency_meter, measured
+from pipeline.planning.setup import Setup
 from pipeline.search.macro import MacroArchitecture, with_macro
-from pipeline.stages.trainers import unsearched
+from pipeline.stages.training import Training
 from pipeline.stages.trials import discard_trials, run_trials, trial
 from pipeline.store import inputs
 from pipeline.store.folder import MACRO_FILE, MACRO_TRIALS_FOLDER, read_json
@@ -19,64 +17,57 @@ from pipeline.targets.fitting import NothingFitsError, fit
 from profiling.files import write_json
 
 
-def choose_macro(context: Context) -> MacroArchitecture | None:
-    if not (setup := context.run.setup).has_macros:
-        discard_trials(context, MACRO_TRIALS_FOLDER)
+def choose_macro(setup: Setup, training: Training) -> MacroArchitecture | None:
+    run, spec, path = training.run, setup.spec, training.run.folder / MACRO_FILE
+    if not setup.has_macros:
+        discard_trials(run, MACRO_TRIALS_FOLDER)
         return MacroArchitecture.of(setup.carried)
-    settings, path = context.settings, context.run.folder / MACRO_FILE
-    choices = inputs.Outlining(context.decoding, settings.other_sources, settings.search)
-    needs = replace(context.training(choices), teacher=settings.frozen_teacher)
-    task = Job(context.run, "search/outline", needs, [path], spared=[path])
-    task.clear_if_stale()
-    if not task.was_begun:
-        discard_trials(context, MACRO_TRIALS_FOLDER)
+    choices = inputs.MacroChoice(inputs.Decoding.of(setup), spec.other_sources, spec.search)
+    job = Job(run, "search/outline", training.inputs(choices), [path], spared=[path])
+    job.clear_if_stale()
+    if not job.was_begun:
+        discard_trials(run, MACRO_TRIALS_FOLDER)
+
+    def fits_when_measured(own: Setup) -> bool:
+        smallest = own.space.smallest(own.design(run.shape))
+        return spec.budget.fits(measured(own.target, training.data_for(own).dataset, smallest))
 
     def choose() -> None:
-        with context.compute.sparing_a_core():
+        trials = islice(_trials(setup, training), spec.search.outlines)
+        with training.compute.sparing_a_core():
             won, tried = run_trials(
-                context, MACRO_TRIALS_FOLDER, "Outline", lambda: _trials(context)
+                setup, training, MACRO_TRIALS_FOLDER, trials, fits_when_measured
             )
-        if (macro := MacroArchitecture.of(won)) and not _fits_when_measured(context.within(macro)):
-            macro, tried = None, [each | {"won": each is tried[0]} for each in tried]
-        write_json(path, with_macro({"tried": tried}, macro))
+        write_json(path, with_macro({"tried": tried}, MacroArchitecture.of(won)))
         if tried[1:]:
             best = next(each for each in tried if each["won"])
-            info(f"Of {len(tried)} outlines, the best is {best['network']}, on {best['input']}.")
+            info(
+                f"The best of {len(tried)} trials is {best['network']}, on {best['input']} pixels."
+            )
 
-    task.ensure(choose)
+    job.ensure(choose)
     return MacroArchitecture.of(read_json(path))
 
 
-def _fits_when_measured(context: Context) -> bool:
-    """The run's own was measured when the run was made."""
-    smallest, budget = context.space.smallest(context.spec), context.settings.budget
-    return budget.fits(measured(context.target, context.dataset, smallest))
-
-
-def _trials(context: Context) -> Iterator[Stored]:
-    """Priced by prediction, and the winner is measured later. But latency is timed for each: one
-    that the prices flatter would win with time that it must then give up.
+def _trials(setup: Setup, training: Training) -> Iterator[Stored]:
+    """Each trial's cost is predicted, and only the winner is measured. Latency is the exception:
+    a network whose latency is underestimated would win with time that it must then give up.
     """
-    meter = latency_meter(context.target)
-
-    def held_to_budget(own: Context) -> tuple[Candidate, Cost]:
-        if meter:
-            return fitted(unsearched(own), own.spec, own.target, own.dataset)
-        return (network := fit(unsearched(own), own.spec)), own.spec.cost(network)
-
-    def distinct() -> Iterator[Stored]:
-        seen = set()
-        for macro in (None, *context.space.macros(context.spec, context.photo_size, meter)):
-            try:
-                network, cost = held_to_budget(own := context.within(macro))
-            except NothingFitsError:
-                if not macro:
-                    raise
-                continue
-            blocks = network.origin, *network.blocks(own.spec.shape)
-            if blocks not in seen and (not macro or own.spec.budget.fits(cost)):
-                seen.add(blocks)
-                origin = "another outline" if macro else "unsearched"
-                yield trial(origin, own, network, cost) | {"is_timed": bool(meter)}
-
-    return islice(distinct(), context.settings.search.outlines)
+    meter, shape, seen = latency_meter(setup.target), training.run.shape, set()
+    for macro in (None, *setup.space.macros(setup.design(shape), training.data.photo_size, meter)):
+        design = (own := setup.within(macro)).design(shape)
+        family = training.unsearched(own)
+        try:
+            if meter:
+                network, cost = fitted(family, design, own.target, training.data_for(own).dataset)
+            else:
+                network, cost = (network := fit(family, design)), design.cost(network)
+        except NothingFitsError:
+            if not macro:
+                raise
+            continue
+        blocks = network.origin, *network.blocks(design.shape)
+        if blocks not in seen and (not macro or design.budget.fits(cost)):
+            seen.add(blocks)
+            origin = "another macro-architecture" if macro else "unsearched"
+            yield trial(origin, own, network, cost) | {"is_timed": bool(meter)}

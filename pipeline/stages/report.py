@@ -6,9 +6,9 @@ from pathlib import Path
 
 from pipeline.console import info
 from pipeline.report.writing import Report, write_report
-from pipeline.store.folder import DEVICES_FOLDER, RUN_FILE, Run, is_run, locked
+from pipeline.runs.reading import checked_measurements, read_finished
+from pipeline.store.folder import DEVICES_FOLDER, RUN_FILE, Run, is_run, resumed
 from pipeline.store.jobs import Job
-from pipeline.store.reading import checked_measurements, read_finished
 from profiling.errors import InputError
 from profiling.files import sha256, write_json
 
@@ -35,8 +35,8 @@ def report_on(folders: Sequence[Path], out: Path | None, measurements: Sequence[
     if out is None and len(folders) > 1:
         raise InputError("A report on several runs needs --out DIR.")
     if out is None and runs[0].folder == folders[0]:
-        with locked(folders[0]):
-            return report_in_place(Run.open(folders[0]), measurements)
+        with resumed(folders[0]) as run:
+            return report_in_place(run, measurements)
     out = out or folders[0] / "report"
     finished = read_finished(runs)
     report = write_report(finished, out, [checked_measurements(p, finished) for p in measurements])

@@ -13,16 +13,14 @@ from pipeline.config.schema import SEARCHED
 from pipeline.console import info, warn
 from pipeline.networks.candidate import Candidate
 from pipeline.networks.family import Family
-from pipeline.networks.model import Model, count_macs, count_params, pad_with_black
-from pipeline.runs.catalogue import BASELINES, SPACE_BASELINES, is_scaled
-from pipeline.runs.context import Context
-from pipeline.runs.measuring import fitted
+from pipeline.networks.model import count_macs, count_params, pad_with_black
+from pipeline.planning.catalogue import BASELINES, SPACE_BASELINES, is_scaled
+from pipeline.planning.measuring import fitted
+from pipeline.planning.setup import Setup
 from pipeline.runs.warm_start import carry_weights, shortened
 from pipeline.search.macro import MacroArchitecture, with_macro
-from pipeline.stages.search import found_network
-from pipeline.stages.teacher import training_set
-from pipeline.stages.trainers import retraining, starting_model, train, unsearched
-from pipeline.stages.trials import copy_trial_checkpoint, discard_trials
+from pipeline.stages.training import Training
+from pipeline.stages.trials import copy_trial_checkpoint, discard_trials, trial_name
 from pipeline.store import inputs
 from pipeline.store.folder import METRICS_FILE, NETWORK_FILE, WEIGHTS_FILE, read_json
 from pipeline.store.jobs import Job
@@ -31,98 +29,78 @@ from pipeline.training import checkpoint
 from profiling.errors import RunError
 from profiling.files import sha256, write_bytes, write_json
 
-LoadTeacher = Callable[[], Model | None]
-
 
 @dataclass(frozen=True)
 class _ModelChoice:
     name: str
     origin: inputs.Inputs
-    """What `choose` depends on."""
+    """The inputs that `choose` depends on."""
     choose: Callable[[], Candidate]
     trained: bool = True
     macro: MacroArchitecture | None = None
 
 
-def retrain(context: Context, after_searched: Callable[[], None] = lambda: None) -> None:
-    run = context.run
+def retrain(
+    setup: Setup, training: Training, after_searched: Callable[[], None] = lambda: None
+) -> None:
+    run, models = training.run, []
     with run.stage("retrain"):
-        teacher, models = _teacher(context), []
-        for name in (SEARCHED, *run.settings.baselines):
+        for name in (SEARCHED, *setup.spec.baselines):
             try:
-                _retrain_one(context, _choice_of(context, name), teacher)
+                _retrain_one(setup, training, _choice_of(setup, training, name))
                 models.append(name)
             except NothingFitsError:
-                warn(f"{name} is left out: even its smallest is over the budget.")
-            if name == SEARCHED and run.settings.baselines:
+                warn(f"{name} is left out, because even its smallest form is over the budget.")
+            if name == SEARCHED and setup.spec.baselines:
                 after_searched()
-        discard_trials(context)
-        context.require_same_data()
-        if models != run.models:
-            run.record["models"] = models
+        discard_trials(run)
+        if models != run.record.models:
+            run.record.models = models
             run.reopen_after("retrain")
 
 
-def _teacher(context: Context) -> LoadTeacher:
-    if context.settings.frozen_teacher or not context.settings.teacher:
-        return lambda: None
-    from pipeline.stages.fine_tuned_teacher import taught  # timm is slow to import.
-
-    return taught(context)
-
-
-def _choice_of(context: Context, name: str) -> _ModelChoice:
-    settings, budget = context.settings, _budget_to_match(context)
+def _choice_of(setup: Setup, training: Training, name: str) -> _ModelChoice:
+    spec, run, plan = setup.spec, training.run, training.run.read("search/plan.json")
+    # With no budget, the baselines are matched to the searched model's size.
+    budget = spec.budget if spec.budget.limits else Budget(plan["expected"]["params"])
+    design = setup.design(run.shape)
 
     def scaled(family: Family[Candidate]) -> Candidate:
-        return fitted(family, context.spec.limited_to(budget), context.target, context.dataset)[0]
+        return fitted(family, design.limited_to(budget), setup.target, training.data.dataset)[0]
 
     if family := BASELINES.get(name):
-        trained = family.is_trained(settings.train)
+        trained = family.is_trained(spec.train)
         if family.scales:
-            scaling = inputs.Scaling(budget, settings.plan, context.pricing)
+            scaling = inputs.Scaling(budget, spec.plan, inputs.Pricing.of(setup))
             return _ModelChoice(name, scaling, lambda: scaled(family), trained)
-        return _ModelChoice(
-            name, inputs.OneSize(trained), lambda: family.smallest(context.spec), trained
-        )
+        return _ModelChoice(name, inputs.OneSize(trained), lambda: family.smallest(design), trained)
     own = SPACE_BASELINES.get(name)
     if own and own.scales:
-        origin = inputs.Starting(budget, context.decoding)
-        return _ModelChoice(name, origin, lambda: scaled(unsearched(context)))
-    network, macro = found_network(context.run)
+        origin = inputs.Starting(budget, inputs.Decoding.of(setup))
+        return _ModelChoice(name, origin, lambda: scaled(training.unsearched(setup)))
+    network = setup.read(plan | {"genotype": run.read("search/genotype.json")})
+    macro = MacroArchitecture.of(plan)
     if own:
         macro = macro and replace(macro, drops_a_stride=False)
-        network = context.within(macro).space.whole()
-    found = inputs.Found(network, settings.pretrained, macro)
+        network = setup.within(macro).space.whole()
+    found = inputs.Found(network, spec.pretrained, macro)
     return _ModelChoice(name, found, lambda: network, not own, macro)
 
 
-def _budget_to_match(context: Context) -> Budget:
-    """The run's budget or, where it has none, the searched model's size."""
-    if context.settings.budget.limits:
-        return context.settings.budget
-    return Budget(read_json(context.run.folder / "search" / "plan.json")["expected"]["params"])
-
-
-def _retrain_one(context: Context, choice: _ModelChoice, teacher: LoadTeacher) -> None:
-    folder = context.run.model_folder(choice.name)
+def _retrain_one(setup: Setup, training: Training, choice: _ModelChoice) -> None:
+    run, name = training.run, f"retrain/{choice.name}"
+    folder = run.model_folder(choice.name)
     needs, outputs = choice.origin, [folder / NETWORK_FILE, folder / METRICS_FILE]
     if choice.trained:
-        needs = context.training(needs)
+        needs = training.inputs(needs)
         outputs.append(folder / WEIGHTS_FILE)
-    name = f"retrain/{choice.name}"
-    task = Job(context.run, name, needs, outputs, folder, spared=outputs[:2], digest=_before_export)
-
-    def make() -> None:
-        _make(context.within(choice.macro), choice, teacher)
-        context.compute.release()
-
-    task.ensure(make)
+    job = Job(run, name, needs, outputs, folder, spared=outputs[:2], digest=_before_export)
+    job.ensure(lambda: _make(setup.within(choice.macro), training, choice))
     checkpoint.discard(folder)
 
 
 def _before_export(path: Path) -> str:
-    """Export adds its own figures to metrics.json."""
+    """Hash a file, but not the figures that the export stage adds to metrics.json."""
     with suppress(ValueError, TypeError):
         if METRICS_FILE in path.name:
             own = dict(json.loads(path.read_bytes()), files=None)
@@ -130,44 +108,45 @@ def _before_export(path: Path) -> str:
     return sha256(path)
 
 
-def _make(context: Context, choice: _ModelChoice, teacher: LoadTeacher) -> None:
-    run, folder = context.run, context.run.model_folder(choice.name)
-    # A rival's shape may rest on a timing, so a resumed run keeps the one that it began with.
+def _make(setup: Setup, training: Training, choice: _ModelChoice) -> None:
+    run, name, curves = training.run, choice.name, None
+    folder, searched = run.model_folder(name), run.model_folder(SEARCHED)
+    # A rival's shape may rest on a timing, so a resumed run keeps the shape that it began with.
     if not (folder / NETWORK_FILE).exists():
         write_json(folder / NETWORK_FILE, with_macro(choice.choose().to_json(), choice.macro))
-    network = run.network(choice.name)
-    cost, training = context.spec.cost(network), None
-    if (
-        choice.trained
-        and choice.name != SEARCHED
-        and (network, choice.macro) == (run.network(SEARCHED), run.macro(SEARCHED))
-        and not run.setup.carried
-    ):
-        info(f"{choice.name} is the searched network itself, so it needs no training of its own.")
-        write_bytes(folder / WEIGHTS_FILE, (run.model_folder(SEARCHED) / WEIGHTS_FILE).read_bytes())
-        training = read_json(run.model_folder(SEARCHED) / METRICS_FILE)["training"]
+    network = setup.read(stored := run.stored_network(name), name)
+    is_a_twin = name != SEARCHED and stored == run.stored_network(SEARCHED) and not setup.carried
+    if choice.trained and is_a_twin:
+        info(f"{name} is the searched network itself, so it needs no training of its own.")
+        write_bytes(folder / WEIGHTS_FILE, (searched / WEIGHTS_FILE).read_bytes())
+        curves = read_json(searched / METRICS_FILE)["training"]
     elif choice.trained:
-        training = _train(context, choice.name, network, teacher())
-    metrics = {"params": cost.params, "macs": cost.macs, "training": training}
-    write_json(folder / METRICS_FILE, metrics | {"predicted_ms": run.predicted_ms(choice.name)})
+        curves = _train(setup, training, name, network)
+        training.compute.release()
+    cost = setup.design(run.shape).cost(network)
+    metrics = {"params": cost.params, "macs": cost.macs, "training": curves}
+    write_json(
+        folder / METRICS_FILE, metrics | {"predicted_ms": setup.predicted_ms(network, run.shape)}
+    )
 
 
-def _train(
-    context: Context, name: str, network: Candidate, teacher: Model | None
-) -> dict[str, Any]:
-    run, folder, recipe = context.run, context.run.model_folder(name), None
-    model = starting_model(context, network)
-    built = Cost(count_params(model), count_macs(model, context.dataset.shape))
-    if is_scaled(name) and not run.settings.budget.fits(built):
+def _train(setup: Setup, training: Training, name: str, network: Candidate) -> dict[str, Any]:
+    run, dataset, budget = training.run, training.dataset(setup), setup.spec.budget
+    model = training.starting_model(setup, network)
+    built = Cost(count_params(model), count_macs(model, dataset.shape))
+    if is_scaled(name) and not budget.fits(built):
         raise RunError(
             f"{name} was built with {built.params:,} parameters and {built.macs:,} MACs, which is "
-            f"over the budget of {run.settings.budget}. It was not trained."
+            f"over the budget of {budget}. It was not trained."
         )
-    if name == SEARCHED and run.setup.carried:
-        carry_weights(run, model)
-        if run.settings.train.black_padding:
+    if name == SEARCHED and setup.carried and (earlier := run.record.earlier):
+        carry_weights(run, earlier, model)
+        if (recipe := training.spec.train).black_padding:
             pad_with_black(model)
-        recipe = shortened(run, len(context.dataset.train), training_set(context).training_images)
-    elif not teacher:
-        copy_trial_checkpoint(context, network, folder)
-    return train(retraining(context, model, network, recipe, teacher), name, folder, run.save)
+        short = shortened(
+            recipe, earlier, len(training.data.dataset.train), dataset.training_images
+        )
+        return training.finish(training.trainer(dataset, model, network, short), name)
+    trainer = training.trainer(dataset, model, network)
+    copy_trial_checkpoint(run, trial_name(setup, network), trainer, run.model_folder(name))
+    return training.finish(trainer, name)

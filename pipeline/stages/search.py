@@ -3,8 +3,9 @@
 import csv
 import io
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -12,20 +13,19 @@ import torch
 
 from pipeline.budget import Cost
 from pipeline.console import info, warn
-from pipeline.networks.candidate import Candidate
 from pipeline.networks.tensor_files import load_or_refuse, save_tensors
-from pipeline.runs.context import Context
-from pipeline.runs.measuring import fitted
+from pipeline.planning.measuring import fitted
+from pipeline.planning.setup import Setup
 from pipeline.search.algorithm import UPDATES, Search
-from pipeline.search.macro import MacroArchitecture, with_macro
+from pipeline.search.macro import with_macro
 from pipeline.search.space import Scores
-from pipeline.stages.finalists import train_finalists
+from pipeline.stages import teacher
+from pipeline.stages.finalists import finalists
 from pipeline.stages.macros import choose_macro
-from pipeline.stages.teacher import keep_teacher, teach
-from pipeline.stages.trainers import search_trainer
-from pipeline.stages.trials import discard_trials
+from pipeline.stages.training import Training, search_trainer
+from pipeline.stages.trials import discard_trials, run_trials
 from pipeline.store import inputs
-from pipeline.store.folder import FINALISTS_FOLDER, SOURCE_FOLDER, Run, read_json
+from pipeline.store.folder import FINALISTS_FOLDER, SOURCE_FOLDER, Run
 from pipeline.store.jobs import Job
 from pipeline.training import checkpoint
 from pipeline.training.loop import run_steps
@@ -34,92 +34,81 @@ from profiling.files import write_json, write_text
 HISTORY_COLUMNS = "step", "params", "update", "priority_changed", "train_loss", "val_loss"
 SCORES_FILE = "scores.safetensors"
 LEAST_ALPHA_MOVEMENT = 0.01
-"""Ten times the noise that α starts with."""
+"""This is ten times the noise that α starts with."""
 
+History = list[Sequence[object]]
 Learning = inputs.NoSearch | inputs.RandomScores | inputs.Searching
 
 
-def search(context: Context) -> None:
-    run, folder = context.run, context.run.folder / "search"
+def search(setup: Setup, training: Training) -> None:
+    run, folder = training.run, training.run.folder / "search"
     learned = folder / "history.csv", folder / SCORES_FILE
     chosen = folder / "genotype.json", folder / "plan.json"
     with run.stage("search"):
-        _keep_sources(context)
-        teach(context)
-        context = context.within(choose_macro(context))
-        learning = _learning_inputs(context)
-        task = Job(run, "search", learning, learned, keep=folder, spared=learned)
-        task.ensure(lambda: _learn(context, folder))
+        _keep_sources(run, setup)
+        if setup.spec.teacher and teacher.JOB in run.record.jobs:
+            training.teach()  # The report reads its files, so they are mended even if none trains.
+        setup = setup.within(choose_macro(setup, training))
+        learning = _learning_inputs(setup)
+        job = Job(run, "search", learning, learned, keep=folder, spared=learned)
+        job.ensure(lambda: _learn(setup, training, folder))
         checkpoint.discard(folder)
-        task = Job(run, "search/fit", _fitting_inputs(context, learning), chosen, spared=chosen)
-        task.clear_if_stale()
-        if not task.was_begun:
-            discard_trials(context, FINALISTS_FOLDER)
-        task.ensure(lambda: _fit(context, folder))
-
-
-def found_network(run: Run) -> tuple[Candidate, MacroArchitecture | None]:
-    folder = run.folder / "search"
-    genotype = {"genotype": read_json(run.intact(folder / "genotype.json"))}
-    stored = read_json(run.intact(folder / "plan.json")) | genotype
-    return run.setup.read(stored), MacroArchitecture.of(stored)
-
-
-def _keep_sources(context: Context) -> None:
-    """So that from here on the run needs no network, nor any file of the user's but the data."""
-    run, folder = context.run, context.run.folder / SOURCE_FOLDER
-    if outputs := [folder / name for name in run.setup.space.source_files]:
-        needs = inputs.Pretrained(run.settings.pretrained, run.settings.other_sources)
-        task = Job(run, "search/source", needs, outputs, keep=folder)
-        task.ensure(partial(run.setup.space.save_source, folder))
-    keep_teacher(context)
-
-
-def _learning_inputs(context: Context) -> Learning:
-    settings = context.settings
-    if context.run.setup.is_given:
-        return inputs.NoSearch()
-    if not context.run.setup.searches:
-        return inputs.RandomScores(
-            settings.method, settings.seed, settings.space, settings.pretrained
+        job = Job(
+            run, "search/fit", _fitting_inputs(setup, training, learning), chosen, spared=chosen
         )
-    recipes = settings.search, settings.augment, settings.train.class_weights
-    return inputs.Searching(
-        settings.method, settings.seed, context.decoding.searched_space, *recipes, context.macro
-    )
+        job.clear_if_stale()
+        if not job.was_begun:
+            discard_trials(run, FINALISTS_FOLDER)
+        job.ensure(lambda: _fit(setup, training, folder))
 
 
-def _fitting_inputs(context: Context, learning: Learning) -> inputs.Inputs:
-    settings, setup = context.settings, context.run.setup
-    finalists = settings.search.finalists if setup.has_finalists else 1
-    fitting = inputs.Fitting(
-        learning, context.decoding, setup.genotype, finalists, settings.search.trial_share
-    )
-    if finalists == 1:
-        return fitting
-    return replace(context.training(fitting), teacher=settings.frozen_teacher)
+def _keep_sources(run: Run, setup: Setup) -> None:
+    """After this the run needs no download, and none of the user's files but the data."""
+    folder = run.folder / SOURCE_FOLDER
+    if outputs := [folder / name for name in setup.space.source_files]:
+        needs = inputs.Pretrained(setup.spec.pretrained, setup.spec.other_sources)
+        job = Job(run, "search/source", needs, outputs, keep=folder)
+        job.ensure(partial(setup.space.save_source, folder))
+    teacher.keep_copy(run, setup.spec.teacher)
 
 
-def _learn(context: Context, folder: Path) -> None:
-    setup = context.run.setup
+def _learning_inputs(setup: Setup) -> Learning:
+    spec = setup.spec
+    if setup.is_given:
+        return inputs.NoSearch()
+    if not setup.searches:
+        return inputs.RandomScores(spec.method, spec.seed, spec.space, spec.pretrained)
+    space, recipes = inputs.Decoding.of(setup).searched_space, (spec.search, spec.augment)
+    weighs_classes = spec.train.class_weights
+    return inputs.Searching(spec.method, spec.seed, space, *recipes, weighs_classes, setup.macro)
+
+
+def _fitting_inputs(setup: Setup, training: Training, learning: Learning) -> inputs.Inputs:
+    settings, decoding = setup.spec.search, inputs.Decoding.of(setup)
+    count = settings.finalists if setup.has_finalists else 1
+    fitting = inputs.Fitting(learning, decoding, setup.genotype, count, settings.trial_share)
+    return fitting if count == 1 else training.inputs(fitting)
+
+
+def _learn(setup: Setup, training: Training, folder: Path) -> None:
     if setup.searches:
-        with context.compute.sparing_a_core():
-            scores, history = _train_supernet(context, folder)
-        context.compute.release()
+        with training.compute.sparing_a_core():
+            scores, history = _train_supernet(setup, training, folder)
+        training.compute.release()
     else:
-        # The control: scores by chance, which go through the same decoder and fitter.
-        # A given genotype needs none.
-        generator = np.random.default_rng(context.settings.seed)
-        scores, history = generator.normal(size=context.space.scores_shape(context.spec)), []
+        # `--method random` sends random scores through the same decoder and fitter. A network
+        # that was given does not use them.
+        shape = setup.space.scores_shape(setup.design(training.run.shape))
+        scores, history = np.random.default_rng(setup.spec.seed).normal(size=shape), []
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([HISTORY_COLUMNS, *history])
     write_text(folder / "history.csv", text.getvalue())
     save_tensors(folder / SCORES_FILE, {"scores": torch.from_numpy(scores)})
 
 
-def _train_supernet(context: Context, folder: Path) -> tuple[Scores, list[Sequence[object]]]:
-    trainer = search_trainer(context.run.setup, context.dataset, context.compute, context.macro)
-    run_steps(trainer, "Searching", folder, context.compute, context.run.save)
+def _train_supernet(setup: Setup, training: Training, folder: Path) -> tuple[Scores, History]:
+    trainer = search_trainer(setup, training.data_for(setup).dataset, training.compute)
+    run_steps(trainer, "Searching", folder, training.compute, training.run.save)
     learned = trainer.supernet.read()
     if (learned.alpha - trainer.initial.alpha).abs().max() < LEAST_ALPHA_MOVEMENT:
         warn(
@@ -129,8 +118,8 @@ def _train_supernet(context: Context, folder: Path) -> tuple[Scores, list[Sequen
     return learned.scores(), _history(trainer)
 
 
-def _history(trainer: Search) -> list[Sequence[object]]:
-    history: list[Sequence[object]] = []
+def _history(trainer: Search) -> History:
+    history: History = []
     for row, (train, val) in zip(trainer.history.tolist(), trainer.losses.tolist(), strict=True):
         params, _, update, lowered = map(int, row)
         losses = f"{train:.5f}", f"{val:.5f}" if update else ""
@@ -138,27 +127,26 @@ def _history(trainer: Search) -> list[Sequence[object]]:
     return history
 
 
-def _fit(context: Context, folder: Path) -> None:
-    setup, space, spec = context.run.setup, context.space, context.spec
-    scores = np.zeros(space.scores_shape(spec))
+def _fit(setup: Setup, training: Training, folder: Path) -> None:
+    space, design = setup.space, setup.design(training.run.shape)
+    scores = np.zeros(space.scores_shape(design))
     if not setup.is_given:
         load_or_refuse(folder / SCORES_FILE, {"scores": torch.from_numpy(scores)})
     if setup.has_finalists:
-        with context.compute.sparing_a_core():
-            stored, finalists = train_finalists(context, scores)
+        trials = islice(finalists(setup, training, scores), setup.spec.search.finalists)
+        with training.compute.sparing_a_core():
+            stored, results = run_trials(setup, training, FINALISTS_FOLDER, trials)
         network, cost = space.read(stored), Cost(**stored["expected"])
-        stored |= {"finalists": finalists}
+        stored |= {"finalists": results}
     else:
-        family = setup.given() or space.decoded(scores, spec)
-        network, cost = fitted(family, spec, context.target, context.dataset)
-        stored = with_macro(network.to_json(), context.macro) | {"expected": asdict(cost)}
-    stored["target"] = context.target.calibrated_on
+        family = setup.given() or space.decoded(scores, design)
+        network, cost = fitted(family, design, setup.target, training.data_for(setup).dataset)
+        stored = with_macro(network.to_json(), setup.macro) | {"expected": asdict(cost)}
+    stored["target"] = setup.target.calibrated_on
     write_json(folder / "genotype.json", stored.pop("genotype"))
     write_json(folder / "plan.json", stored)
-    info(f"Chose {network}, on {spec.shape.size} pixels: {cost.params:,} parameters.")
-    if warning_about := space.warning_about(network, spec):
+    info(f"Chose {network}, on {design.shape.size} pixels: {cost.params:,} parameters.")
+    if warning_about := space.warning_about(network, design):
         warn(warning_about)
-    if spec.plan.fill and 0 < spec.budget.usage(cost) < 0.75:
-        info(
-            f"That is {spec.budget.usage(cost):.0%} of the budget: nothing larger was found to fit."
-        )
+    if design.plan.fill and 0 < (usage := design.budget.usage(cost)) < 0.75:
+        info(f"That is only {usage:.0%} of the budget, because no larger network was found to fit.")

@@ -1,7 +1,7 @@
-"""Successive halving on real training: a few networks begin, and one goes on.
+"""Successive halving on real training: a few networks begin to train, and one of them continues.
 
-A step depends only on its number, so a trial's checkpoint is just what the network's own training
-would have reached by then.
+A training step depends only on its number. So a trial's checkpoint is exactly what the network's
+own training would have reached by then, and the winner loses none of its steps.
 """
 
 import hashlib
@@ -15,69 +15,79 @@ from pathlib import Path
 from pipeline.budget import Cost
 from pipeline.networks.candidate import Candidate, Stored
 from pipeline.networks.tensor_files import read_tensors, save_tensors
-from pipeline.runs.context import Context
+from pipeline.planning.setup import Setup
 from pipeline.search import halving
 from pipeline.search.macro import MacroArchitecture, with_macro
-from pipeline.stages.teacher import training_set
-from pipeline.stages.trainers import retraining, starting_model
-from pipeline.store.folder import FINALISTS_FOLDER, MACRO_TRIALS_FOLDER
+from pipeline.stages.training import Training
+from pipeline.store.folder import FINALISTS_FOLDER, MACRO_TRIALS_FOLDER, Run
 from pipeline.training import checkpoint
 from pipeline.training.loop import run_steps
+from pipeline.training.retrain import Retraining
 from profiling.errors import InputError
 from profiling.files import write_json
 
 LIST_FILE = "finalists.json"
-_FOLDERS = FINALISTS_FOLDER, MACRO_TRIALS_FOLDER
+_LABELS = {FINALISTS_FOLDER: "Finalist", MACRO_TRIALS_FOLDER: "Macro-architecture"}
 
 
-def trial(origin: str, context: Context, network: Candidate, cost: Cost) -> Stored:
-    stored = with_macro(network.to_json(), context.macro)
+def trial(origin: str, setup: Setup, network: Candidate, cost: Cost) -> Stored:
+    stored = with_macro(network.to_json(), setup.macro)
     return {"origin": origin, "network": stored, "expected": asdict(cost), "losses": {}}
 
 
 def run_trials(
-    context: Context, place: Path, label: str, make: Callable[[], Iterable[Stored]]
+    setup: Setup,
+    training: Training,
+    place: Path,
+    candidates: Iterable[Stored],
+    passes: Callable[[Setup], bool] = lambda _: True,
 ) -> tuple[Stored, list[Stored]]:
-    """The winner, with its expected cost; and for the report, how each did."""
-    folder = context.run.folder / place
-    # A shape may rest on a timing, so a resumed run keeps those that it began with.
+    """Return the winner with its expected cost, and each trial's results for the report.
+
+    A winner for which `passes` is false gives way to the best of the other trials.
+    """
+    run, folder = training.run, training.run.folder / place
+    # A network's shape may rest on a timing, so a resumed run keeps the trials that it began with.
     try:
         trials = json.loads((path := folder / LIST_FILE).read_bytes())
     except (FileNotFoundError, ValueError):
         shutil.rmtree(folder, ignore_errors=True)
-        write_json(path, trials := list(make()))
-    contexts = [context.within(MacroArchitecture.of(each["network"])) for each in trials]
-    networks = [own.space.read(each["network"]) for own, each in zip(contexts, trials, strict=True)]
-    if networks[0].origin and not trials[0].get("is_probed"):
-        # They were stored with losses of another kind, so the rounds are scored again.
-        trials = [each | {"losses": {}, "is_probed": True} for each in trials]
-    steps = context.settings.train.total_steps(training_set(context).training_images)
-    last_step = steps * context.settings.search.trial_share
+        write_json(path, trials := list(candidates))
+    setups = [setup.within(MacroArchitecture.of(each["network"])) for each in trials]
+    networks = [setup.read(each["network"]) for each in trials]
+    steps = training.spec.train.total_steps(training.dataset(setup).training_images)
+    last_step = steps * setup.spec.search.trial_share
 
     def handicap(index: int, step: int) -> float:
         if networks[index].origin:
             own, first = (trials[i]["expected"]["params"] for i in (index, 0))
             return halving.tuning_handicap(own, first, step / last_step)
-        own, first = (len(list(networks[i].blocks(context.spec.shape))) for i in (index, 0))
+        own, first = (len(list(networks[i].blocks(run.shape))) for i in (index, 0))
         return halving.handicap(own, first)
 
-    def loss_at(index: int, step: int) -> float:
-        losses, network = trials[index]["losses"], networks[index]
-        if str(step) not in losses:
-            name = f"{label} {index + 1} of {len(trials)}"
-            loss = _loss_at(contexts[index], network, folder, name, step)
+    def loss_at(place_in_left: int, step: int) -> float:
+        index = left[place_in_left]
+        if str(step) not in (losses := trials[index]["losses"]):
+            label = f"{_LABELS[place]} {index + 1} of {len(trials)}"
+            loss = _loss_at(setups[index], networks[index], training, folder, label, step)
             losses[str(step)] = handicap(index, step) * loss
             write_json(path, trials)
-            context.compute.release()
+            training.compute.release()
         return float(losses[str(step)])
 
-    work = [each["expected"]["macs"] for each in trials]
-    best = halving.winner(work, last_step, loss_at)
+    left = list(range(len(trials)))
+    while True:
+        best = left[
+            halving.winner([trials[i]["expected"]["macs"] for i in left], last_step, loss_at)
+        ]
+        if not best or passes(setups[best]):
+            break
+        left.remove(best)
     results = [
         {
             "origin": each["origin"],
             "network": networks[index].in_detail(),
-            "input": str(contexts[index].spec.shape.size),
+            "input": str(setups[index].design(run.shape).shape.size),
             **{key: each["expected"][key] for key in ("params", "macs", "ram_bytes", "latency_ms")},
             "losses": each["losses"],
             "won": index == best,
@@ -87,52 +97,56 @@ def run_trials(
     return trials[best]["network"] | {"expected": trials[best]["expected"]}, results
 
 
-def timed_trial(context: Context) -> Stored | None:
-    """The outline's, if its real file was held to the budget. Timed again, it would come out a
-    little wider or narrower, and lose what it has learned.
+def timed_trial(run: Run, macro: MacroArchitecture | None) -> Stored | None:
+    """The macro-architecture's trial, if its real file was held to the budget. If it were timed
+    again, it would come out a little wider or narrower, and lose what it has learned.
     """
     with suppress(FileNotFoundError, ValueError):
-        trials = json.loads((context.run.folder / MACRO_TRIALS_FOLDER / LIST_FILE).read_bytes())
-        own = (each for each in trials if MacroArchitecture.of(each["network"]) == context.macro)
+        trials = json.loads((run.folder / MACRO_TRIALS_FOLDER / LIST_FILE).read_bytes())
+        own = (each for each in trials if MacroArchitecture.of(each["network"]) == macro)
         return next((each for each in own if each.get("is_timed")), None)
     return None
 
 
 def copy_trial_checkpoint(
-    context: Context, network: Candidate, folder: Path, most_steps: float = float("inf")
+    run: Run, name: str, trainer: Retraining, folder: Path, most_steps: float = float("inf")
 ) -> None:
-    """If `network` had a trial, its training in `folder` starts from where that stopped."""
-    if any((folder / name).exists() for name in checkpoint.NAMES):
+    """If the network had a trial, its training in `folder` starts from where that stopped."""
+    if any((folder / file).exists() for file in checkpoint.NAMES):
         return
     reached = {}
-    for place in _FOLDERS:
-        path = context.run.folder / place / _name_of(context, network) / checkpoint.NAMES[0]
-        # One that is damaged costs only its steps.
+    for place in _LABELS:
+        # A checkpoint that is damaged, or that does not suit this trainer, costs only its steps.
         with suppress(FileNotFoundError, ValueError, KeyError):
-            if (steps := int((tensors := read_tensors(path))["steps_done"])) <= most_steps:
+            tensors = read_tensors(run.folder / place / name / checkpoint.NAMES[0])
+            suits = all(tensors[key].shape == own.shape for key, own in trainer.state.items())
+            if suits and (steps := int(tensors["steps_done"])) <= most_steps:
                 reached[steps] = tensors
     if reached:
         save_tensors(folder / checkpoint.NAMES[0], reached[max(reached)])
 
 
-def discard_trials(context: Context, *places: Path) -> None:
-    for place in places or _FOLDERS:
-        shutil.rmtree(context.run.folder / place, ignore_errors=True)
+def discard_trials(run: Run, *places: Path) -> None:
+    for place in places or _LABELS:
+        shutil.rmtree(run.folder / place, ignore_errors=True)
 
 
-def _loss_at(context: Context, network: Candidate, folder: Path, label: str, step: int) -> float:
-    trainer = retraining(context, starting_model(context, network), network)
-    copy_trial_checkpoint(context, network, own := folder / _name_of(context, network), step)
+def trial_name(setup: Setup, network: Candidate) -> str:
+    stored = with_macro(network.to_json(), setup.macro)
+    return hashlib.sha256(json.dumps(stored).encode()).hexdigest()[:16]
+
+
+def _loss_at(
+    setup: Setup, network: Candidate, training: Training, folder: Path, label: str, step: int
+) -> float:
+    dataset, name = training.dataset(setup), trial_name(setup, network)
+    trainer = training.trainer(dataset, training.starting_model(setup, network), network)
+    copy_trial_checkpoint(training.run, name, trainer, own := folder / name, step)
     try:
         done = checkpoint.restore(own, trainer.state)
-    except InputError:  # One that is damaged costs only its steps.
+    except InputError:  # A damaged checkpoint costs only its steps.
         checkpoint.discard(own)
         done = 0
     if done < step:
-        run_steps(trainer, label, own, context.compute, context.run.save, until=step)
+        run_steps(trainer, label, own, training.compute, training.run.save, until=step)
     return trainer.loss_after(step)
-
-
-def _name_of(context: Context, network: Candidate) -> str:
-    stored = with_macro(network.to_json(), context.macro)
-    return hashlib.sha256(json.dumps(stored).encode()).hexdigest()[:16]

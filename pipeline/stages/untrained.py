@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.data.cache.entries import cache_folder, locked
-from pipeline.data.dataset import Dataset, noise_dataset
+from pipeline.data.dataset import Dataset, Shape, noise_dataset
+from pipeline.networks.candidate import Candidate
 from pipeline.store.environment import library_versions
-from pipeline.store.folder import Run
+from pipeline.targets.target import Target
 from profiling.files import sha256, write_json
 
 FORMAT = 3
@@ -25,14 +26,19 @@ Entries = dict[str, Any]
 
 
 def link_untrained(
-    run: Run,
-    name: str,
+    target: Target,
+    network: Candidate,
+    shape: Shape,
     paths: Mapping[str, Path],
     write: Callable[[Path, Dataset], Entries],
 ) -> Entries:
     """`write` is given the folder to write in, and images to find ranges on."""
-    network, shape, target = run.network(name), run.shape_of(name), run.setup.target
-    pricing = run.settings.runtime, run.settings.board, target.sized_file, target.can_measure_ram
+    pricing = (
+        target.settings.runtime,
+        target.settings.board,
+        target.sized_file,
+        target.can_measure_ram,
+    )
     about = FORMAT, network.to_json(), list(network.blocks(shape)), shape, list(paths), pricing
     key = hashlib.sha256(ascii((about, library_versions())).encode()).hexdigest()[:24]
     folder = (cache_folder() / "untrained" / key).absolute()
@@ -43,7 +49,7 @@ def link_untrained(
         path.unlink(missing_ok=True)
         try:
             path.symlink_to(folder / path.name)
-        except OSError:  # Windows and FAT have no links for all.
+        except OSError:  # FAT has no links, and Windows does not let every user make one.
             shutil.copyfile(folder / path.name, path)
     return entries
 

@@ -1,1 +1,1 @@
-"""What a run stores: its folder, its tasks and their inputs, and older formats."""
+"""What a run stores: its folder, its record, and its cached work."""

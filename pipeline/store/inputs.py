@@ -1,11 +1,8 @@
-"""What each task's result depends on. A task is stale when one of these values changes.
-
-Stored records lack a new input, so it must be None, or a setting's default, for the old behaviour.
-"""
+"""What each job's result depends on. A job is stale when one of these values changes."""
 
 import json
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, ClassVar
 
 from pipeline.budget import Budget
 from pipeline.config.schema import (
@@ -22,17 +19,22 @@ from pipeline.config.schema import (
     Values,
 )
 from pipeline.networks.candidate import Candidate, Stored
+from pipeline.planning.setup import Setup
 from pipeline.search.macro import MacroArchitecture, with_macro
 
 
-def _setting(name: str) -> Any:
+def _named(name: str) -> Any:
     return field(metadata={"name": name})
 
 
 @dataclass(frozen=True)
 class Inputs:
+    reads_the_data: ClassVar[bool] = True
+
     def stored(self) -> Values:
-        """Flat, under the settings' names. A section counts only as far as its declared type."""
+        """The values in one flat dictionary. Of a section of settings, only the fields of the type
+        that is declared here count.
+        """
         values: Values = {}
         for declared in fields(self):
             name, value = declared.metadata.get("name", declared.name), getattr(self, declared.name)
@@ -56,14 +58,26 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Pricing(Inputs):
-    """What a network's cost depends on, beyond its shape. Each is None if no limit needs it."""
+    """What a network's cost depends on, beyond its shape. A field is None if no limit needs it."""
 
     runtime: str
     size_precision: str | None
     calibration: str | None
     budget_precision: str | None
     board: str | None
-    threads: int | None = _setting("profile.threads")
+    threads: int | None = _named("profile.threads")
+
+    @staticmethod
+    def of(setup: Setup) -> "Pricing":
+        spec = setup.spec
+        return Pricing(
+            spec.runtime,
+            setup.target.sized_file if spec.max_size or spec.max_ram else None,
+            setup.calibration_hash,
+            spec.budget_precision,
+            spec.board if spec.max_ram or spec.max_latency else None,
+            spec.profile.threads if spec.max_latency and not spec.target else None,
+        )
 
 
 @dataclass(frozen=True)
@@ -78,18 +92,20 @@ class SearchedSpace(Inputs):
 
 @dataclass(frozen=True)
 class Pretrained(Inputs):
+    reads_the_data = False
     pretrained: str | None
     other_sources: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class TeacherSource(Inputs):
+    reads_the_data = False
     teacher: str | None
 
 
 @dataclass(frozen=True)
 class MorePhotos(Inputs):
-    """What is learned from beside the labelled images. Photos go by their hashes."""
+    """What a model learns from besides the labelled images. Each set of photos is a hash."""
 
     teacher_side: int | None
     unlabelled: str | None
@@ -122,19 +138,25 @@ class Searching(Inputs):
     searched_space: SearchedSpace
     search: SearchRecipe
     augment: SearchAugment
-    class_weights: bool = _setting("train.class_weights")
-    macro: MacroArchitecture | None = None
+    class_weights: bool = _named("train.class_weights")
+    macro: MacroArchitecture | None = field(metadata={"name": "outline"})
 
 
 @dataclass(frozen=True)
 class Decoding(Inputs):
     searched_space: SearchedSpace
     plan: PlanSettings
-    convolution_share: float = _setting("search.convolution_share")
+    convolution_share: float = _named("search.convolution_share")
+
+    @staticmethod
+    def of(setup: Setup) -> "Decoding":
+        spec = setup.spec
+        space = spec.space, spec.pretrained, spec.cells, spec.channels, spec.plan, Pricing.of(setup)
+        return Decoding(SearchedSpace(*space), spec.plan, spec.search.convolution_share)
 
 
 @dataclass(frozen=True)
-class Outlining(Inputs):
+class MacroChoice(Inputs):
     decoding: Decoding
     other_sources: tuple[str, ...]
     search: MacroSettings
@@ -145,15 +167,15 @@ class Fitting(Inputs):
     scores: NoSearch | RandomScores | Searching
     decoding: Decoding
     genotype: Stored | None
-    finalists: int = _setting("search.finalists")
-    trial_share: float = _setting("search.trial_share")
+    finalists: int = _named("search.finalists")
+    trial_share: float = _named("search.trial_share")
 
 
 @dataclass(frozen=True)
 class Found(Inputs):
     network: Candidate
     pretrained: str | None
-    macro: MacroArchitecture | None
+    macro: MacroArchitecture | None = field(metadata={"name": "outline"})
 
 
 @dataclass(frozen=True)
@@ -177,7 +199,7 @@ class OneSize(Inputs):
 @dataclass(frozen=True)
 class Training(Inputs):
     origin: Inputs
-    """What decides the network."""
+    """The inputs that decide which network is trained."""
     seed: int
     train: TrainRecipe
     augment: AugmentSettings
@@ -190,14 +212,20 @@ class Exporting(Inputs):
     runtime: str
     precision: tuple[str, ...]
     weights: str | bool
-    """Their hash, or False if there are none."""
+    """The hash of the weights, or False if the model is not trained."""
     board: str | None
+
+
+@dataclass(frozen=True)
+class Indexing(Inputs):
+    photos: MorePhotos
+    validation_trains: bool
 
 
 @dataclass(frozen=True)
 class Checking(Inputs):
     model: str
-    """Its hash."""
+    """The hash of the file that is checked."""
     sure_accuracy: float | None
 
 
@@ -206,4 +234,4 @@ class Profiling(Inputs):
     profile: TimerSettings
     runtimes: list[str]
     files: list[str]
-    """Their hashes."""
+    """The hashes of the files that are timed."""

@@ -30,6 +30,7 @@ class LiteRt(OnnxCpu):
     """The modules that write its file need the `litert` extra, so they are imported when used."""
 
     runtime = "litert"
+    pads_with_black = True
     sized_file = timed_file = main_file = calibrated_file = KEY
 
     def require_to_work(self) -> None:

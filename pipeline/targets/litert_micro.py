@@ -9,7 +9,7 @@ from exporters.bundle import Extras, filled
 from exporters.firmware import BoardArena, firmware_files
 from exporters.operators import Scratch
 from pipeline.budget import Cost
-from pipeline.config.schema import Settings
+from pipeline.config.schema import TargetSpec
 from pipeline.data.sources.listing import grouped
 from pipeline.networks.layers import Classify, Conv, Layer, Layers
 from pipeline.targets.boards.board import HOST, Board
@@ -31,7 +31,7 @@ _MARGIN = f"a margin of {MARGIN_SHARE:.0%} and {MARGIN_BYTES:,} bytes"
 class LiteRtMicro(LiteRt):
     is_timed_here = False
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: TargetSpec) -> None:
         self.board = BOARDS[settings.board] if settings.board else None
         if settings.max_latency and (settings.target or not (self.board or HOST).instructions):
             timed = ", ".join(name for name, board in BOARDS.items() if board.instructions)

@@ -11,7 +11,7 @@ from exporters.writers.fp16 import write_fp16
 from exporters.writers.qdq import encode_qdq
 from exporters.writers.uint8 import encode_uint8
 from pipeline.budget import Cost
-from pipeline.config.schema import Settings
+from pipeline.config.schema import TargetSpec
 from pipeline.networks.layers import (
     Classify,
     Conv,
@@ -58,7 +58,7 @@ class OnnxCpu(Target):
     calibrated_file = "fp32"
     """The key of the kind of file that a calibration times."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: TargetSpec) -> None:
         super().__init__(settings)
         self._only = settings.budget_precision
         if self._only and self._only not in settings.precision:

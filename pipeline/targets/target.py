@@ -10,7 +10,7 @@ from typing import Any, ClassVar, get_args
 from exporters.activations import peak_activation_bytes
 from exporters.bundle import Extras
 from pipeline.budget import Cost
-from pipeline.config.schema import Precision, Settings
+from pipeline.config.schema import Precision, TargetSpec
 from pipeline.data.dataset import Dataset
 from pipeline.networks.layers import Block, Layer, Layers, macs, split_live
 from profiling.card import ModelCard
@@ -41,17 +41,18 @@ class ModelFile:
 
 def file_cost(measured: Mapping[str, Any]) -> Cost:
     """From a file's entry in metrics.json."""
-    ram_bytes = measured.get("ram_bytes", measured["peak_activation_bytes"])
-    return Cost(file_bytes=measured["file_bytes"], ram_bytes=ram_bytes)
+    return Cost(file_bytes=measured["file_bytes"], ram_bytes=measured["ram_bytes"])
 
 
 class Target(ABC):
     runtime: ClassVar[str]
     """The one of `profiling.runtimes.registry.RUNTIMES` that times its files."""
+    pads_with_black: ClassVar[bool] = False
+    """Whether its runtime pads as LiteRT does, which a network for it must be trained with."""
     is_timed_here = True
     """If not, this machine's times say nothing of it, and speed is compared in MACs."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: TargetSpec) -> None:
         self.settings = settings
         self._block_cost = lru_cache(100_000)(self._cost_of)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from exporters.bundle import Extras
-from pipeline.config.schema import Precision, Settings
+from pipeline.config.schema import Precision, TargetSpec
 from pipeline.targets.latency.networks import calibration_files, in_fp16
 from pipeline.targets.onnx_cpu import OnnxCpu
 from profiling.card import ModelCard
@@ -21,7 +21,7 @@ class TensorRt(OnnxCpu):
     runtime = "tensorrt"
     calibrated_file = "fp16"
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: TargetSpec) -> None:
         exported = (name for name in PRECISIONS if name in settings.precision)
         if (chosen := settings.budget_precision or next(exported, None)) not in PRECISIONS:
             raise InputError(f"--runtime tensorrt takes a --precision of {', '.join(PRECISIONS)}.")

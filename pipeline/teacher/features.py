@@ -17,7 +17,7 @@ from PIL import Image
 from pipeline.console import progress
 from pipeline.data.batches import to_unit_range
 from pipeline.data.cache.entries import cache_folder, locked
-from pipeline.data.dataset import Photos, Split
+from pipeline.data.dataset import Split
 from pipeline.data.identity import digest
 from pipeline.networks.model import Model
 from pipeline.training.compute import Compute
@@ -32,14 +32,14 @@ _MOST_THREADS = 4
 
 
 def features_of(
-    model: Model, size: ImageSize, parts: list[Photos], compute: Compute
+    model: Model, size: ImageSize, parts: list[Split], compute: Compute
 ) -> list[Floats]:
     """For each part, a row a photo."""
     key = hashlib.sha256(ascii((FORMAT, size, compute.device.type)).encode())
     for tensor in model.state_dict().values():
         key.update(tensor.numpy().tobytes())
     path = cache_folder() / "features" / f"{key.hexdigest()[:24]}.sqlite"
-    photos = [(part.split, row) for part in parts for row in part.rows.tolist()]
+    photos = [(part, row) for part in parts for row in range(len(part))]
     with locked(path.with_suffix(".lock")):
         try:
             features = _through_cache(path, model.to(compute.device), size, photos, compute)

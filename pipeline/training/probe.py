@@ -36,7 +36,7 @@ def probe_loss(model: Model, dataset: Dataset, compute: Compute) -> float:
         wanted, held_out = torch.tensor(targets.train[rows]), torch.tensor(targets.val[:SCORED])
         truth = held_out[:, :classes].softmax(dim=1)
         if dataset.unlabelled and (room := FITTED - len(rows)):
-            images.append(dataset.unlabelled[:room].images)
+            images.append(dataset.unlabelled.images[:room])
             wanted = torch.cat([wanted, torch.tensor(targets.unlabelled[:room])])
     else:
         wanted = functional.one_hot(torch.tensor(dataset.train.labels[rows]), classes).float()

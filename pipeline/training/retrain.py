@@ -39,7 +39,6 @@ class Retraining:
         compute: Compute,
         seed: int,
         pretrained: bool = False,
-        teacher: Model | None = None,
     ) -> None:
         device = compute.device
         self.model, self.settings, self.compute, self.seed = model, settings, compute, seed
@@ -57,9 +56,7 @@ class Retraining:
         if is_resized and settings.early_scale_from:
             is_resized = count_macs(model, dataset.shape) >= settings.early_scale_from
         self.early_steps = int(EARLY_SHARE * self.total_steps) if is_resized else 0
-        job = TrainingJob(
-            model, dataset, settings, augment, device, teacher and teacher.to(device).eval()
-        )
+        job = TrainingJob(model, dataset, settings, augment, device, None)
         self.objectives = {kind(job): weight for kind in OBJECTIVES if (weight := kind.weight(job))}
 
         trained = nn.ModuleDict({"model": model})
@@ -74,7 +71,7 @@ class Retraining:
         if settings.black_padding:  # The model's own mean is then black.
             self.fill = torch.tensor(dataset.mean, device=device).view(1, -1, 1, 1)
         self.positive = [m.weight.detach() for m in model.modules() if isinstance(m, PooledNorm)]
-        filters = [p for p in model.parameters() if p.dim() == 4 and settings.rate_by_weights]
+        filters = [p for p in model.parameters() if p.dim() == 4]
         self.optimiser = (
             tuner_for(trained, settings.tuning_rate, filters)
             if pretrained
@@ -122,14 +119,10 @@ class Retraining:
         terms = [
             weight * loss for weight, loss in zip(self.objectives.values(), losses, strict=True)
         ]
-        # A stored run may have one that is negative. That stays free, and the others stop at zero.
-        floors = [
-            torch.zeros_like(scale).masked_fill_(scale < 0, -math.inf) for scale in self.positive
-        ]
         total = sum(terms[1:], terms[0])
         gradient_step(total, self.optimiser, self.rate_factor, self.settings.gradient_clip)
-        for scale, floor in zip(self.positive, floors, strict=True):
-            scale.clamp_(min=floor)
+        for scale in self.positive:  # Only a positive scale can be folded across a max pool.
+            scale.clamp_(min=0)
         if self.average:
             share = 1 / max(1.0, self.settings.weight_averaging * self.total_steps)
             now = [self.weights[name] for name in self.average]

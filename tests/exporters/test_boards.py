@@ -8,9 +8,9 @@ from exporters.quantisation.quantiser import activation_ranges, quantise_all
 from exporters.writers.litert import encode_litert
 from pipeline.config.kinds import SOURCES
 from pipeline.data.dataset import noise_dataset
-from pipeline.runs.measuring import untrained_model, write_source
-from pipeline.runs.resolving import resolve
-from pipeline.runs.setup import Setup
+from pipeline.planning.measuring import untrained_model, write_source
+from pipeline.planning.setup import Setup
+from pipeline.runs.resolving import first_spec
 from pipeline.targets.boards.table import BOARDS
 from pipeline.targets.litert_micro import arena_on
 
@@ -51,6 +51,6 @@ def test_the_arena_is_never_too_small_and_the_instructions_are_near(networks, nu
         content = encode_litert(quantised, BOARDS[name].scratch if number % 2 else None)
         assert least <= arena_on(BOARDS[name], content) <= 1.1 * least
     for name, count in zip(NAMES[3:], thousands, strict=True):
-        target = Setup.of(resolve({"preset": "quick", "board": name, "max_params": 1})).target
+        target = Setup.of(first_spec({"preset": "quick", "board": name, "max_params": 1})).target
         found = target.predict(network.blocks(shape)).latency_ms * BOARDS[name].clock_mhz
         assert found == pytest.approx(count, rel=0.25)

@@ -21,7 +21,7 @@ from exporters.quantisation.simulation import simulate, weights_of
 from exporters.writers import arena
 from exporters.writers.litert import encode_litert
 from exporters.writers.litert_reading import about_file
-from pipeline.config.given import checked
+from pipeline.config.options import checked
 from pipeline.data.dataset import Dataset, Split
 from pipeline.networks.baselines.resnet import ResNet
 from pipeline.networks.baselines.shufflenet import ShuffleNet
@@ -32,9 +32,9 @@ from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import Model, pad_with_black
 from pipeline.networks.pretrained.source import Source
 from pipeline.networks.pretrained.subnet import Subnet
-from pipeline.runs.measuring import write_source
-from pipeline.runs.resolving import resolve
-from pipeline.runs.setup import Setup
+from pipeline.planning.measuring import write_source
+from pipeline.planning.setup import Setup
+from pipeline.runs.resolving import first_spec
 from pipeline.targets.eight_bit import TUNING, EightBitFormat
 from pipeline.targets.onnx_cpu import INT8, UINT8
 from pipeline.targets.target import Export
@@ -171,7 +171,7 @@ def test_onnx_runtime_computes_nothing_in_float_before_the_classifier(exported, 
 
 def test_tflm_gives_the_scored_answers_in_the_predicted_arena(exported, in_tflm):
     given = {"preset": "quick", "runtime": "litert-micro", "max_ram": "1MB"}
-    target = Setup.of(resolve(checked(given))).target
+    target = Setup.of(first_spec(checked(given))).target
     predicted, real = (
         target.predict(exported.network.blocks(DATA.shape)),
         target.ram_bytes(exported.litert),

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from pipeline import cli
-from pipeline.config.given import checked
+from pipeline.config.options import checked
 from pipeline.config.schema import ComputeSettings
 from pipeline.data.dataset import Dataset, Shape, Split
 from pipeline.networks.cells.genotype import CELL_SPACES
-from pipeline.runs.resolving import resolve
-from pipeline.runs.setup import Setup
+from pipeline.planning.setup import Setup
+from pipeline.runs.resolving import first_spec
 from pipeline.search.algorithm import Search
 from pipeline.search.cells.supernet import CellSupernet
 from pipeline.training.compute import Compute
@@ -29,7 +29,7 @@ def noise():
         images = generator.integers(0, 130, (count, 8, 8, 3)) + 60 * labels[:, None, None, None]
         return Split(images.astype(np.uint8), labels)
 
-    return Dataset(("a", "b", "c"), split(60), split(30), split(30), (0.5,) * 3, (0.25,) * 3, "")
+    return Dataset(("a", "b", "c"), split(60), split(30), split(30), (0.5,) * 3, (0.25,) * 3)
 
 
 @pytest.fixture
@@ -56,8 +56,8 @@ def spec_for():
     """What these settings ask a network to fit, for CIFAR-10 unless another shape is given."""
 
     def make(shape=CIFAR, **given):
-        settings = resolve(checked({"preset": "standard", "max_params": "1G"} | given))
-        return Setup.of(settings).spec(shape)
+        settings = first_spec(checked({"preset": "standard", "max_params": "1G"} | given))
+        return Setup.of(settings).design(shape)
 
     return make
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from pipeline.config.given import checked
+from pipeline.config.options import checked
 from pipeline.data.dataset import Shape
-from pipeline.runs.batch_sizes import fit_batch_sizes
-from pipeline.runs.resolving import resolve
-from pipeline.runs.setup import Setup
+from pipeline.planning.batch_sizes import fit_batch_sizes
+from pipeline.planning.setup import Setup
+from pipeline.runs.resolving import first_spec
 from profiling.runtimes.engines import builder_problem
 
 ROOT = Path(__file__).parents[2]
@@ -48,7 +48,7 @@ def test_a_batch_size_shrinks_to_fit_unless_the_user_gave_it():
     given = checked(
         {"preset": "quick", "max_params": "50k", "baselines": "none", "train.batch_size": 64}
     )
-    settings, shape = resolve(given), Shape(10, 32, 32, 3)
+    settings, shape = first_spec(given), Shape(10, 32, 32, 3)
     assert fit_batch_sizes(Setup.of(settings), given, shape, 10**10) == settings
     fitted = fit_batch_sizes(Setup.of(settings), given, shape, 2 * 10**7)
     assert fitted.search.batch_size < settings.search.batch_size

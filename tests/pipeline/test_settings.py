@@ -4,15 +4,15 @@ import re
 import pytest
 
 from pipeline.config.amounts import parse_count, short_count, split_list
-from pipeline.config.given import checked, read_config, settings_from, values_of
+from pipeline.config.options import checked, read_config, spec_from, values_of
 from pipeline.config.presets import PRESETS
 from pipeline.config.schema import FIELDS
-from pipeline.runs.resolving import located, resolve
+from pipeline.runs.resolving import first_spec, located
 from profiling.errors import InputError
 
 
 def settings(**given):
-    return resolve(checked({"preset": "quick", "max_params": "1M"} | given))
+    return first_spec(checked({"preset": "quick", "max_params": "1M"} | given))
 
 
 @pytest.mark.parametrize(
@@ -69,14 +69,14 @@ def test_a_wrong_setting_is_refused_with_the_mend(given, message):
 @pytest.mark.parametrize("preset", PRESETS)
 def test_settings_survive_being_stored(preset):
     original = settings(preset=preset, max_latency="30us", baselines="none")
-    assert settings_from(checked(values_of(original))) == original
+    assert spec_from(checked(values_of(original))) == original
 
 
 def test_a_config_file_as_windows_saves_it(tmp_path):
     (tmp_path / "images").mkdir()
     text = 'Max-Params = "250k"\r\ndata = "images"\r\n\r\n[Train]\r\nepochs = 3\r\n'
     (tmp_path / "run.toml").write_bytes(text.encode("utf-8-sig"))
-    found = resolve(located(read_config(tmp_path / "run.toml"), tmp_path) | {"preset": "quick"})
+    found = first_spec(located(read_config(tmp_path / "run.toml"), tmp_path) | {"preset": "quick"})
     assert (found.max_params, found.data) == (250_000, str(tmp_path / "images"))
     assert (found.train.epochs, found.train.steps) == (3, None)
 
@@ -126,7 +126,7 @@ def test_every_number_has_bounds_and_says_them(name):
 def test_an_image_size_is_a_side_or_a_width_and_a_height(text, size):
     found = settings(image_size=text)
     assert found.image_size == size
-    assert settings_from(checked(json.loads(json.dumps(values_of(found))))) == found
+    assert spec_from(checked(json.loads(json.dumps(values_of(found))))) == found
 
 
 @pytest.mark.parametrize("text", ["7", "2000x96", "96x", "96x96x3", "24,16", "24.5x16", "big"])
@@ -152,9 +152,9 @@ def test_standard_searches_edge_when_time_is_limited(given, space):
 
 def test_a_stored_run_keeps_its_space():
     given = checked({"preset": "standard", "max_macs": "40M"})
-    stored = resolve(given | {"space": "darts"})
+    stored = first_spec(given | {"space": "darts"})
     for change in ({}, {"method": "random"}, {"genotype": None}):
-        assert resolve(given | change, stored, given).space == "darts"
+        assert first_spec(given | change, stored, given).space == "darts"
 
 
 def test_a_huge_length_is_no_limit_beside_another_and_refused_alone():

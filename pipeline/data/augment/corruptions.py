@@ -1,5 +1,6 @@
 """Fixed changes to test images, which show how a finished model holds up."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -49,7 +50,8 @@ def trials(dataset: Dataset, count: int) -> Iterator[tuple[str, Images]]:
     images = np.array(dataset.test.images[:count])
     for name, change in _CHANGES.items():
         yield name, change(images)
-    shape, files = dataset.shape, dataset.test_files[:count]
+    shape, own = dataset.shape, dataset.test.files
+    files = [] if own is None else list(map(os.fsdecode, own[:count]))
     with suppress(InputError):  # A file that went while the run trained costs only this trial.
         nearest = Image.Resampling.NEAREST
         how = shape.size, shape.channels, nearest, dataset.value_range

@@ -1,11 +1,11 @@
-"""Decoding once: one entry for each source and image size, replaced when its files change."""
+"""The cache has one entry for each source and image size, and replaces it when the files change."""
 
 import errno
 import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -13,10 +13,11 @@ from typing import TypeVar
 from filelock import FileLock, Timeout
 
 from pipeline.console import info
-from pipeline.data.cache.store import FORMAT
-from pipeline.data.sources.listing import Listing
 from profiling.errors import RunError
 from profiling.images import ImageSize
+
+FORMAT = 4
+"""Raise this whenever the same files would be stored, split or described differently."""
 
 Content = TypeVar("Content")
 
@@ -45,7 +46,8 @@ def cached(
             # An entry that is absent or damaged is simply made again.
             with suppress(FileNotFoundError, EOFError, ValueError, KeyError):
                 return read(entry)
-            # This clears an older state and what a kill left. Runs that map them keep their copy.
+            # This clears the entry for an earlier state, and what a killed process left. A run that
+            # has the old files mapped in memory keeps its copy.
             shutil.rmtree(home, ignore_errors=True)
             partial.mkdir(parents=True)
             try:
@@ -78,15 +80,15 @@ def locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
-def state_of(listing: Listing) -> str:
-    """A hash that changes when any file is added, removed, relabelled or edited. Opens no file."""
-    digest = hashlib.sha256(ascii(listing.warnings).encode())
-    for entry in listing.entries:
+def state_of(root: Path, paths: Iterable[str]) -> str:
+    """A hash that changes when any of these files is added, removed or edited. It opens none."""
+    digest = hashlib.sha256()
+    for path in paths:
         try:
-            status = (listing.root / entry.path).stat()
+            status = (root / path).stat()
             # The change time also catches a copy that keeps its date, and mended permissions.
             stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         except (OSError, ValueError):
             stamp = None
-        digest.update(ascii((entry.path, entry.label, entry.split, stamp)).encode())
+        digest.update(ascii((path, stamp)).encode())
     return digest.hexdigest()[:24]

@@ -47,10 +47,10 @@ def is_archive(path: Path) -> bool:
     return path.name.lower().endswith(SUFFIXES)
 
 
-def unpacked(archive: Path, must_be_whole: bool = True) -> Path:
+def unpacked(archive: Path) -> Path:
     """The folder of its files. That is made once, and again when the archive changes."""
     status, key = archive.stat(), hashlib.sha256(os.fsencode(archive.resolve())).hexdigest()[:24]
-    home = (cache_folder() / "unpacked" / (f"{key}-whole" if must_be_whole else key)).absolute()
+    home = (cache_folder() / "unpacked" / f"{key}-whole").absolute()
     folder = home / f"{status.st_size}-{status.st_mtime_ns}" / archive.name
     scratch = home / "partial"
     with locked(home.with_suffix(".lock")):
@@ -58,21 +58,21 @@ def unpacked(archive: Path, must_be_whole: bool = True) -> Path:
             shutil.rmtree(home, ignore_errors=True)
             (scratch / archive.name).mkdir(parents=True)
             try:
-                _unpack(archive, scratch / archive.name, must_be_whole)
+                _unpack(archive, scratch / archive.name)
                 scratch.rename(folder.parent)
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
     return folder
 
 
-def _unpack(archive: Path, folder: Path, must_be_whole: bool) -> None:
+def _unpack(archive: Path, folder: Path) -> None:
     """Only files are written, so no link can lead a later one elsewhere."""
     try:
         is_tar = tarfile.is_tarfile(archive) or not zipfile.is_zipfile(archive)
         # macOS writes UTF-8 names without saying so.
         open_zip = partial(zipfile.ZipFile, metadata_encoding="utf-8")
         with tarfile.open(archive) if is_tar else open_zip(archive) as file:
-            found = (_in_tar if is_tar else _in_zip)(file, must_be_whole)
+            found = (_in_tar if is_tar else _in_zip)(file)
             members = _within_limits(archive, found, shutil.disk_usage(folder).free)
             with progress(f"Unpacking {archive.name}", len(members)) as report:
                 for done, member in enumerate(members, 1):
@@ -92,31 +92,30 @@ def _unpack(archive: Path, folder: Path, must_be_whole: bool) -> None:
         ) from error
 
 
-def _in_zip(zipped: Any, must_be_whole: bool) -> Iterator[_Member]:
+def _in_zip(zipped: Any) -> Iterator[_Member]:
     for item in zipped.infolist():
         if b"PK\1\2" in item.comment + item.extra:  # A wrong length has swallowed later entries.
             raise zipfile.BadZipFile("its index is damaged")
-        if stat.S_ISLNK(item.external_attr >> 16) and must_be_whole:
+        if stat.S_ISLNK(item.external_attr >> 16):
             _refuse_link(item.filename)
         elif item.file_size or not item.filename.endswith(("/", "\\")):
             yield _Member(item.filename, item.file_size, partial(zipped.open, item))
 
 
-def _in_tar(tar: Any, must_be_whole: bool) -> Iterator[_Member]:
+def _in_tar(tar: Any) -> Iterator[_Member]:
     for item in tar:
         if item.isfile() or item.islnk():
             size = item.size if item.isfile() else tar.getmember(item.linkname).size
             yield _Member(item.name, size, partial(tar.extractfile, item))
-        elif item.issym() and must_be_whole:
+        elif item.issym():
             _refuse_link(item.name)
-    if must_be_whole:
-        # tarfile stops at any bad header without a word. A whole one has two blocks of zeros, and
-        # under a record more. Reading to its end tests a checksum, which vouches for any padding.
-        most = tarfile.RECORDSIZE if isinstance(tar.fileobj, io.BufferedReader) else 2**24
-        tar.fileobj.seek(tar.offset)
-        end = tar.fileobj.read(2 * tarfile.BLOCKSIZE + most)
-        if any(end) or not 0 <= len(end) - 2 * tarfile.BLOCKSIZE < most:
-            raise tarfile.ReadError("it breaks off before its end")
+    # tarfile stops at any bad header without a word. A whole one has two blocks of zeros, and
+    # under a record more. Reading to its end tests a checksum, which vouches for any padding.
+    most = tarfile.RECORDSIZE if isinstance(tar.fileobj, io.BufferedReader) else 2**24
+    tar.fileobj.seek(tar.offset)
+    end = tar.fileobj.read(2 * tarfile.BLOCKSIZE + most)
+    if any(end) or not 0 <= len(end) - 2 * tarfile.BLOCKSIZE < most:
+        raise tarfile.ReadError("it breaks off before its end")
 
 
 def _refuse_link(name: str) -> None:

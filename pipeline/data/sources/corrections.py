@@ -69,24 +69,20 @@ def corrected(listing: Listing, file: Path) -> Listing:
         raise InputError(_refusal(unknown, misspelt, listing, classes))
     for place, (label, _) in labels.items():
         entries[place] = replace(entries[place], label=label or "")
-    dropped = sum(not entry.label for entry in entries[: len(listing.entries)])
+    dropped = [entry.path for entry in entries[: len(listing.entries)] if not entry.label]
     provenance = listing.provenance and replace(
         listing.provenance,
         labels_from=f"{listing.provenance.labels_from}, with {len(labels):,} corrections",
-        left_out=listing.provenance.left_out | {"dropped by the corrections": dropped},
     )
     kept, warnings = [x for x in entries if x.label], _doubts(listing, rows, classes)
-    return replace(
-        listing, entries=kept, warnings=(*listing.warnings, *warnings), provenance=provenance
-    )
+    left_out = listing.left_out | {"dropped by the corrections": dropped}
+    return Listing(listing.root, kept, (*listing.warnings, *warnings), provenance, left_out)
 
 
-def without_corrected(listing: Listing, file: Path) -> Listing:
-    """For unlabelled photos: one that has a correction is labelled by it, or dropped."""
+def corrected_among(root: Path, paths: Sequence[str], file: Path) -> list[str]:
+    """The unlabelled photos that have a correction, which either labels or drops them."""
     named = {_key(Path(each.path)) for each in read_corrections(file)}
-    return replace(
-        listing, entries=[x for x in listing.entries if _key(listing.root / x.path) not in named]
-    )
+    return [path for path in paths if _key(root / path) in named]
 
 
 def _is_header(row: Row) -> bool:

@@ -33,7 +33,7 @@ _FOLDERS, _NO_CLASS = "the folders", "without a class"
 
 
 def list_table(file: Path, source: DataSource) -> Listing:
-    labels = read_table(file, Files(file.parent, None, not source.is_old), source, None)
+    labels = read_table(file, Files(file.parent, None), source, None)
     entries, warnings = split_by_folders(labels.entries), labels.warnings(file.name)
     beside = [
         p.name for p in sorted(file.parent.glob("[!.]*")) if p.suffix.lower() in TABLE_READERS
@@ -43,8 +43,8 @@ def list_table(file: Path, source: DataSource) -> Listing:
     if lists and all(entry.split == TRAIN for entry in entries):
         warnings.append(f"For the splits of {some(lists)}, give {file.parent} as the data.")
     splits_from = file.name if entries == labels.entries else _FOLDERS
-    provenance = Provenance(file.name, splits_from, {_NO_CLASS: len(labels.unlabelled)})
-    return Listing(file.parent, entries, tuple(warnings), provenance)
+    provenance, left_out = Provenance(file.name, splits_from), {_NO_CLASS: labels.unlabelled}
+    return Listing(file.parent, entries, tuple(warnings), provenance, left_out)
 
 
 def list_folder(root: Path, source: DataSource) -> Listing:
@@ -74,9 +74,8 @@ def list_folder(root: Path, source: DataSource) -> Listing:
         place = some(folders) if len(folders) < 4 else posixpath.commonpath(folders) or "."
         named = f"{len(paths):,} in {place}, such as {paths[0]}" if paths[3:] else some(paths)
         warnings += [f"Images {reason} are not used: {named}.{advice}"] if paths else []
-    counts = {reason: len(paths) for reason, paths in left_out.items()}
-    provenance = Provenance(reader.labels_from, some(lists) or reader.splits_from, counts)
-    return Listing(root, entries, tuple(dict.fromkeys(warnings + unread)), provenance)
+    provenance = Provenance(reader.labels_from, some(lists) or reader.splits_from)
+    return Listing(root, entries, tuple(dict.fromkeys(warnings + unread)), provenance, left_out)
 
 
 class _Reader:
@@ -85,7 +84,7 @@ class _Reader:
         images, self.others = contents_of(self.root)
         self.column = (self.source.label_column or "").lower()
         self.left_out: dict[str, list[str]] = {}
-        if not self.source.is_old and self.column != "folder":
+        if self.column != "folder":
             self.left_out["that are masks"] = masks_among(self.root, images)
             self.left_out["of a catalogue"] = list(catalogue_among(images))
         no_photos = {path for paths in self.left_out.values() for path in paths}
@@ -93,7 +92,7 @@ class _Reader:
         self.top = Folder.of("", self.photos).unwrapped()
         self.labels_from = self.splits_from = _FOLDERS
         self.warnings: list[str] = []
-        files = Files(self.root, self.photos, not self.source.is_old)
+        files = Files(self.root, self.photos)
         self.tables = Tables(files, self.others, self.top.prefix, self.source, self.warnings)
 
     def labelled(self) -> list[Entry]:
@@ -110,9 +109,8 @@ class _Reader:
         classes = {entry.label for entry in entries}
         if len(classes) < 2 or all(map(is_container, classes)):
             return []
-        if not self.source.is_old:
-            entries, warnings = by_inner_folders(entries, always=False)
-            self.warnings += warnings
+        entries, warnings = by_inner_folders(entries, always=False)
+        self.warnings += warnings
         return self._completed(entries)
 
     def by_tables(self) -> list[Entry]:

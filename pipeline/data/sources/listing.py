@@ -4,8 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -16,16 +15,13 @@ MAX_CLASSES = 25_000
 
 SPLITS = ("train", "val", "test")
 TRAIN, VAL, TEST, EVAL = range(4)
-"""The last is one of the others once the whole set is known: see `with_eval_settled`."""
-OLD_SPLIT_WORDS = {
+"""EVAL becomes VAL or TEST once the whole set is known: see `with_eval_settled`."""
+_SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "eval"), VAL),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), VAL),
     **dict.fromkeys(("test", "testing"), TEST),
+    **dict.fromkeys(("eval", "evaluation"), EVAL),
 }
-SPLIT_WORDS = ContextVar(
-    "split words", default=OLD_SPLIT_WORDS | {"eval": EVAL, "evaluation": EVAL}
-)
-"""While a stored run's source is read, the old ones."""
 _CONTAINERS = frozenset(
     (
         *("image", "img", "jpeg", "jpg", "png", "file", "upload", "media", "mask", "annotation"),
@@ -57,11 +53,9 @@ class Provenance:
 
     labels_from: str
     splits_from: str
-    """Those that are not drawn."""
-    left_out: dict[str, int]
-    """How many images, for each reason."""
+    """Where the splits that were not drawn came from."""
     drawn: tuple[str, ...] = ()
-    """The splits that it lacks."""
+    """The splits that the source lacks."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +64,10 @@ class Listing:
     entries: Sequence[Entry]
     warnings: tuple[str, ...] = ()
     provenance: Provenance | None = None
-    finds_near_copies: bool = True
+    left_out: dict[str, list[str]] = field(default_factory=dict)
+    """The paths of the images that are not used, by the reason."""
+    classes: Sequence[str] = ()
+    """The classes in order, for a set that has an order of its own."""
 
 
 def with_eval_settled(entries: Sequence[Entry]) -> list[Entry]:
@@ -80,7 +77,7 @@ def with_eval_settled(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def split_word(word: str) -> int | None:
-    return SPLIT_WORDS.get().get(word.lower())
+    return _SPLIT_WORDS.get(word.lower())
 
 
 def split_named(name: str) -> int | None:
@@ -141,10 +138,11 @@ def check_image_count(count: int, source: Path) -> None:
         raise InputError(f"{source} is over the limit of {MAX_IMAGES:,} images. Give a sample.")
 
 
-def number_classes(entries: Sequence[Entry]) -> tuple[tuple[str, ...], list[int], list[str]]:
+def number_classes(listing: Listing) -> tuple[tuple[str, ...], list[int], list[str]]:
     """Return the training split's classes, each entry's index among them, and warnings."""
+    entries = listing.entries
     spelling = {label: _tidy(label) for label in {entry.label for entry in entries}}
-    classes = sorted({spelling[entry.label] for entry in entries if entry.split == TRAIN})
+    classes = listing.classes or sorted({spelling[e.label] for e in entries if e.split == TRAIN})
     _check_class_count(classes)
 
     exact, class_of = {name: index for index, name in enumerate(classes)}, class_matcher(classes)

@@ -1,10 +1,12 @@
 """The data sets that are asked for by name."""
 
+import json
 import socket
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from http.client import HTTPException
+from itertools import chain, starmap
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,12 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from pipeline.console import progress
-from pipeline.data.cache.entries import cache_folder, locked
-from pipeline.data.cache.store import Writer
+from pipeline.data.cache.entries import cache_folder, cached, locked
+from pipeline.data.cache.store import Decoded, read_images, write_images
 from pipeline.data.dataset import Shape
-from pipeline.data.sources.listing import SPLITS, TEST, TRAIN
+from pipeline.data.sources.listing import SPLITS, TEST, TRAIN, Entry, Listing, Provenance
 from profiling.errors import RunError
+from profiling.files import sha256, write_json
 from profiling.images import ImageSize, fit_image
 
 DEMO_FILE = Path(__file__).with_name("demo.npz")
@@ -42,20 +44,33 @@ class NamedSource:
     read: Callable[[Path], Arrays]
 
 
-def store_named(source: NamedSource, image_size: ImageSize, folder: Path) -> None:
-    arrays = source.read(folder)
-    total, done = sum(len(labels) for _, labels in arrays.splits.values()), 0
-    with (
-        Writer(folder, arrays.classes, image_size, total) as writer,
-        progress("Preparing images", total) as report,
-    ):
-        for split, (images, labels) in arrays.splits.items():
-            for index, (image, label) in enumerate(zip(images, labels.tolist(), strict=True)):
-                pixels = fit_image(Image.fromarray(image), image_size, 3)
-                writer.add(pixels, label, split, f"{SPLITS[split]} image {index}")
-                done += 1
-                report(done)
-        writer.finish()
+def decode_named(name: str, size: ImageSize) -> tuple[Listing, Decoded]:
+    """A named set's images have no files, so each is listed by its split and its number."""
+
+    def fill(folder: Path) -> None:
+        arrays = NAMED_SOURCES[name].read(folder)
+        rows = [
+            (f"{SPLITS[split]} image {index}", arrays.classes[label], split)
+            for split, (_, labels) in arrays.splits.items()
+            for index, label in enumerate(labels.tolist())
+        ]
+        every = chain.from_iterable(images for images, _ in arrays.splits.values())
+        pixels = (fit_image(Image.fromarray(image), size, 3) for image in every)
+        write_images(folder, [row[0] for row in rows], size, pixels)
+        write_json(folder / "listing.json", [list(arrays.classes), rows])
+
+    def read(folder: Path) -> tuple[Listing, Decoded]:
+        classes, rows = json.loads((folder / "listing.json").read_bytes())
+        provenance = Provenance("the set itself", "the set itself", ("val",))
+        entries = list(starmap(Entry, rows))
+        return Listing(Path(), entries, (), provenance, classes=classes), read_images(folder)
+
+    return cached(name, size, state_of_named(name), fill, read)
+
+
+def state_of_named(name: str) -> str:
+    """The demo file may change with a release. The published sets are fixed by their checksums."""
+    return sha256(DEMO_FILE)[:24] if name == "demo" else "published"
 
 
 def _read_demo(_: Path) -> Arrays:

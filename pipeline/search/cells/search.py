@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from pipeline.config.schema import MAX_CELLS, Settings
+from pipeline.config.schema import MAX_CELLS, SearchSpec
 from pipeline.data.dataset import Dataset
 from pipeline.networks.candidate import Candidate, Stored
 from pipeline.networks.cells.genotype import Genotype, from_json, typical
@@ -33,7 +33,7 @@ LEAST_SIDE, MOST_SIDE = 24, 128
 
 
 class CellSearch(SearchSpace):
-    def __init__(self, space: CellSpace, settings: Settings, folder: Path | None) -> None:
+    def __init__(self, space: CellSpace, settings: SearchSpec, folder: Path | None) -> None:
         self.space, self.settings = space, settings
         self.planner = Planner(space, settings.cells, settings.channels)
 

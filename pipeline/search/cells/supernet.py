@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.config.schema import PARTIAL_CHANNELS, Settings
+from pipeline.config.schema import PARTIAL_CHANNELS, SearchSpec
 from pipeline.data.dataset import Dataset
 from pipeline.networks.cells.genotype import Genotype
 from pipeline.networks.cells.skeleton import Plan
@@ -34,7 +34,7 @@ class CellSupernet(Supernet):
         space: CellSpace,
         plan: Plan,
         size_of: Callable[[Genotype], Size],
-        settings: Settings,
+        settings: SearchSpec,
         dataset: Dataset,
         device: torch.device,
     ) -> None:

@@ -9,7 +9,7 @@ from itertools import chain, takewhile, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from pipeline.config.schema import Settings
+from pipeline.config.schema import SearchSpec
 from pipeline.data.dataset import Dataset
 from pipeline.networks.candidate import Candidate, Stored
 from pipeline.networks.family import DesignSpec
@@ -45,7 +45,7 @@ SLIGHT = 0.1
 class SubnetSearch(SearchSpace):
     def __init__(
         self,
-        settings: Settings,
+        settings: SearchSpec,
         folder: Path | None,
         macro: MacroArchitecture | None = None,
         sources: dict[str, Source] | None = None,
@@ -168,12 +168,11 @@ class SubnetSearch(SearchSpace):
     ) -> None:
         subnet, network = cast(Subnet, candidate), cast("SubnetModule", body)
         self._ranking(len(subnet.widths), dataset).inherit_weights(subnet, network)
-        recipe, as_it_was = self.settings.train, len(subnet.widths)
-        if not recipe.frozen_if_cut:
-            whole = map(int.__eq__, subnet.widths, subnet.backbone.whole)
-            as_it_was = sum(takewhile(bool, whole))
-            as_it_was = min(as_it_was, DROPPED) if self._drops_a_stride else as_it_was
-        network.freeze(min(as_it_was, subnet.backbone.blocks_reading(recipe.frozen_stride)))
+        # Only the first blocks that are just as the backbone had them may stay frozen.
+        intact = sum(takewhile(bool, map(int.__eq__, subnet.widths, subnet.backbone.whole)))
+        intact = min(intact, DROPPED) if self._drops_a_stride else intact
+        stride = self.settings.train.frozen_stride
+        network.freeze(min(intact, subnet.backbone.blocks_reading(stride)))
 
     def _kept_whole(self, spec: DesignSpec) -> int:
         """How many first blocks. To narrow one that would stay fixed saves few weights, and it must
@@ -206,7 +205,7 @@ class SubnetSearch(SearchSpace):
     def _ranking(self, depth: int, dataset: Dataset) -> "ChannelRanking":
         from pipeline.search.subnets.channel_ranking import rank_channels
 
-        if (key := (depth, dataset.fingerprint, dataset.shape.size)) not in self._rankings:
+        if (key := (depth, dataset.manifest.fingerprint, dataset.shape.size)) not in self._rankings:
             blocks = self.source.blocks_as(backbone := self.choices.backbone)
             self._rankings[key] = rank_channels(backbone, blocks, depth, dataset)
         return self._rankings[key]

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from pipeline.config.schema import DataSource
-from pipeline.data.load import list_source
+from pipeline.data.sources.finding import list_source
 from pipeline.data.sources.listing import SPLITS
 
 CLASSES = "ant", "bee", "wood_louse"

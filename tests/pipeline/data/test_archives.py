@@ -27,7 +27,10 @@ def test_an_archive_gives_what_its_folder_gives_and_follows_a_change(write_set, 
     root = write_set("set", classes=("écrou", "vis"))
     for _ in range(2):
         archive = shutil.make_archive(tmp_path / "download", kind, tmp_path, "set")
-        assert load_dataset(archive).fingerprint == load_dataset(str(root)).fingerprint
+        assert (
+            load_dataset(archive).manifest.fingerprint
+            == load_dataset(str(root)).manifest.fingerprint
+        )
         next(root.glob("train/vis/*")).unlink()
 
 
@@ -77,7 +80,7 @@ def test_a_phones_heic_is_read_upright(write_set):
     root = write_set("set")
     photo = Path(shutil.copy(Path(__file__).with_name("turned.heic"), root / "train/cat/IMG.HEIC"))
     dataset, pixels = load_dataset(str(root)), read_image(photo, 8, 3)
-    assert (len(dataset.train), dataset.skipped) == (17, ())
+    assert (len(dataset.train), dataset.manifest.skipped) == (17, ())
     assert [set(row.argmax(axis=1)) for row in pixels[[0, -1]]] == [{0}, {2}]
 
 
@@ -132,7 +135,10 @@ def test_an_archive_is_known_by_its_content(write_set, tmp_path):
     root = write_set("set")
     for kind, name in (("zip", "project.tm"), ("gztar", "download"), ("tar", "wrongly.zip")):
         path = Path(shutil.make_archive(tmp_path / "packed", kind, root)).rename(tmp_path / name)
-        assert load_dataset(str(path)).fingerprint == load_dataset(str(root)).fingerprint
+        assert (
+            load_dataset(str(path)).manifest.fingerprint
+            == load_dataset(str(root)).manifest.fingerprint
+        )
 
 
 def test_a_damaged_workbook_is_whole_or_refused(tmp_path):

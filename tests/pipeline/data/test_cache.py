@@ -16,7 +16,7 @@ from profiling.errors import RunError
 LOAD = """
 import sys
 from pipeline.data.load import load_dataset
-print(load_dataset(sys.argv[1]).fingerprint, "torch" in sys.modules)
+print(load_dataset(sys.argv[1]).manifest.fingerprint, "torch" in sys.modules)
 """
 DIE_BEFORE_THE_INDEX = """
 import os
@@ -55,7 +55,7 @@ def test_a_second_run_opens_no_image(source, monkeypatch):
     first = load_dataset(source)
     monkeypatch.delattr(Image, "open")
     second = load_dataset(source)
-    assert second.fingerprint == first.fingerprint
+    assert second.manifest.fingerprint == first.manifest.fingerprint
     assert isinstance(second.train.images, np.memmap)
 
 
@@ -67,7 +67,7 @@ def test_an_edit_that_keeps_size_and_date_replaces_the_entry(write_set, cache):
     before = file.stat()
     Image.new("RGB", (8, 8), "red").save(file)
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert load_dataset(str(root)).fingerprint != first.fingerprint
+    assert load_dataset(str(root)).manifest.fingerprint != first.manifest.fingerprint
     assert len(list(cache.rglob("index.json"))) == 1
     assert np.array_equal(first.train.images, pixels)
 
@@ -90,7 +90,9 @@ def test_after_a_kill_two_processes_decode_once_between_them(source, cache):
     assert list(cache.rglob("partial"))
 
     outputs = [process.communicate() for process in [start(LOAD, source), start(LOAD, source)]]
-    assert [out for out, _ in outputs] == [f"{load_dataset(source).fingerprint} False\n"] * 2
+    assert [out for out, _ in outputs] == [
+        f"{load_dataset(source).manifest.fingerprint} False\n"
+    ] * 2
     assert sum("Decoding" in messages for _, messages in outputs) == 1
     assert not list(cache.rglob("partial"))
 
@@ -100,7 +102,7 @@ def test_many_small_tasks_and_blocks_store_the_same(write_set, monkeypatch):
     monkeypatch.setattr(decoding, "PIXELS_PER_TASK", 1)
     monkeypatch.setattr(store, "BLOCK_BYTES", 1000)
     other = load_dataset(str(write_set("other")))
-    assert (other.fingerprint, other.mean) == (usual.fingerprint, usual.mean)
+    assert (other.manifest.fingerprint, other.mean) == (usual.manifest.fingerprint, usual.mean)
     assert np.array_equal(other.train.images, usual.train.images)
 
 

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from pipeline.config.schema import DataSource
-from pipeline.data.load import list_source
+from pipeline.data.sources.finding import list_source
 from profiling.errors import InputError
 
 HEADER = "path,label,suggested,reason,correction\n"

@@ -31,7 +31,7 @@ def test_one_photo_under_two_labels_is_named_and_is_no_leak(write_set, split, co
 def test_a_near_copy_across_splits_is_named(write_set):
     root = write_set("set", save_smooth)
     save_again(root / "train/cat/003.png", root / "val/cat/small.jpg")
-    (warning,) = load_dataset(str(root)).warnings
+    (warning,) = load_dataset(str(root)).manifest.warnings
     assert warning.startswith("Near-copies")
     assert "val/cat/small.jpg and train/cat/003.png" in warning
 
@@ -44,7 +44,7 @@ def test_drawn_splits_keep_near_copies_together_but_a_stored_runs_stay(write_set
     def parted(rules):
         dataset = load_dataset(DataSource(str(root), rules=rules))
         stems = [name[:-4] for name in dataset.test_files]
-        return len(stems), sum(stems.count(stem) == 1 for stem in stems), dataset.warnings
+        return len(stems), sum(stems.count(stem) == 1 for stem in stems), dataset.manifest.warnings
 
     assert parted(2) == (12, 0, ())
     assert parted(1)[1] > 0
@@ -67,7 +67,7 @@ def test_images_that_are_blank_once_prepared_are_named_and_a_set_of_them_refused
     white_on_nothing(Image.open(root / "train/cat/000.png"), root / "train/cat/logo")
     assert (
         "1 of 25 images are blank once prepared: train/cat/logo.png"
-        in load_dataset(str(root)).warnings[0]
+        in load_dataset(str(root)).manifest.warnings[0]
     )
     with pytest.raises(InputError, match=r"Every image is blank.*on a background"):
         load_dataset(str(write_set("logos", white_on_nothing)))

@@ -40,7 +40,7 @@ def test_every_image_is_stored_with_its_own_label_and_split(write_set):
     pixels = dataset.train.images / 255
     assert dataset.mean == pytest.approx(pixels.mean(axis=(0, 1, 2)))
     assert dataset.std == pytest.approx(pixels.std(axis=(0, 1, 2)))
-    assert (dataset.skipped, dataset.warnings) == ((), ())
+    assert (dataset.manifest.skipped, dataset.manifest.warnings) == ((), ())
 
 
 @pytest.mark.parametrize("splits", [None, {"": 12}])
@@ -57,7 +57,7 @@ def test_every_image_is_stored_with_its_own_label_and_split(write_set):
 def test_names_and_lossless_encodings_change_nothing(write_set, save, splits):
     clean = load(write_set("clean", splits=splits))
     other = load(write_set("other", save, splits=splits))
-    assert other.fingerprint == clean.fingerprint
+    assert other.manifest.fingerprint == clean.fingerprint
     assert np.array_equal(other.train.images, clean.train.images)
 
 
@@ -71,7 +71,7 @@ def test_names_and_lossless_encodings_change_nothing(write_set, save, splits):
 def test_grey_pixels_give_one_channel_however_they_are_saved(write_set, encode):
     dataset = load(write_set("a", lambda image, stem: encode(image).save(f"{stem}.png"), mode="L"))
     assert dataset.shape.channels == 1
-    assert dataset.fingerprint == load(write_set("grey", mode="L")).fingerprint
+    assert dataset.manifest.fingerprint == load(write_set("grey", mode="L")).fingerprint
 
 
 def test_one_colour_image_makes_the_set_colour(write_set):
@@ -132,8 +132,8 @@ def test_clutter_is_passed_over(write_set):
     (root / "train/empty").mkdir()
     (root / "train/cat/circle").symlink_to(root / "train")
     dataset = load(root)
-    assert dataset.fingerprint == load(write_set("clean")).fingerprint
-    assert (dataset.skipped, dataset.warnings) == ((), ())
+    assert dataset.manifest.fingerprint == load(write_set("clean")).fingerprint
+    assert (dataset.manifest.skipped, dataset.manifest.warnings) == ((), ())
 
 
 def test_an_unlabelled_test_folder_is_reported_and_a_test_split_drawn(write_set):
@@ -141,7 +141,7 @@ def test_an_unlabelled_test_folder_is_reported_and_a_test_split_drawn(write_set)
     shutil.copytree(root / "train/cat", root / "test")
     dataset = load(root)
     assert (len(dataset.train), len(dataset.val), len(dataset.test)) == (14, 2, 4)
-    assert "not used: 10 in test, such as test/000.png" in dataset.warnings[0]
+    assert "not used: 10 in test, such as test/000.png" in dataset.manifest.warnings[0]
 
 
 def test_a_split_that_lacks_a_class_shifts_no_label(write_set):
@@ -166,7 +166,7 @@ def test_a_split_that_lacks_a_class_shifts_no_label(write_set):
         "image_width": 8,
         "channels": 3,
         "skipped": [],
-        "fingerprint": dataset.fingerprint,
+        "fingerprint": dataset.manifest.fingerprint,
     }
     assert ["cat", "8", "0", "2"] in [line.split() for line in data_as_text(dataset).splitlines()]
 
@@ -226,8 +226,8 @@ def test_a_few_unreadable_images_are_skipped_and_more_refused(write_set):
     cut.write_bytes(cut.read_bytes()[:150])
     dataset = load(root)
     assert len(dataset.train) == 15
-    assert [item.path for item in dataset.skipped] == ["train/cat/000.png"]
-    assert "truncated" in dataset.skipped[0].reason
+    assert [item.path for item in dataset.manifest.skipped] == ["train/cat/000.png"]
+    assert "truncated" in dataset.manifest.skipped[0].reason
 
     os.mkfifo(root / "train/dog/pipe.png")
     with pytest.raises(InputError, match=r"2 of 25 images cannot be read.* 5%: train/cat/000.png"):
@@ -262,7 +262,7 @@ def test_a_narrow_range_of_sixteen_bits_is_stretched_but_not_for_a_stored_run(
     black, white = dataset.value_range
     assert floor <= black < floor + 20 * step < floor + 235 * step < white <= floor + 255 * step
     assert len(np.unique(dataset.train.images)) > 200
-    assert "16-bit" in dataset.warnings[0]
+    assert "16-bit" in dataset.manifest.warnings[0]
     stored = load_dataset(DataSource(str(root), rules=2))
     assert len(np.unique(stored.train.images)) <= 17
     assert "few grey levels" in stored.warnings[0]

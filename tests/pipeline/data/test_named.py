@@ -57,9 +57,9 @@ def test_demo():
     assert list(dataset.classes) == datasets.FashionMNIST.classes
     # The whole of Fashion-MNIST has a mean of 0.286 and a deviation of 0.353.
     assert (*dataset.mean, *dataset.std) == pytest.approx((0.286, 0.353), abs=0.003)
-    assert dataset.warnings == ()
+    assert dataset.manifest.warnings == ()
     # Run folders record the fingerprint, so a change here stops them from resuming.
-    assert dataset.fingerprint.startswith("ca280e3a9afa6075")
+    assert dataset.manifest.fingerprint.startswith("ca280e3a9afa6075")
 
 
 def test_peeking_at_a_named_set_reads_nothing(tmp_path):

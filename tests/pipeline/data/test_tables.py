@@ -6,7 +6,8 @@ import openpyxl
 import pytest
 
 from pipeline.config.schema import DataSource
-from pipeline.data.load import list_source, load_dataset
+from pipeline.data.load import load_dataset
+from pipeline.data.sources.finding import list_source
 from pipeline.data.sources.listing import Entry
 from profiling.errors import InputError
 
@@ -72,13 +73,16 @@ SAVED_AS = {
 def test_a_table_gives_what_the_folders_give(write_set, form):
     root = write_set("set")
     dataset = load(root, SAVED_AS[form](rows_of(root)))
-    assert dataset.fingerprint == load_dataset(str(root)).fingerprint
+    assert dataset.manifest.fingerprint == load_dataset(str(root)).manifest.fingerprint
 
 
 def test_absolute_paths_and_no_split_column(write_set, tmp_path):
     root = write_set("set", splits={"": 10})
     rows = "".join(f"{file},{file.parent.name}\n" for file in root.glob("*/*"))
-    assert load(tmp_path, "path,label\n" + rows).fingerprint == load_dataset(str(root)).fingerprint
+    assert (
+        load(tmp_path, "path,label\n" + rows).fingerprint
+        == load_dataset(str(root)).manifest.fingerprint
+    )
 
 
 def test_labels_are_kept_as_text(write_set):
@@ -91,7 +95,7 @@ def test_labels_that_differ_only_in_case_are_reported(write_set):
     root = write_set("set")
     dataset = load(root, HEADER + rows_of(root).replace(",cat,train", ",Cat,train", 1))
     assert dataset.classes == ("Cat", "cat", "dog")
-    assert "Cat / cat" in dataset.warnings[0]
+    assert "Cat / cat" in dataset.manifest.warnings[0]
 
 
 def test_a_missing_file_is_skipped_and_named(write_set):
@@ -164,15 +168,15 @@ AS_JSON = {
 @pytest.mark.parametrize("form", AS_JSON)
 def test_json_gives_what_the_folders_give(write_set, form):
     root = write_set("set")
-    expected = load_dataset(str(root)).fingerprint
+    expected = load_dataset(str(root)).manifest.fingerprint
     (root / "labels.json").write_text(AS_JSON[form](records_of(root)), "utf-8")
-    assert load_dataset(str(root / "labels.json")).fingerprint == expected
+    assert load_dataset(str(root / "labels.json")).manifest.fingerprint == expected
 
 
 def test_excels_unicode_text_is_read(write_set):
     root = write_set("set", classes=("écrou", "vis"))
     text = (HEADER + rows_of(root)).replace(",", "\t").replace("\n", "\r\n")
-    assert load(root, text, "utf-16").fingerprint == load_dataset(str(root)).fingerprint
+    assert load(root, text, "utf-16").fingerprint == load_dataset(str(root)).manifest.fingerprint
 
 
 @pytest.mark.parametrize("a_sheet_a_split", [False, True])
@@ -187,7 +191,8 @@ def test_a_workbook_with_notes_a_title_and_numbers_for_labels(write_set, a_sheet
             sheet.append([each["path"], float(each["label"]), each["split"]][:width])
     book.save(root / "Labels.XLSX")
     assert (
-        load_dataset(str(root / "Labels.XLSX")).fingerprint == load_dataset(str(root)).fingerprint
+        load_dataset(str(root / "Labels.XLSX")).manifest.fingerprint
+        == load_dataset(str(root)).manifest.fingerprint
     )
 
 

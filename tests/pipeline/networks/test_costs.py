@@ -20,7 +20,7 @@ from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.layers import Conv, Pool, live_values, macs
 from pipeline.networks.model import count_macs, count_params
-from pipeline.runs.catalogue import BASELINES
+from pipeline.planning.catalogue import BASELINES
 from pipeline.search.cells.decoder import strongest
 from pipeline.targets.fitting import fit
 from pipeline.targets.latency.block_table import BlockTable

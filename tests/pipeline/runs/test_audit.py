@@ -10,12 +10,12 @@ import pytest
 from PIL import Image, ImageOps
 
 import pipeline
-from pipeline.config.given import changed
+from pipeline.config.options import changed
 from pipeline.report.advice import next_steps
 from pipeline.report.headline import headline
 from pipeline.report.results import results_table
+from pipeline.runs.reading import read_finished
 from pipeline.store.folder import Run
-from pipeline.store.reading import read_finished
 from pipeline.teacher import features
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import pipeline
-from pipeline.runs.catalogue import BASELINES, TARGETS
+from pipeline.planning.catalogue import BASELINES, TARGETS
 
 pytestmark = pytest.mark.slow
 

@@ -1,10 +1,10 @@
 import pytest
-
-from pipeline.config.given import checked
-from pipeline.config.kinds import SOURCES
 from pipeline.runs.downloads import with_source
-from pipeline.runs.resolving import resolve
-from pipeline.runs.setup import Setup
+
+from pipeline.config.kinds import SOURCES
+from pipeline.config.options import checked
+from pipeline.planning.setup import Setup
+from pipeline.runs.resolving import first_spec
 
 
 @pytest.mark.parametrize(
@@ -21,5 +21,5 @@ from pipeline.runs.setup import Setup
 def test_a_lighter_source_is_tried_where_work_or_ram_is_limited(limit, count, monkeypatch):
     monkeypatch.setattr("pipeline.runs.downloads._can_be_had", lambda _: True)
     given = checked({"preset": "quick", "pretrained": True} | limit)
-    settings = with_source(given, Setup.of(resolve(given)), None)[1].settings
+    settings = with_source(given, Setup.of(first_spec(given)), None)[1].settings
     assert (settings.pretrained, *settings.other_sources) == SOURCES[:count]

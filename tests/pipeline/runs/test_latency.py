@@ -16,13 +16,13 @@ from PIL import Image
 import pipeline
 from exporters.activations import with_shapes
 from pipeline.budget import Cost
-from pipeline.config.given import checked
+from pipeline.config.options import checked
 from pipeline.networks.layers import Conv, Norm, Relu, split_live
 from pipeline.networks.work import work_of
-from pipeline.runs.catalogue import BASELINES
-from pipeline.runs.measuring import sized
-from pipeline.runs.resolving import resolve
-from pipeline.runs.setup import Setup
+from pipeline.planning.catalogue import BASELINES
+from pipeline.planning.measuring import sized
+from pipeline.planning.setup import Setup
+from pipeline.runs.resolving import first_spec
 from pipeline.targets.fitting import fit, fit_measured
 from pipeline.targets.latency import host
 from pipeline.targets.latency.block_table import BLOCKS, BlockTable
@@ -75,7 +75,7 @@ def test_an_input_shrinks_when_its_timing_belies_the_prediction(timm_folder, tmp
     given["pretrained"] = str(timm_folder("tf_efficientnet_lite0"))
 
     def size_for(**more):
-        return str(sized(Setup.of(resolve(checked(given | more)))).settings.image_size)
+        return str(sized(Setup.of(first_spec(checked(given | more)))).settings.image_size)
 
     assert (size_for(target=calibration), size_for()) == ("60x60", "24x24")
 

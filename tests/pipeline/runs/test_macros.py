@@ -12,7 +12,7 @@ import pipeline
 from pipeline.data.load import load_dataset
 from pipeline.data.resizing import decoded_again, resampled
 from pipeline.networks.work import work_of
-from pipeline.runs import measuring
+from pipeline.planning import measuring
 from pipeline.stages import macros, retrain, trials
 from pipeline.store.folder import Run
 from pipeline.targets.latency.host import Host

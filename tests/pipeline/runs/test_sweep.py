@@ -16,9 +16,9 @@ import torch
 
 from pipeline.commands.ray_cluster import Cluster
 from pipeline.commands.sweep import plan_runs
-from pipeline.config.given import checked, values_of
+from pipeline.config.options import checked, values_of
 from pipeline.runs.opening import _folder_for
-from pipeline.runs.resolving import resolve
+from pipeline.runs.resolving import first_spec
 from pipeline.store.naming import default_folder, run_name
 from profiling.files import write_json
 
@@ -126,7 +126,7 @@ def test_baselines_are_shared_and_a_failed_run_loses_no_other(flags, command, tm
 
 def test_a_stored_standard_run_in_darts_is_found_and_joined_as_it_was(copy, tmp_path, monkeypatch):
     given = checked({"preset": "standard", "data": "demo", "max_macs": "20M"})
-    as_it_was = resolve(given | {"space": "darts", "baselines": ("resnet-matched",)})
+    as_it_was = first_spec(given | {"space": "darts", "baselines": ("resnet-matched",)})
     record = json.loads((copy / "run.json").read_bytes())
     record |= {"settings": values_of(as_it_was), "given": given}
     monkeypatch.chdir(tmp_path)
@@ -136,7 +136,7 @@ def test_a_stored_standard_run_in_darts_is_found_and_joined_as_it_was(copy, tmp_
     assert _folder_for(given) == default_folder(as_it_was)
     stored, control = plan_runs(given, {"method": "mc-darts,random"}, Path("sweep")).values()
     assert stored["baselines"] == ("resnet-matched",)
-    assert resolve(control).space == "darts"
+    assert first_spec(control).space == "darts"
 
 
 def test_a_sweep_holds_no_file_open_for_a_finished_run(flags, tmp_path):
@@ -170,7 +170,7 @@ def test_a_sweep_that_was_stopped_plans_the_recipes_of_one_that_was_not(copy, tm
 
     def planned():
         runs = plan_runs(given, {"method": "mc-darts,mc-pc-darts,random"}, tmp_path / "sweep")
-        return {folder: resolve(values) for folder, values in runs.items()}
+        return {folder: first_spec(values) for folder, values in runs.items()}
 
     (folder, first), *_ = (whole := planned()).items()
     record = json.loads((copy / "run.json").read_bytes())

@@ -90,9 +90,9 @@ def test_what_was_trained_on_is_not_tested_on_even_if_the_source_says_so(
     dataset = load_dataset(str(tmp_path / "split"), None, seen)
     assert len(dataset.test) == 103 - 73
     assert TRAIN not in {
-        seen.get(d.tobytes()) for s in (dataset.val, dataset.test) for d in s.digests
+        seen.get(d.tobytes()) for s in (dataset.val, dataset.test) for d in s.hashes
     }
-    assert "73 held-out images now train" in dataset.warnings[0]
+    assert "73 held-out images now train" in dataset.manifest.warnings[0]
 
 
 def test_a_budget_that_the_network_does_not_suit_gets_a_new_search(copy, command, tmp_path):

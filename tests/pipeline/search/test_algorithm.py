@@ -7,12 +7,12 @@ import pytest
 import torch
 from torch.nn import functional
 
-from pipeline.config.given import checked
+from pipeline.config.options import checked
 from pipeline.data.batches import rows_at, to_unit_range
 from pipeline.networks.cells.darts import DARTS
 from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
-from pipeline.runs.resolving import resolve
+from pipeline.runs.resolving import first_spec
 from pipeline.search.algorithm import UPDATES
 from pipeline.search.cells.supernet import change_priority
 from pipeline.search.supernet import Size
@@ -43,7 +43,7 @@ def make_search(noise, cpu, spec_for, cell_search):
             params = spec.cost(Stack(genotype, plan)).params
             return Size(params, params / limit)
 
-        return cell_search(resolve(checked(SMALL | changes)), noise, plan, size_of, cpu)
+        return cell_search(first_spec(checked(SMALL | changes)), noise, plan, size_of, cpu)
 
     return make
 

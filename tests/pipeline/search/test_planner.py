@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 import torch
 
-from pipeline.config.given import checked
+from pipeline.config.options import checked
 from pipeline.data.dataset import Shape
 from pipeline.networks.cells.genotype import CELL_SPACES, typical
 from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import count_params
-from pipeline.runs.resolving import resolve
-from pipeline.runs.setup import Setup
+from pipeline.planning.setup import Setup
+from pipeline.runs.resolving import first_spec
 from pipeline.search.cells.decoder import strongest
 from pipeline.targets.fitting import fit
 from profiling.errors import InputError
@@ -26,8 +26,8 @@ class Planner:
     """A space and its spec, as a run with these settings has them."""
 
     def __init__(self, shape=CIFAR, **given):
-        self.setup = Setup.of(resolve(checked({"preset": "standard"} | given)))
-        self.space, self.spec = (CELL_SPACES[self.setup.settings.space], self.setup.spec(shape))
+        self.setup = Setup.of(first_spec(checked({"preset": "standard"} | given)))
+        self.space, self.spec = (CELL_SPACES[self.setup.spec.space], self.setup.design(shape))
 
     def floor(self):
         return self.spec.cost(self.setup.smallest(self.spec))

@@ -14,15 +14,15 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from pipeline.budget import Budget, Cost
-from pipeline.config.given import checked
+from pipeline.config.options import checked
 from pipeline.data.batches import to_unit_range
 from pipeline.data.dataset import Dataset, Shape, Split
 from pipeline.networks.model import Model, count_params
 from pipeline.networks.pretrained.backbone import Backbone
 from pipeline.networks.pretrained.subnet import Subnet
-from pipeline.runs.measuring import write_source
-from pipeline.runs.resolving import resolve
-from pipeline.runs.setup import Setup
+from pipeline.planning.measuring import write_source
+from pipeline.planning.setup import Setup
+from pipeline.runs.resolving import first_spec
 from pipeline.search.subnets.choices import Choices
 from pipeline.search.subnets.decoder import DecodedSubnets
 from pipeline.search.subnets.input_size import input_size
@@ -44,7 +44,7 @@ SOURCES = {
 
 def setup_for(folder, **given):
     usual = {"preset": "quick", "pretrained": str(folder), "max_params": "1G"}
-    return Setup.of(resolve(checked(usual | given)))
+    return Setup.of(first_spec(checked(usual | given)))
 
 
 def photos(channels=3):
@@ -62,7 +62,7 @@ def source(request, timm_folder):
 @pytest.fixture(scope="module")
 def supernet(source):
     setup, dataset = setup_for(source), photos()
-    return setup.space.supernet(setup.spec(dataset.shape), dataset, CPU)
+    return setup.space.supernet(setup.design(dataset.shape), dataset, CPU)
 
 
 def pooled_with(supernet, columns, images):
@@ -133,7 +133,7 @@ def test_a_decoded_network_gives_its_masked_supernets_features_and_is_priced_exa
 @pytest.mark.slow
 def test_a_refitted_cut_is_nearer_the_source_than_a_plain_one(timm_folder):
     setup, dataset = setup_for(timm_folder("mobilenetv2_035")), photos()
-    ranking = setup.space.supernet(setup.spec(dataset.shape), dataset, CPU).ranking
+    ranking = setup.space.supernet(setup.design(dataset.shape), dataset, CPU).ranking
     images = setup.space.whole().statistics(3)
     images = Model(torch.nn.Identity(), *images)(to_unit_range(torch.tensor(dataset.val.images)))
     before = torch.nn.Sequential(*ranking.blocks[:2], ranking.blocks[2].main[:-2])
@@ -164,7 +164,7 @@ def test_a_relu_stands_in_for_the_stems_hard_swish(timm_folder):
 def test_outlines_trade_depth_for_pixels_and_each_can_be_made_to_fit(limits):
     others = {"other_sources": "mobilenetv3_small_100.lamb_in1k", "max_params": None}
     setup = setup_for("mobilenetv2_100.ra_in1k", **limits, **others)
-    macros = list(setup.space.macros(setup.spec(LITE), ImageSize(300, 400)))
+    macros = list(setup.space.macros(setup.design(LITE), ImageSize(300, 400)))
     kinds = {(each.source, each.drops_a_stride) for each in macros}
     assert len(kinds) == 2 + ("max_ram" in limits)
     for kind in kinds:
@@ -175,7 +175,7 @@ def test_outlines_trade_depth_for_pixels_and_each_can_be_made_to_fit(limits):
     for macro in (each for each in macros if each.drops_a_stride):
         assert macro.size.pixels <= plain[macro.last_block].pixels
     for macro in macros:
-        space, spec = setup.space.within(macro), setup.spec(LITE.at(macro.size))
+        space, spec = setup.space.within(macro), setup.design(LITE.at(macro.size))
         network = fit(space.decoded(np.zeros(space.choices.size), spec), spec)
         assert (len(network.widths), spec.fits(network)) == (macro.last_block + 1, True)
 
@@ -191,7 +191,7 @@ def timed_outlines(limit, slowdown=None):
         return Cost(latency_ms=slowdown * predict(network.blocks(shape)).latency_ms)
 
     prices = SimpleNamespace(predict=predict)
-    spec = replace(setup.spec(LITE), budget=Budget(latency_ms=limit), cost_model=prices)
+    spec = replace(setup.design(LITE), budget=Budget(latency_ms=limit), cost_model=prices)
     return list(setup.space.macros(spec, ImageSize(300, 400), slowdown and meter))
 
 
@@ -215,7 +215,7 @@ def test_a_few_percent_in_a_timing_do_not_take_a_depth_from_the_trials():
 )
 def test_fixed_blocks_are_not_narrowed_to_save_a_few_weights(limits, are_whole):
     setup = setup_for("mobilenetv2_100.ra_in1k", **limits)
-    choices, spec = setup.space.choices, setup.spec(LITE)
+    choices, spec = setup.space.choices, setup.design(LITE)
     scores = np.zeros(choices.size)
     choices.split(scores)[0][:3] = -np.arange(choices.widths.shape[1])
     network = fit(setup.space.decoded(scores, spec), spec)
@@ -286,7 +286,7 @@ def test_the_decoder_is_as_good_as_brute_force(lite, spec_for, seed):
 @pytest.mark.parametrize("limit", ["20k", "50k"])
 def test_alpha_starts_on_the_plain_cut(timm_folder, limit):
     setup, dataset = setup_for(timm_folder("mobilenetv2_035"), max_params=limit), photos()
-    spec, choices = setup.spec(dataset.shape), setup.space.choices
+    spec, choices = setup.design(dataset.shape), setup.space.choices
     start = choices.strongest(setup.space.supernet(spec, dataset, CPU).read().scores())
     *whole, last = start.widths
     assert tuple(whole) == choices.backbone.whole[: len(whole)]
@@ -341,7 +341,7 @@ def test_another_kind_of_network_is_refused_without_a_download(name, cause):
 def test_a_limit_on_ram_narrows_the_first_blocks_and_keeps_the_depth(timm_folder):
     limits = {"runtime": "litert-micro", "max_ram": "88KiB", "max_size": "205KiB"}
     setup = setup_for(timm_folder("tf_efficientnet_lite0"), **limits)
-    spec, whole = setup.spec(Shape(5, 60, 90, 3)), setup.space.choices.backbone.whole
+    spec, whole = setup.design(Shape(5, 60, 90, 3)), setup.space.choices.backbone.whole
     cut = setup.space.expected(spec)
     assert spec.fits(cut)
     assert (cut.widths[2] < whole[2], cut.widths[6] == whole[6]) == (True, True)
@@ -351,6 +351,6 @@ def test_a_limit_on_ram_narrows_the_first_blocks_and_keeps_the_depth(timm_folder
 @pytest.mark.parametrize(("side", "is_warned"), [(224, True), (64, False)])
 def test_an_input_that_leaves_only_the_first_blocks_is_named(timm_folder, side, is_warned):
     setup = setup_for(timm_folder("tf_efficientnet_lite0"), max_macs="12M")
-    spec = setup.spec(Shape(5, side, side, 3))
+    spec = setup.design(Shape(5, side, side, 3))
     warning_about = setup.space.warning_about(setup.space.expected(spec), spec)
     assert ("smaller --image-size" in (warning_about or "")) == is_warned

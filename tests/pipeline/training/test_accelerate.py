@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from pipeline.teacher.fine_tuned import teacher_model
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from pipeline.config.given import checked
+from pipeline.config.options import checked
 from pipeline.config.schema import ComputeSettings
 from pipeline.data.augment.camera import CHANGES
 from pipeline.data.dataset import NO_LABEL, Photos, Split, Targets
@@ -17,12 +18,11 @@ from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import Model
 from pipeline.networks.pretrained.hub import TimmModel
-from pipeline.runs.resolving import resolve
-from pipeline.runs.setup import Setup
+from pipeline.planning.setup import Setup
+from pipeline.runs.resolving import first_spec
 from pipeline.search.cells import selftest
 from pipeline.search.supernet import Size
-from pipeline.stages.trainers import search_trainer
-from pipeline.teacher.fine_tuned import teacher_model
+from pipeline.stages.training import search_trainer
 from pipeline.training.accelerate import SelfChecked, accelerate
 from pipeline.training.compute import Compute
 from pipeline.training.retrain import Retraining
@@ -58,14 +58,14 @@ def trainers(noise, timm_folder):
         if "pretrained" in changes:
             changes = changes | {"pretrained": str(timm_folder(changes["pretrained"]))}
             teacher = teacher_model(TimmModel.named(changes["pretrained"]), noise.shape)
-        setup = Setup.of(settings := resolve(checked(GIVEN | changes)))
+        setup = Setup.of(settings := first_spec(checked(GIVEN | changes)))
         compute = Compute(torch.device(device), settings.compute)
         compute.prepare()
         search = search_trainer(setup, noise, compute)
         if not teacher:
             network = Stack(typical(CELL_SPACES[settings.space]), Plan(3, 8))
         else:
-            network = setup.expected(setup.spec(noise.shape))
+            network = setup.expected(setup.design(noise.shape))
         model = Model.of(network, noise)
         setup.space.inherit_weights(network, model.body, noise)
         recipes = settings.train, settings.augment, compute, 0

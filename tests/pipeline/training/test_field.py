@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw
+from pipeline.runs.augmenting import fit_augmentation
 
-from pipeline.config.given import checked
+from pipeline.config.options import checked
 from pipeline.config.schema import AugmentSettings, TrainSettings
 from pipeline.data.augment.camera import CHANGES, vary
 from pipeline.data.augment.corruptions import empty_frames
@@ -16,8 +17,7 @@ from pipeline.networks.cells.genotype import typical
 from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import Model
-from pipeline.runs.augmenting import fit_augmentation
-from pipeline.runs.resolving import resolve
+from pipeline.runs.resolving import first_spec
 from pipeline.training.augmentation_ablation import label_destroying
 from pipeline.training.retrain import Retraining
 from pipeline.training.temperature import best_factor
@@ -64,11 +64,11 @@ def test_only_what_destroys_a_label_is_left_out(draw, expected):
 def test_a_setting_that_was_given_wins_and_the_others_are_said(capsys):
     given = checked({"preset": "quick", "data": "mine", "max_params": "50k"})
     given |= {f"augment.{name}": True for name in CHANGES}
-    fitted, left_out = fit_augmentation(resolve(given), given, drawn(pointing))
+    fitted, left_out = fit_augmentation(first_spec(given), given, drawn(pointing))
     assert (fitted.augment.flip, left_out) == (False, ["flip"])
     assert "augment.flip is left out" in capsys.readouterr().err
     given["augment.flip"] = True
-    assert fit_augmentation(resolve(given), given, drawn(pointing)) == (resolve(given), [])
+    assert fit_augmentation(first_spec(given), given, drawn(pointing)) == (first_spec(given), [])
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_a_setting_that_was_given_wins_and_the_others_are_said(capsys):
     ],
 )
 def test_it_is_the_default_on_a_users_own_images(given, varied):
-    augment = resolve(
+    augment = first_spec(
         checked({"preset": "quick", "data": "mine", "max_params": "2M"} | given)
     ).augment
     assert {getattr(augment, name) for name in (*CHANGES, "outliers")} == {varied}

@@ -61,7 +61,7 @@ class Tables:
         for is_likelier in (self._names_images, has_classes, lambda t: t.columns.has_heading):
             found = {name: labels for name, labels in found.items() if is_likelier(labels)} or found
         others = {name: t for name, t in found.items() if not _is_catalogue(name, found)}
-        found = found if self.source.is_old or (must_read and not others) else others
+        found = found if must_read and not others else others
         for name in sorted(faults, key=lambda name: "train" not in name.lower()):
             split, fault = faults[name]
             if must_read and (not found or split not in (None, TEST)):
@@ -77,7 +77,7 @@ class Tables:
     def split(self, entries: list[Entry], by_folders: bool) -> tuple[list[Entry], list[str]]:
         """By any lists, and their names. Those that decide nothing get a warning."""
         names = self.candidates(MOST_LISTS, MOST_DEPTH + 1)
-        if self.source.is_old or (not by_folders and self.accounted_for >= {*names}):
+        if not by_folders and self.accounted_for >= {*names}:
             return entries, []
         names = [name for name in names if not self.files.meant(PurePosixPath(name).stem, "")]
         places = {name: split_of_list(name.removeprefix(self.prefix)) for name in names}

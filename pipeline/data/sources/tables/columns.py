@@ -143,7 +143,7 @@ class Finder:
         return all(self._is_split(row[column]) for row in self.rows)
 
     def _is_split(self, cell: str) -> bool:
-        return split_word(cell) is not None or (cell == UNDECIDED and not self.source.is_old)
+        return split_word(cell) is not None or cell == UNDECIDED
 
     def _is_one_hot(self, columns: list[int]) -> bool:
         binary = all(value.lower() in TRUTH for c in columns for value in self._values(c))

@@ -32,8 +32,8 @@ def split_of_place(path: str) -> int | None:
 class Files:
     """The images under `root`. They are looked for only if a table's paths do not lead to them."""
 
-    def __init__(self, root: Path, images: Sequence[str] | None, finds_renamed: bool) -> None:
-        self.root, self._images, self._finds_renamed = root, images, finds_renamed
+    def __init__(self, root: Path, images: Sequence[str] | None) -> None:
+        self.root, self._images = root, images
 
     def as_written(self, cell: str, folder: str) -> str | None:
         """From the table's `folder`, from the root, or from the folder above."""
@@ -88,7 +88,7 @@ class Files:
         paths = defaultdict(list)
         for path in contents_of(self.root).images if self._images is None else self._images:
             name = _parts(path)[-1]
-            spaced = name.replace(" ", "_") if self._finds_renamed else ""
+            spaced = name.replace(" ", "_")
             for key in {name, name.rpartition(".")[0] or name, "/" + _UNSAFE.sub("", spaced)}:
                 paths[key].append(path)
         return dict(paths)

@@ -110,7 +110,7 @@ class _Table:
 
     def read(self, sheet: Sheet, rows: list[Row], split: int | None) -> Labels:
         remarks = [row for row in rows if row[1][0][:1] == "#" and not any(map(has_suffix, row[1]))]
-        if remarks != rows[:1] and not self.source.is_old:  # One alone may be the header.
+        if remarks != rows[:1]:  # One alone may be the header.
             lines = {line for line, _ in remarks}
             rows = [row for row in rows if row[0] not in lines]
         found = (find_header(rows[:TOP_ROWS], test) for test in self._tests())
@@ -142,10 +142,7 @@ class _Table:
                     )
                 cells = cells + [""] * (width - len(cells))
                 cell, label = _path_and_label(cells, columns, finder)
-                gap = None if self.source.is_old else _NO_VALUE.fullmatch(label)
-                if not label and self.source.is_old and len(columns.labels) == 1:
-                    raise _RowError("the label is empty. Fill it in, or remove the row.")
-                if gap or not label:
+                if (gap := _NO_VALUE.fullmatch(label)) or not label:
                     unlabelled += [f"{cell} ({label})" if gap else cell] if cell else []
                     errors += bool(gap and gap["error"])
                     continue

@@ -13,19 +13,20 @@ from torch import nn
 
 from exporters.writers.fp32 import export_model
 from pipeline.budget import Cost, amount
-from pipeline.config.given import changed
-from pipeline.config.schema import Precision
+from pipeline.config.schema import DataSource, Precision
 from pipeline.console import info
 from pipeline.data.batches import to_unit_range
 from pipeline.data.dataset import Dataset, Shape, noise_dataset
+from pipeline.data.load import peek_shape, photo_size
 from pipeline.networks.candidate import Candidate
 from pipeline.networks.family import DesignSpec, Family, Member
 from pipeline.networks.model import Model
-from pipeline.runs.setup import Setup
+from pipeline.planning.setup import Setup
 from pipeline.search.space import Meter
 from pipeline.targets.fitting import fit_measured
 from pipeline.targets.target import Export, Target
 from profiling.card import MODEL_FILES, ModelCard
+from profiling.images import ImageSize
 from profiling.runtimes.runner import Images
 
 IMAGES_TO_SETTLE = 8
@@ -65,12 +66,12 @@ def untrained_model(candidate: Candidate, dataset: Dataset) -> Model:
 def fitted(
     family: Family[Member], spec: DesignSpec, target: Target, dataset: Dataset
 ) -> tuple[Member, Cost]:
-    """The member for `spec`, held to it on real files."""
+    """The family's member for `spec`, checked against the budget on real files."""
     return fit_measured(family, spec, target.measurable, partial(measured, target, dataset))
 
 
 def latency_meter(target: Target) -> Meter | None:
-    """A predicted latency can be far out, so it is timed where it is limited and can be."""
+    """A predicted latency can be far out, so a limited latency is timed wherever it can be."""
 
     def meter(candidate: Candidate, shape: Shape) -> Cost:
         return measured(target, noise_dataset(shape, IMAGES_TO_SETTLE), candidate)
@@ -78,55 +79,57 @@ def latency_meter(target: Target) -> Meter | None:
     return meter if "latency_ms" in target.measurable else None
 
 
-def sized(setup: Setup) -> Setup:
-    """With its input's size."""
-    return setup.with_input_size(latency_meter(setup.target))
+def input_size(setup: Setup, source: DataSource, meter: Meter | None) -> ImageSize | None:
+    """The size that the search space wants for these photos. None stands for the data's default."""
+    photos = partial(photo_size, source)
+    return setup.space.input_size(lambda: setup.design(peek_shape(source)), photos, meter)
 
 
-def with_budget_precision(setup: Setup, dataset: Dataset) -> Setup:
-    """Where latency is held on one file and size on another, choose one for both: a smaller file
-    may be slower. That is fp32 if it costs nothing, or else what allows the largest network.
+def budget_precision(setup: Setup, dataset: Dataset) -> Precision | None:
+    """Choose one file to hold both a latency and a size on, since a smaller file may be slower.
+
+    The choice is fp32 if that costs nothing, or else the file that allows the largest network.
     """
-    settings = setup.settings
-    is_settled = settings.budget_precision or setup.target.timed_file != "fp32"
-    if is_settled or not (settings.max_latency and (settings.max_size or settings.max_ram)):
-        return setup
-    options = {
-        precision: replace(setup, settings=changed(settings, {"budget_precision": precision}))
-        for precision in get_args(Precision)
-        if precision in settings.precision
-    }
-    fp32, limit_ms = options["fp32"], settings.max_latency
-    if fp32.spec(dataset.shape).fits(setup.expected(setup.spec(dataset.shape))):
-        return fp32
+    spec, shape = setup.spec, dataset.shape
+    is_settled = spec.budget_precision or setup.target.timed_file != "fp32"
+    if is_settled or not (spec.max_latency and (spec.max_size or spec.max_ram)):
+        return None
+    if (
+        setup.changed(budget_precision="fp32")
+        .design(shape)
+        .fits(setup.expected(setup.design(shape)))
+    ):
+        return "fp32"
 
-    def capacity(option: Setup) -> float:
-        network = option.expected(spec := option.spec(dataset.shape))
-        slowdown = (
-            measured(option.target, dataset, network).latency_ms / spec.cost(network).latency_ms
+    def capacity(precision: Precision) -> float:
+        option = setup.changed(budget_precision=precision)
+        network = option.expected(design := option.design(shape))
+        error = (
+            design.cost(network).latency_ms / measured(option.target, dataset, network).latency_ms
         )
-        spec = spec.limited_to(spec.budget.changed({"latency_ms": limit_ms / slowdown}))
-        if not spec.fits(option.smallest(spec)):
-            return -spec.usage(option.smallest(spec))
-        if settings.target:  # Its latency is known for fp32, and int8's is furthest from that.
-            return {"fp32": 2, "int8": 0}.get(option.target.timed_file, 1)
-        cost = spec.cost(network := option.expected(spec))
+        limit_ms = error * design.budget.limits["latency_ms"]
+        design = design.limited_to(design.budget.changed({"latency_ms": limit_ms}))
+        if not design.fits(option.smallest(design)):
+            return -design.usage(option.smallest(design))
+        if spec.target:  # The device's latency is known for fp32, and int8's is furthest from that.
+            return {"fp32": 2, "int8": 0}.get(precision, 1)
+        cost = design.cost(network := option.expected(design))
         # Under a tight budget, the stand-in for the search's result is over it, and will be cut.
-        return cost.params * cost.macs / max(1, spec.usage(network)) ** 2
+        return cost.params * cost.macs / max(1, design.usage(network)) ** 2
 
-    best = max(options.values(), key=capacity)
-    info(f"Every budget is held on the {best.settings.budget_precision} file.")
+    best: Precision = max((x for x in get_args(Precision) if x in spec.precision), key=capacity)
+    info(f"Every budget is held on the {best} file.")
     return best
 
 
 def require_smallest_to_fit(setup: Setup, dataset: Dataset) -> None:
     """Refuse a budget that the smallest network is over, by measurement where that can be."""
-    spec = setup.spec(dataset.shape)
-    setup.require_to_fit(spec, measured(setup.target, dataset, setup.smallest(spec)))
+    design = setup.design(dataset.shape)
+    setup.require_to_fit(design, measured(setup.target, dataset, setup.smallest(design)))
 
 
 def measured(target: Target, dataset: Dataset, candidate: Candidate) -> Cost:
-    """The predicted cost, with real figures in place of each that is limited and can be had."""
+    """The predicted cost, with a measured figure for each limit that can be measured here."""
     predicted = target.predict(candidate.blocks(dataset.shape))
     if not target.measurable:
         return predicted

@@ -8,16 +8,15 @@ import torch
 from torch import Tensor
 
 from pipeline.budget import Budget
-from pipeline.config.given import changed
-from pipeline.config.schema import SEARCHED, Settings, Values
+from pipeline.config.schema import SEARCHED, Spec, Values
 from pipeline.console import info
 from pipeline.data.augment.outliers import SHARE_OF_A_BATCH
 from pipeline.data.batches import UNKNOWN_SHARE
 from pipeline.data.dataset import Dataset, Shape, noise_dataset
 from pipeline.networks.candidate import Candidate
 from pipeline.networks.model import Model
-from pipeline.runs.catalogue import BASELINES, SPACE_BASELINES, is_scaled
-from pipeline.runs.setup import Setup
+from pipeline.planning.catalogue import BASELINES, SPACE_BASELINES, is_scaled
+from pipeline.planning.setup import Setup
 from pipeline.targets.fitting import fit
 from profiling.machine import memory_limit_bytes
 
@@ -27,11 +26,13 @@ SHARE_OF_MEMORY = 0.6
 _TRIAL_BATCH = 2
 
 
-def fit_batch_sizes(setup: Setup, given: Values, shape: Shape, memory_bytes: int) -> Settings:
+def fit_batch_sizes(
+    setup: Setup, settings: Spec, given: Values, shape: Shape, memory_bytes: int
+) -> dict[str, int]:
     """Halve each batch size that the user did not give, until its stage fits in memory."""
-    settings = setup.settings
+    lowered: dict[str, int] = {}
     if settings.preset == "paper":
-        return settings
+        return lowered
     needs = bytes_an_image(setup, noise_dataset(shape, _TRIAL_BATCH))
     for section in ("search", "train"):
         recipe = getattr(settings, section)
@@ -47,8 +48,8 @@ def fit_batch_sizes(setup: Setup, given: Values, shape: Shape, memory_bytes: int
             size //= 2
         if size != recipe.batch_size and f"{section}.batch_size" not in given:
             info(f"{section}.batch_size is {size}, not {recipe.batch_size}, to fit in memory.")
-            settings = changed(settings, {f"{section}.batch_size": size})
-    return settings
+            lowered[f"{section}.batch_size"] = size
+    return lowered
 
 
 def memory_of(device: torch.device) -> int:
@@ -59,14 +60,14 @@ def memory_of(device: torch.device) -> int:
 
 
 def models_to_train(setup: Setup, shape: Shape) -> Iterator[tuple[str, Candidate]]:
-    spec = setup.spec(shape)
+    spec = setup.design(shape)
     yield SEARCHED, (expected := setup.expected(spec))
     if not spec.budget.limits:
         spec = spec.limited_to(Budget(spec.cost(expected).params))
-    for name in setup.settings.baselines:
+    for name in setup.spec.baselines:
         if name in SPACE_BASELINES and is_scaled(name):
             yield name, expected
-        elif name in BASELINES and BASELINES[name].is_trained(setup.settings.train):
+        elif name in BASELINES and BASELINES[name].is_trained(setup.spec.train):
             yield name, fit(BASELINES[name], spec)
 
 
@@ -75,7 +76,7 @@ def bytes_an_image(setup: Setup, dataset: Dataset) -> dict[str, float]:
     images = torch.zeros(_TRIAL_BATCH, shape.channels, *shape.size)
     needs = {}
     if setup.searches:
-        supernet = setup.space.supernet(setup.spec(shape), dataset, torch.device("cpu"))
+        supernet = setup.space.supernet(setup.design(shape), dataset, torch.device("cpu"))
         passes = (partial(supernet.loss, images, Tensor.sum, kind) for kind in ("weights", "alpha"))
         needs["search"] = max(map(_kept_bytes, passes))
     for name, candidate in models_to_train(setup, shape):

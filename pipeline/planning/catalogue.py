@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pipeline.config.schema import Settings
+from pipeline.config.schema import SearchSpec
 from pipeline.networks.baselines.resnet import ResNet
 from pipeline.networks.baselines.rival import Matched
 from pipeline.networks.baselines.shufflenet import ShuffleNet
@@ -27,12 +27,12 @@ from pipeline.targets.tensorrt import TensorRt
 from profiling.errors import InputError
 from profiling.runtimes.registry import TIMED
 
-SPACES: dict[str, Callable[[Settings, Path | None], SearchSpace]] = {
+SPACES: dict[str, Callable[[SearchSpec, Path | None], SearchSpace]] = {
     "darts": partial(CellSearch, DARTS),
     "edge": partial(CellSearch, EDGE),
     "pretrained": SubnetSearch,
 }
-"""Each is given the folder in which the run keeps what it needs."""
+"""Each space is given the folder in which the run keeps its pretrained backbones."""
 
 BASELINES: dict[str, Baseline[Any]] = {
     "resnet-matched": Matched(ResNet),
@@ -51,7 +51,8 @@ class SpaceBaseline:
 
     kind: Kind
     scales: bool
-    """If so, it is what α decodes to before its first step. If not, all of the space, untrained."""
+    """If so, the baseline is what α decodes to before its first step. If not, it is the whole
+    backbone, untrained."""
 
 
 SPACE_BASELINES = {
@@ -59,7 +60,7 @@ SPACE_BASELINES = {
     "source": SpaceBaseline("baseline", scales=False),
 }
 
-TARGETS: dict[str, Callable[[Settings], Target]] = {
+TARGETS: dict[str, type[Target]] = {
     "onnxruntime-cpu": OnnxCpu,
     "tensorrt": TensorRt,
     "litert": LiteRt,
@@ -68,23 +69,23 @@ TARGETS: dict[str, Callable[[Settings], Target]] = {
 
 
 def is_scaled(model: str) -> bool:
-    """Made for its run's budget, and held to it."""
+    """Whether a model is made for its run's budget, and held to it."""
     entry = BASELINES.get(model) or SPACE_BASELINES.get(model)
     return entry is None or entry.scales
 
 
-def check_names(settings: Settings) -> None:
+def check_names(spec: SearchSpec) -> None:
     known = *BASELINES, *SPACE_BASELINES
-    for name in settings.baselines:
+    for name in spec.baselines:
         if name not in known:
             raise InputError(
                 f"There is no baseline {name!r}. Give none, or some of: {', '.join(known)}."
             )
-    _require_among(SPACES, "space", settings.space)
-    _require_among(TARGETS, "runtime", settings.runtime)
-    if settings.board:
-        _require_among(BOARDS, "board", settings.board)
-    for name in settings.profile.runtimes or ():
+    _require_among(SPACES, "space", spec.space)
+    _require_among(TARGETS, "runtime", spec.runtime)
+    if spec.board:
+        _require_among(BOARDS, "board", spec.board)
+    for name in spec.profile.runtimes or ():
         _require_among(TIMED, "profile.runtimes", name)
 
 

@@ -1,4 +1,4 @@
-"""What a user gives (flags, a TOML file, `--set`), checked one setting at a time."""
+"""Options are the settings that a user gives: as flags, with `--set`, or in a TOML file."""
 
 import difflib
 import tomllib
@@ -10,14 +10,13 @@ from typing import Annotated, Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
-from pipeline.config.kinds import ANY_SOURCE
-from pipeline.config.schema import FIELDS, MICRO, SECTIONS, Settings, Values, bounds
+from pipeline.config.schema import FIELDS, MICRO, SECTIONS, Spec, Values, bounds
 from profiling.errors import InputError
 
 _OF_CELLS = "space", "genotype", "cells", "channels"
 _NO_LENGTH = {"steps": None, "epochs": None, "min_steps": 0}
 _WANTED = {"bool_parsing": "true or false", "string_type": "text"}
-"""By the types of pydantic's errors."""
+"""What to ask the user for, by the type of pydantic's error."""
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Values:
@@ -30,20 +29,16 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> Values:
     return flat
 
 
-def values_of(settings: Settings) -> Values:
-    return flatten(settings.model_dump())
+def values_of(spec: Spec) -> Values:
+    return flatten(spec.model_dump())
 
 
-def settings_from(values: Values) -> Settings:
+def spec_from(values: Values) -> Spec:
     nested: dict[str, Any] = {section: {} for section in SECTIONS}
     for key, value in values.items():
         section, _, name = key.rpartition(".")
         (nested[section] if section else nested)[name] = value
-    return Settings.model_validate(nested)
-
-
-def changed(settings: Settings, values: Values) -> Settings:
-    return settings_from(values_of(settings) | values)
+    return Spec.model_validate(nested)
 
 
 def read_config(path: Path) -> Values:
@@ -58,31 +53,40 @@ def read_config(path: Path) -> Values:
 
 
 def checked(given: Mapping[str, Any]) -> Values:
-    """Each setting under its own name, with its value in the form that a run stores."""
+    """Check each option, and give it the name and the form of value that a run stores."""
     names = {typed: _setting_named(typed) for typed in given}
     return {names[typed]: _value_of(names[typed], value) for typed, value in given.items()}
 
 
 def combine(earlier: Values, later: Values) -> Values:
-    """A length, in steps or in epochs, replaces all that was said of the length before. So does
-    a pretrained network all that was said of cells, and the other way round. A board implies its
-    runtime, and another runtime ends the board.
+    """Add options to those given earlier. An earlier one is dropped only if it could not have been
+    given together with a later one, so the order of compatible options makes no difference.
     """
+    dropped: list[str] = []
     if later.get("pretrained"):
-        earlier = {key: value for key, value in earlier.items() if key not in _OF_CELLS}
-    elif later.get("genotype") or later.get("space", "pretrained") != "pretrained":
-        earlier = {key: value for key, value in earlier.items() if key != "pretrained"}
-    cleared: Values = {}
-    if earlier.get("other_sources") and later.get("pretrained", ANY_SOURCE) != ANY_SOURCE:
-        cleared["other_sources"] = ()
-    if later.get("board") and "runtime" not in later:
-        cleared["runtime"] = MICRO
-    elif later.get("runtime", MICRO) != MICRO and earlier.get("board"):
-        cleared["board"] = None
+        dropped += _OF_CELLS
+    elif later.get("genotype"):
+        dropped += "pretrained", "space"
+    elif later.get("space", "pretrained") != "pretrained":
+        dropped += ["pretrained"]
+    if later.get("board"):
+        dropped += ["runtime"] * (earlier.get("runtime") != MICRO)
+    elif later.get("runtime", MICRO) != MICRO:
+        dropped += ["board"]
+    if later.get("unlabelled") and not earlier.get("teacher"):
+        dropped += ["teacher"]
+    return {key: value for key, value in earlier.items() if key not in dropped} | later
+
+
+def override(defaults: Values, options: Values) -> Values:
+    """Lay options over defaults: a preset's, a config file's, or those of the run given as --from.
+
+    Giving `steps` or `epochs` replaces the whole default length of that training.
+    """
     for section in ("search", "train"):
-        if later.keys() & {f"{section}.steps", f"{section}.epochs"}:
-            cleared |= {f"{section}.{key}": value for key, value in _NO_LENGTH.items()}
-    return earlier | cleared | later
+        if options.keys() & {f"{section}.steps", f"{section}.epochs"}:
+            defaults = defaults | {f"{section}.{key}": value for key, value in _NO_LENGTH.items()}
+    return combine(defaults, options)
 
 
 def _setting_named(typed: str) -> str:

@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Sequence
 from contextlib import nullcontext
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +12,23 @@ from pydantic import ValidationError
 
 from pipeline.config.schema import SEARCHED
 from pipeline.console import progress, warn
+from pipeline.planning.catalogue import SPACE_BASELINES, is_scaled
+from pipeline.planning.setup import Setup
 from pipeline.report.checks import Checks
 from pipeline.report.finished import FinishedRun, Kind, Lineage, ModelRecord, Timings
-from pipeline.runs.catalogue import SPACE_BASELINES, is_scaled
+from pipeline.report.headline import not_downloaded_in_words
 from pipeline.store.folder import (
     CHECKS_FILE,
     DEVICES_FOLDER,
     HOST_FILE,
     MACRO_FILE,
     METRICS_FILE,
-    STAGES,
     TEACHER_FOLDER,
     Run,
     read_json,
 )
+from pipeline.store.record import STAGES
+from pipeline.targets.target import Target
 from profiling.card import MODEL_FILES
 from profiling.errors import InputError
 from profiling.runtimes.engines import engine_beside
@@ -35,7 +39,7 @@ def read_finished(runs: Sequence[Run]) -> list[FinishedRun]:
     names = [run.folder.resolve().name for run in runs]
     for run in runs:
         run.require("profile")
-        if run.record["data"]["fingerprint"] != runs[0].record["data"]["fingerprint"]:
+        if run.record.data.fingerprint != runs[0].record.data.fingerprint:
             raise InputError(
                 f"{run.folder} and {runs[0].folder} were made from different data, so their "
                 "accuracies do not compare. Report on each alone."
@@ -54,7 +58,7 @@ def read_host(run: Run) -> Timings:
 
 
 def read_devices(run: Run) -> list[Timings]:
-    """In the order of merging, since a device's clock may be wrong. Failing that, by date."""
+    """The devices' timings, in the order that they were merged: a device's clock may be wrong."""
     mend = "Delete it, and give the device's own file to `pipeline report --measurements` again."
     paths = sorted((run.folder / DEVICES_FOLDER).glob("[!.]*.json"))
     devices = [read_measurements(path, mend) for path in paths]
@@ -82,44 +86,41 @@ def read_checks(path: Path) -> Checks:
 
 
 def _finished(run: Run, label: str) -> FinishedRun:
-    plan = read_json(run.intact(run.folder / "search" / "plan.json"))
-    kind = "head" if run.settings.frozen_teacher else "fitted"
-    teacher = run.folder / TEACHER_FOLDER / kind / METRICS_FILE
-    earlier = run.record.get("earlier")
-    checks = run.folder / CHECKS_FILE
+    record, spec, setup = run.record, run.record.settings, run.setup()
+    plan, target = run.read("search/plan.json"), setup.target
+    is_taught = spec.teacher and "search/teacher" in record.jobs
+    in_use = spec.teacher, spec.pretrained, *spec.other_sources
+    failed = (item for item in record.facts.failed_downloads.items() if item[0] not in in_use)
+    earlier, has_checks = record.earlier, "export/checks" in record.jobs
     return FinishedRun(
         label=label,
-        settings=run.settings,
-        target=run.setup.target,
-        data=run.record["data"],
-        machine=run.record["machine"],
+        settings=spec,
+        target=target,
+        data=record.data,
+        machine=record.machine,
         stage_seconds={stage: run.seconds(stage) for stage in STAGES[:-1]},
         searched_seconds=run.seconds("search", f"retrain/{SEARCHED}", f"export/{SEARCHED}"),
-        teacher=read_json(run.intact(teacher)) if run.settings.teacher else None,
-        checks=read_checks(run.intact(checks)) if "export/checks" in run.record["tasks"] else None,
-        left_out=[
-            n for n in run.record.get("left_out", ()) if not getattr(run.settings.augment, n)
-        ],
-        warnings=run.record.get("warnings", []),
-        earlier=earlier and Lineage(earlier["name"], earlier["classes"], bool(run.setup.carried)),
+        teacher=run.read(Path(TEACHER_FOLDER, "head", METRICS_FILE)) if is_taught else None,
+        checks=read_checks(run.intact(run.folder / CHECKS_FILE)) if has_checks else None,
+        left_out=[x for x in record.facts.harmful_augmentations if not getattr(spec.augment, x)],
+        warnings=[*record.warnings, *starmap(not_downloaded_in_words, failed)],
+        earlier=Lineage(earlier.name, earlier.classes, bool(setup.carried)) if earlier else None,
         plan=plan,
-        macros=_macros(run),
+        macros=run.read(MACRO_FILE)["tried"] if setup.has_macros else [],
         history=_history(run.folder / "search" / "history.csv"),
-        models={name: _model(run, name, plan) for name in run.models},
+        models={name: _model(run, setup, name, plan) for name in record.models},
         host=_host(run),
         devices=read_devices(run),
-        has_bundle=_has_bundle(run),
-        target_notes=_target_notes(run),
+        has_bundle=_intact_file(
+            run, target, run.folder / "bundle", target.shipped(run.files(SEARCHED))
+        )
+        is not None,
+        target_notes=_target_notes(run, target),
     )
 
 
-def _macros(run: Run) -> list[dict[str, Any]]:
-    path = run.folder / MACRO_FILE
-    return read_json(run.intact(path))["tried"] if run.setup.has_macros else []
-
-
 def _history(path: Path) -> pd.DataFrame:
-    """Only a plot needs it."""
+    """Only a plot needs the history, so a damaged one does not stop the report."""
     try:
         return pd.read_csv(path, sep=None, engine="python")[["step", "params"]].astype(int)
     except (OSError, ValueError, KeyError, csv.Error):
@@ -138,38 +139,31 @@ def _host(run: Run) -> Timings:
     return host
 
 
-def _target_notes(run: Run) -> list[str]:
-    target = run.setup.target
-    measured = run.files(SEARCHED)[target.sized_file]
-    path = run.model_folder(SEARCHED) / target.files[target.sized_file].name
-    return target.notes(path, measured) if run.is_intact(path, measured["sha256"]) else []
+def _intact_file(run: Run, target: Target, folder: Path, key: str) -> Path | None:
+    path = folder / target.files[key].name
+    return path if run.is_intact(path, run.files(SEARCHED)[key]["sha256"]) else None
 
 
-def _has_bundle(run: Run) -> bool:
-    shipped = run.folder / "bundle" / run.setup.target.files[run.shipped()].name
-    return run.is_intact(shipped, run.files(SEARCHED)[run.shipped()]["sha256"])
+def _target_notes(run: Run, target: Target) -> list[str]:
+    path = _intact_file(run, target, run.model_folder(SEARCHED), target.sized_file)
+    return target.notes(path, run.files(SEARCHED)[target.sized_file]) if path else []
 
 
-def _model(run: Run, name: str, plan: dict[str, Any]) -> ModelRecord:
-    metrics = read_json(run.intact(run.model_folder(name) / METRICS_FILE))
-    network = run.network(name)
-    predicted_ms = (
-        plan["expected"]["latency_ms"] if name == SEARCHED else metrics.get("predicted_ms")
-    )
+def _model(run: Run, setup: Setup, name: str, plan: dict[str, Any]) -> ModelRecord:
+    metrics = run.read(Path("models", name, METRICS_FILE))
+    network, shape = setup.read(run.stored_network(name), name), run.shape_of(name)
+    stored_ms = plan["expected"]["latency_ms"] if name == SEARCHED else metrics.get("predicted_ms")
+    kind: Kind = SPACE_BASELINES[name].kind if name in SPACE_BASELINES else "baseline"
+    if name == SEARCHED:
+        kind = "searched" if setup.searches or setup.is_given else "control"
     return ModelRecord(
         network,
-        run.shape_of(name).size,
-        _kind(run, name),
+        shape.size,
+        kind,
         is_scaled(name),
         metrics["params"],
         metrics["macs"],
-        predicted_ms or run.predicted_ms(name),
+        stored_ms or setup.predicted_ms(network, shape),
         metrics["training"],
-        metrics["files"],
+        run.files(name),
     )
-
-
-def _kind(run: Run, name: str) -> Kind:
-    if name == SEARCHED:
-        return "searched" if run.setup.searches or run.setup.is_given else "control"
-    return SPACE_BASELINES[name].kind if name in SPACE_BASELINES else "baseline"

@@ -1,0 +1,116 @@
+"""The one function that makes a spec. It reads no file, and knows nothing of a run's history."""
+
+from pipeline.config.facts import Facts
+from pipeline.config.kinds import ANY_SOURCE, DEFAULT_TEACHER, FALLBACK_SOURCE, SOURCES
+from pipeline.config.options import combine, override, spec_from, values_of
+from pipeline.config.presets import TEACHER_SIDES, limits_pixels, preset_values
+from pipeline.config.schema import MICRO, Spec, StemSettings, Values
+from profiling.errors import InputError
+
+DEFINING = {"space", "pretrained", "other_sources", "teacher"}
+"""The settings that decide which kind of model a run makes."""
+MOST_PHOTOS_TAUGHT = {"quick": 3000, "standard": 100_000}
+"""The most labelled photos for which a run has a teacher by default. With more labels a teacher
+adds less, and on a CPU it takes longer than the training."""
+THUMBNAIL_SIDE, FEW_EPOCHS, THUMBNAIL_STEPS = 32, 5, 2400
+"""Images this small, seen so few times, are not augmented for a camera. A step then takes less
+time, so `quick` takes this many."""
+
+
+def resolve(options: Values, facts: Facts) -> Spec:
+    """Lay the options over the preset and over the defaults that follow from the facts."""
+    preset, method = options.get("preset", facts.default_preset), options.get("method", "mc-darts")
+    space = _space(preset, method, options, facts)
+    found = {
+        "preset": preset,
+        "runtime": MICRO if options.get("board") else Spec.model_fields["runtime"].default,
+        "image_size": facts.image_size,
+        "search.input_sizes": not options.get("image_size"),
+        "plan.pads_after": facts.pads_with_black,
+        "train.black_padding": facts.pads_with_black,
+        "budget_precision": facts.budget_precision,
+        **facts.batch_sizes,
+        **{f"augment.{name}": False for name in facts.harmful_augmentations},
+    }
+    if options.get("cells") and options.get("channels"):
+        # A network that is given in full is built as published ones are, with no strided stem.
+        found["plan.feature_size"] = StemSettings().feature_size
+    chosen = {"space": space, **_backbones(options, facts), **_teacher(preset, options, facts)}
+
+    def spec_with(field: bool, **more: int) -> Spec:
+        defaults = preset_values(preset, method, space, options, field) | more | found
+        given = {k: v for k, v in options.items() if v is not None or k not in found}
+        return spec_from(defaults | override(defaults | facts.kept_defaults, given) | chosen)
+
+    is_for_a_camera = facts.own_images or space == "pretrained"
+    spec = spec_with(field=is_for_a_camera and preset in ("quick", "standard"))
+    if not (facts.own_images and _sees_few_thumbnails(spec, facts)):
+        return spec
+    is_quick = (preset, space) == ("quick", "edge")
+    return spec_with(field=False, **{"train.steps": THUMBNAIL_STEPS} if is_quick else {})
+
+
+def keep_defaults(
+    stored: Spec, options: Values, facts: Facts, new: Values, new_facts: Facts
+) -> Facts:
+    """Add to `new_facts` where a stored spec differs from what its options resolve to today.
+
+    The run keeps those values, so that a changed default cannot replace its model. It gives one up
+    only if a `new` option changes that same default. The choices that define the run's work are
+    settled first, because the other defaults depend on them.
+    """
+    own, kept = values_of(stored), Values()
+    for names in (DEFINING, own.keys() - DEFINING):
+        before = values_of(resolve(options, facts.updated(kept_defaults=kept)))
+        after = values_of(resolve(combine(options, new), new_facts.updated(kept_defaults=kept)))
+        kept |= {k: own[k] for k in sorted(names - new.keys()) if own[k] != before[k] == after[k]}
+    return new_facts.updated(kept_defaults=kept)
+
+
+def _space(preset: str, method: str, options: Values, facts: Facts) -> str:
+    """`darts` is about a point ahead at equal size, and `edge` about ten at equal latency."""
+    if options.get("genotype") and not options.get("pretrained"):
+        if options.get("space", own := str(facts.genotype_space)) != own:
+            raise InputError(f"That genotype belongs to --space {own}. Leave out --space.")
+        return own
+    in_a_hurry = preset == "quick" or (preset == "standard" and limits_pixels(options))
+    of_cells = "edge" if in_a_hurry and method in ("mc-darts", "random") else "darts"
+    default = facts.kept_defaults.get("space", of_cells)
+    return str(options.get("space") or ("pretrained" if options.get("pretrained") else default))
+
+
+def _backbones(options: Values, facts: Facts) -> Values:
+    """The backbones that `--pretrained` stands for when it has no name after it.
+
+    The later SOURCES do less work for each weight. They are tried only where work is limited,
+    because elsewhere they lead in a short trial and then finish behind.
+    """
+    if options.get("pretrained") != ANY_SOURCE:
+        return {}
+    kept, failed = facts.kept_defaults, facts.failed_downloads
+    # If none can be downloaded, the first is refused when the run fetches it.
+    last_resort = SOURCES[0] if FALLBACK_SOURCE in failed else FALLBACK_SOURCE
+    first, *others = [name for name in SOURCES if name not in failed] or [last_resort]
+    has_trials = options.get("method") != "random" and options.get("search.outlines") != 1
+    others = kept.get("other_sources", others if has_trials and limits_pixels(options) else [])
+    first = kept.get("pretrained", first)
+    return {"pretrained": first, "other_sources": options.get("other_sources", others)}
+
+
+def _teacher(preset: str, options: Values, facts: Facts) -> Values:
+    """Unlabelled photos imply a teacher. So does a bare `--pretrained`, on few enough photos."""
+    kept, gains = facts.kept_defaults, facts.training_images <= MOST_PHOTOS_TAUGHT.get(preset, -1)
+    is_wanted = options.get("pretrained") == ANY_SOURCE and facts.own_images and gains
+    is_wanted = kept.get("teacher", is_wanted and DEFAULT_TEACHER not in facts.failed_downloads)
+    default = DEFAULT_TEACHER if is_wanted or options.get("unlabelled") else None
+    if not (teacher := options.get("teacher", default)) and options.get("unlabelled"):
+        raise InputError("--unlabelled needs a teacher. To go without one, add --unlabelled none.")
+    side = options.get("teacher_side") or kept.get("teacher_side") or TEACHER_SIDES[preset]
+    return {"teacher": teacher, "teacher_side": teacher and side}
+
+
+def _sees_few_thumbnails(spec: Spec, facts: Facts) -> bool:
+    if spec.preset in ("smoke", "paper") or not 0 < facts.image_side <= THUMBNAIL_SIDE:
+        return False
+    seen = spec.train.total_steps(facts.training_images) * spec.train.batch_size
+    return seen < FEW_EPOCHS * facts.training_images

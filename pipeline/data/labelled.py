@@ -1,0 +1,124 @@
+"""From a source's listing and its decoded images to a manifest."""
+
+import hashlib
+import json
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.data import flaws
+from pipeline.data.cache.store import Decoded
+from pipeline.data.copies import links_within, split_groups, thumbnails
+from pipeline.data.dataset import LazyImages
+from pipeline.data.identity import ImageIndex
+from pipeline.data.manifest import Manifest, Row, unreadable_rows
+from pipeline.data.sources.listing import SPLITS, TRAIN, Listing, number_classes, some
+from pipeline.data.splits import NEW, complete_splits
+from profiling.errors import InputError
+from profiling.images import ImageSize
+from profiling.runtimes.runner import Images
+
+BLOCK_BYTES = 1 << 20
+
+Splits = NDArray[np.int64]
+
+
+class LabelledImages:
+    """The listed images that could be read, in an order that depends only on their pixels."""
+
+    def __init__(
+        self, listing: Listing, decoded: Decoded, value_range: tuple[int, int] | None, state: str
+    ) -> None:
+        self.listing, self.decoded, self.value_range = listing, decoded, value_range
+        self.classes, labels, self.class_warnings = number_classes(listing)
+        self.source_state = state
+        numbers = (
+            (place, decoded.row_of[entry.path], label, entry.split)
+            for place, (entry, label) in enumerate(zip(listing.entries, labels, strict=True))
+            if entry.path in decoded.row_of
+        )
+        table = np.fromiter(numbers, (np.int64, 4))
+        order = np.lexsort((table[:, 3], table[:, 2], decoded.hashes[table[:, 1]]))
+        places, self.rows, self.labels, self.given_splits = table[order].T
+        self.paths = [listing.entries[place].path for place in places.tolist()]
+        self.hashes = decoded.hashes[self.rows]
+        self.images = cast(Images, LazyImages(decoded.images, self.rows))
+
+    @cached_property
+    def groups(self) -> NDArray[np.int64]:
+        """The images that must stay in one split. In a named set, these are only exact copies."""
+        if not self.decoded.root:
+            return np.unique(self.hashes, return_inverse=True)[1]
+        small = thumbnails(self.decoded.images[row] for row in self.rows.tolist())
+        return split_groups(self.hashes, self.labels, links_within(small))
+
+    def fingerprint(self, splits: Splits) -> str:
+        """A hash of the classes, and of the pixels and labels in each split."""
+        members = [np.flatnonzero(splits == split) for split in range(len(SPLITS))]
+        digest = hashlib.sha256(json.dumps([self.classes, list(map(len, members))]).encode())
+        for own in members:
+            digest.update(self.hashes[own].tobytes() + self.labels[own].astype("<i8").tobytes())
+        return digest.hexdigest()
+
+    def drawn(self, earlier: ImageIndex | None, *warnings: str) -> Manifest:
+        """The manifest in which the splits that the source lacks are drawn. `earlier` has the
+        images of the run that this one goes on from.
+        """
+        trained = np.unique(self.labels[self.given_splits == TRAIN]).tolist()
+        if empty := [f"'{name}'" for i, name in enumerate(self.classes) if i not in trained]:
+            raise InputError(f"No training image of the class {some(empty)} can be read.")
+        before = np.full_like(self.labels, NEW)
+        before = earlier.splits_of(self.images, self.hashes) if earlier else before
+        groups = self.groups if self.decoded.root else None
+        splits = complete_splits(self.given_splits, self.labels, self.hashes, before, groups)
+        moved = int(((before == TRAIN) & (self.given_splits != TRAIN) & (splits == TRAIN)).sum())
+        said = f"{moved:,} held-out images now train, because the earlier run trained on them."
+        return self.manifest(splits, *warnings, *[said] * bool(moved))
+
+    def manifest(self, splits: Splits, *warnings: str) -> Manifest:
+        """The manifest with these splits."""
+        channels = 1 if self.decoded.is_grey[self.rows].all() else 3
+        histogram, blank = self._measure(splits, channels)
+        found = flaws.Flaws(self.paths, self.classes, self.labels, splits, self.hashes, self.groups)
+        columns = self.hashes.tolist(), self.labels.tolist(), self.groups.tolist(), splits.tolist()
+        rows = [
+            Row(path, content.hex(), self.classes[label], group, SPLITS[split])
+            for path, content, label, group, split in zip(self.paths, *columns, strict=True)
+        ]
+        for reason, paths in self.listing.left_out.items():
+            rows += (Row(path, left_out=reason) for path in paths)
+        levels, shares = np.arange(256) / 255, histogram / histogram.sum(axis=1, keepdims=True)
+        mean = (shares * levels).sum(axis=1)
+        std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1))
+        return Manifest(
+            rows=(*rows, *unreadable_rows(self.decoded.skipped)),
+            size=ImageSize(*self.images.shape[1:3]),
+            channels=channels,
+            value_range=self.value_range,
+            source_state=self.source_state,
+            warnings=(
+                *(*self.listing.warnings, *self.class_warnings, *warnings),
+                *found.warnings(blank if self.decoded.root else [], histogram),
+            ),
+            classes=self.classes,
+            fingerprint=self.fingerprint(splits),
+            mean=mean.tolist(),
+            # Networks divide by the deviation, and a constant channel has none.
+            std=np.maximum(std, 1 / 255).tolist(),
+            provenance=self.listing.provenance,
+            leaked_test_images=found.leaked_test_images,
+        )
+
+    def _measure(self, splits: Splits, channels: int) -> tuple[NDArray[np.int64], list[int]]:
+        """Count each value of each channel in the training images, and find the blank images."""
+        histogram, blank = np.zeros((channels, 256), np.int64), []
+        step = max(1, BLOCK_BYTES // self.images[0].nbytes)
+        for start in range(0, len(splits), step):
+            block = self.images[start : start + step]
+            values = block[splits[start : start + step] == TRAIN].reshape(-1, 3).T[:channels]
+            histogram += np.stack([np.bincount(own, minlength=256) for own in values])
+            lines = block.reshape(len(block), -1)
+            blank += (start + np.flatnonzero((lines[:, 3:] == lines[:, :-3]).all(axis=1))).tolist()
+        return histogram, blank

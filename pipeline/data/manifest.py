@@ -1,0 +1,121 @@
+"""A manifest has one row for each image of a source, and says how a run uses that image.
+
+Readers produce it once, the run stores it, and everything later reads it. So a change to the
+rules for reading data cannot change a stored run.
+"""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+from pipeline.data.sources.listing import SPLITS, Provenance, some
+from profiling.images import ImageSize
+
+UNREADABLE = "that cannot be read"
+
+
+class Skipped(NamedTuple):
+    path: str
+    reason: str
+
+
+class Row(NamedTuple):
+    path: str
+    """This is relative to the source's folder, or absolute."""
+    hash: str = ""
+    """The hash of the decoded pixels. It is empty for an image that was not decoded."""
+    label: str = ""
+    group: int = -1
+    """Copies of one photo, and the frames of one clip, have the same number."""
+    split: str = ""
+    """This is `train`, `val` or `test`, or empty for an image that is left out."""
+    left_out: str = ""
+    """The reason, worded to follow a count of images. Any detail comes after a colon."""
+
+
+class Manifest(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    rows: tuple[Row, ...] = ()
+    """The images that are used come first, in order of their hashes."""
+    size: ImageSize = ImageSize(0, 0)
+    channels: int = 3
+    value_range: tuple[int, int] | None = None
+    source_state: str = ""
+    """This changes when the source's files or tables do: see `load.source_state`."""
+    warnings: tuple[str, ...] = ()
+
+    # Only a manifest of labelled images has these.
+    classes: tuple[str, ...] = ()
+    fingerprint: str = ""
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    provenance: Provenance | None = None
+    leaked_test_images: int = 0
+    """How many test images have a copy or a near-copy in the training split."""
+
+    @property
+    def used(self) -> list[Row]:
+        return [row for row in self.rows if row.split]
+
+    @property
+    def left_out(self) -> Counter[str]:
+        """How many images are left out for each reason."""
+        return Counter(row.left_out.partition(": ")[0] for row in self.rows if row.left_out)
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        reasons = ((row.path, *row.left_out.partition(": ")[::2]) for row in self.rows)
+        return [Skipped(path, detail) for path, kind, detail in reasons if kind == UNREADABLE]
+
+    @property
+    def every_warning(self) -> list[str]:
+        names = some(each.path for each in self.skipped)
+        skipped = f"Images that could not be read were skipped: {names}."
+        return [*self.warnings, skipped] if names else list(self.warnings)
+
+
+class Manifests(BaseModel):
+    """The content of a run's manifest.json: the manifests of `--data`, and of the other photos."""
+
+    data: Manifest
+    unlabelled: Manifest | None = None
+    unknown: Manifest | None = None
+
+
+class DataSummary(BaseModel):
+    """What run.json says of the data, which is all that a report needs."""
+
+    fingerprint: str
+    classes: list[str]
+    image_size: int | None
+    image_height: int
+    image_width: int
+    channels: int
+    value_range: tuple[int, int] | None = None
+    training_counts: list[int] = []
+    images: dict[str, int]
+    """The number of images in each split."""
+    leaked_test_images: int = 0
+    warnings: list[str] = []
+
+    @staticmethod
+    def of(manifests: Manifests) -> "DataSummary":
+        manifest, others = manifests.data, filter(None, (manifests.unlabelled, manifests.unknown))
+        warnings = [*manifest.every_warning, *(text for each in others for text in each.warnings)]
+        counts = Counter(row.label for row in manifest.rows if row.split == "train")
+        splits = Counter(row.split for row in manifest.rows)
+        return DataSummary(
+            **dict[str, Any](vars(manifest) | manifest.size.json_keys(), warnings=warnings),
+            training_counts=[counts[name] for name in manifest.classes],
+            images={name: splits[name] for name in SPLITS},
+        )
+
+    @property
+    def size(self) -> ImageSize:
+        return ImageSize(self.image_height, self.image_width)
+
+
+def unreadable_rows(skipped: list[Skipped]) -> list[Row]:
+    return [Row(path, left_out=f"{UNREADABLE}: {reason}") for path, reason in skipped]

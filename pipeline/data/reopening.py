@@ -1,0 +1,48 @@
+"""Opening the images of a stored manifest, which keeps its labels and splits."""
+
+import numpy as np
+
+from pipeline.config.schema import DataSource
+from pipeline.data.dataset import Dataset
+from pipeline.data.load import dataset_of, if_unchanged, labelled_images, load_dataset, peek_shape
+from pipeline.data.manifest import Manifest
+from pipeline.data.sources.finding import root_of, source_state
+from pipeline.data.sources.listing import SPLITS, TRAIN, Entry, Listing
+from profiling.images import ImageSize
+
+
+def reopened(manifest: Manifest, source: DataSource, keeps_splits: bool) -> Dataset | None:
+    """The manifest's dataset, or None if the source no longer holds the same images and labels.
+
+    While the source is unchanged, no reader looks at it. If files were moved or renamed, today's
+    readers list it, and the images are recognised by their pixels. With `keeps_splits`, the source
+    may name other splits than the manifest has, as it does after --from moved some images.
+    """
+    if decoded := if_unchanged(manifest, source, source_state(source)):
+        return dataset_of(manifest, decoded)
+    images = labelled_images(source, manifest.size, source.value_range or manifest.value_range)
+    splits, given = (
+        np.array([SPLITS.index(row.split) for row in manifest.used]),
+        images.given_splits,
+    )
+    if len(splits) != len(given) or images.fingerprint(splits) != manifest.fingerprint:
+        return None
+    agrees = (given == splits) | ((given == TRAIN) & ~np.isin(splits, given))
+    return (
+        dataset_of(images.manifest(splits), images.decoded)
+        if keeps_splits or agrees.all()
+        else None
+    )
+
+
+def resized_dataset(dataset: Dataset, source: DataSource, size: ImageSize | None) -> Dataset:
+    """The same files in the same splits, decoded at another size."""
+    manifest, size = dataset.manifest, size or peek_shape(source).size
+    if size == manifest.size:
+        return dataset
+    if dataset.train.files is None:
+        return load_dataset(source, size)
+    entries = [Entry(row.path, row.label, SPLITS.index(row.split)) for row in manifest.used]
+    listing = Listing(root_of(source.place), entries, (), manifest.provenance)
+    images = labelled_images(source, size, manifest.value_range, listing)
+    return dataset_of(images.manifest(images.given_splits), images.decoded)

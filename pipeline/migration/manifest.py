@@ -1,0 +1,111 @@
+"""Rebuilding the manifest of a run that was stored without one."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.config.schema import DataSource
+from pipeline.data.identity import ImageIndex
+from pipeline.data.labelled import LabelledImages, Splits
+from pipeline.data.load import labelled_images
+from pipeline.data.manifest import DataSummary, Manifest
+from pipeline.data.photos import OF_HELD_OUT
+from pipeline.data.sources.listing import TRAIN, VAL
+from pipeline.data.sources.named import NAMED_SOURCES
+from pipeline.data.splits import NEW, complete_splits
+from profiling.errors import InputError
+
+NOT_IN_THE_RUN = "that the run was made without"
+
+
+class CannotRebuildError(InputError):
+    """The run's splits are lost. Its models, scores and report do not need them."""
+
+
+def rebuilt(
+    source: DataSource, data: DataSummary, own: ImageIndex | None, earlier: ImageIndex | None
+) -> Manifest:
+    """The manifest that has the run's fingerprint. `own` has the hashes that format 2 stored, and
+    `earlier` has those of the run that was given as --from.
+    """
+    reason = "today's rules find other images, labels or splits in it"
+    # Format 1 took every folder for a class, which today's readers do only when asked to.
+    for reading in dict.fromkeys((source, source._replace(label_column="folder"))):
+        try:
+            images = _known(labelled_images(reading, data.size, data.value_range), own, source)
+            for splits in _ways_to_split(images, own, earlier):
+                if images.fingerprint(splits) == data.fingerprint:
+                    return images.manifest(splits)
+        except InputError as error:
+            reason = str(error).rstrip(".") if reading == source else reason
+    raise CannotRebuildError(
+        f"The run has no manifest, and its splits cannot be rebuilt from {source.place}: {reason}. "
+        "Its models and its report still work, but it cannot train any further. Put the images "
+        "back as they were and run its command once, or start a new run with another --out."
+    )
+
+
+def _known(images: LabelledImages, own: ImageIndex | None, source: DataSource) -> LabelledImages:
+    """Leave out the images that the run never saw, which its readers may have passed over."""
+    pairs = zip(images.paths, images.hashes.tolist(), strict=True)
+    extra = {path for path, content in pairs if own and content not in own.splits}
+    if not extra or source.place in NAMED_SOURCES:
+        return images
+    said = f"{len(extra):,} images {NOT_IN_THE_RUN} are left out. To add them, use --from."
+    listing = replace(
+        images.listing,
+        entries=[entry for entry in images.listing.entries if entry.path not in extra],
+        warnings=(*images.listing.warnings, said),
+        left_out=images.listing.left_out | {NOT_IN_THE_RUN: sorted(extra)},
+    )
+    return LabelledImages(listing, images.decoded, images.value_range, images.source_state)
+
+
+def _ways_to_split(
+    images: LabelledImages, own: ImageIndex | None, earlier: ImageIndex | None
+) -> Iterator[Splits]:
+    given = images.given_splits
+    if own:
+        yield (stored := np.array([own.splits[content] for content in images.hashes.tolist()]))
+        # An image that the source has in two splits was stored only as a training image.
+        yield np.where(given == TRAIN, stored, given)
+    before = earlier.splits_of(images.images, images.hashes) if earlier else None
+    # Format 1 drew its splits without keeping near-copies together.
+    for keeps_groups in (False, True):
+        groups = images.groups if keeps_groups else None
+        yield complete_splits(given, images.labels, images.hashes, before, groups)
+
+
+def migrated_index(index: ImageIndex, folder: Path, is_current: bool) -> ImageIndex:
+    """Format 2 recorded validation images as held out, even when they had trained."""
+    with suppress(FileNotFoundError, ValueError):
+        teacher = json.loads((folder / "teacher/head/metrics.json").read_bytes())
+        if teacher["unlabelled_held_out"] and not is_current:
+            splits = {key: TRAIN if own == VAL else own for key, own in index.splits.items()}
+            return replace(index, splits=splits)
+    return index
+
+
+def rebuilt_photos(today: Manifest, own: ImageIndex, taken: set[str], is_unknown: bool) -> Manifest:
+    """The photos of `--unlabelled` or `--unknown` that the run did use, which today's finder of
+    copies might not choose. `taken` has the hashes of the run's other images.
+    """
+    hashes = {row.hash for row in today.rows if row.hash} - taken
+    if not (used := {x for x in hashes if own.splits.get(bytes.fromhex(x), NEW) == TRAIN}):
+        return today
+    rows, first, leaks = [], min(used), 0
+    for row in today.rows:
+        if row.hash in used:
+            used.remove(row.hash)
+            leaks += row.left_out.startswith(OF_HELD_OUT)
+            row = row._replace(split="train", left_out="")
+        elif row.split:  # The photos of no class that were held out came first.
+            is_scored = is_unknown and row.hash < first
+            row = row._replace(split="test" * is_scored, left_out=NOT_IN_THE_RUN * (not is_scored))
+        rows.append(row)
+    said = f"The scores may be too high: the run learned from {leaks:,} photos {OF_HELD_OUT}."
+    return today.model_copy(update={"rows": tuple(rows), "warnings": (said,) * bool(leaks)})

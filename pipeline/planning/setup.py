@@ -1,0 +1,121 @@
+"""The target and the search space that a spec names, and the networks that fit them."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pipeline.budget import Cost
+from pipeline.config.schema import SearchSpec
+from pipeline.data.dataset import Shape
+from pipeline.networks.candidate import Candidate, Stored
+from pipeline.networks.cells.genotype import load_genotype
+from pipeline.networks.family import DesignSpec, Family
+from pipeline.networks.fixed import FixedNetwork
+from pipeline.planning.catalogue import BASELINES, SPACES, TARGETS
+from pipeline.search.macro import MacroArchitecture
+from pipeline.search.space import SearchSpace
+from pipeline.targets.fitting import fit, require_to_fit
+from pipeline.targets.target import Target
+from profiling.files import sha256
+
+
+@dataclass(frozen=True)
+class Setup:
+    spec: SearchSpec
+    target: Target
+    whole_space: SearchSpace
+    genotype: Stored | None
+    """The genotype that the user gave, if any."""
+    source_folder: Path | None
+    """Where the run keeps its copies of the pretrained backbones."""
+    carried: Stored | None
+    """The network of the run that was given as --from, if this run continues from its weights."""
+    calibration_hash: str | None
+    macro: MacroArchitecture | None = None
+
+    @staticmethod
+    def of(
+        spec: SearchSpec,
+        genotype: Stored | None = None,
+        source_folder: Path | None = None,
+        carried: Stored | None = None,
+        calibration_hash: str | None = None,
+    ) -> "Setup":
+        """The genotype's file is read only if no copy of it is given."""
+        genotype = (genotype or load_genotype(spec.genotype).to_json()) if spec.genotype else None
+        target, space = TARGETS[spec.runtime](spec), SPACES[spec.space](spec, source_folder)
+        return Setup(spec, target, space, genotype, source_folder, carried, calibration_hash)
+
+    def changed(self, **settings: Any) -> "Setup":
+        spec = self.spec.model_copy(update=settings)
+        return Setup.of(spec, self.genotype, self.source_folder, self.carried)
+
+    def within(self, macro: MacroArchitecture | None) -> "Setup":
+        """The same, held to a macro-architecture's backbone, depth and input size."""
+        return replace(self, macro=macro)
+
+    @property
+    def space(self) -> SearchSpace:
+        return self.whole_space.within(self.macro)
+
+    def design(self, shape: Shape) -> DesignSpec:
+        """What a network for data of this shape must fit."""
+        shape = shape.at(self.macro.size) if self.macro else shape
+        return DesignSpec(shape, self.spec.budget, self.target, self.spec.plan)
+
+    def read(self, stored: Stored, model: str = "") -> Candidate:
+        """A stored network. A baseline is read by its own family."""
+        family = BASELINES.get(model) or self.whole_space.within(MacroArchitecture.of(stored))
+        network: Candidate = family.read(stored)
+        return network
+
+    def predicted_ms(self, network: Candidate, shape: Shape) -> float | None:
+        """The latency on the device that the budget is for, if it can still be predicted."""
+        path = Path(self.spec.target or "")
+        if not (self.spec.board or (path.is_file() and sha256(path) == self.calibration_hash)):
+            return None
+        return self.design(shape).cost(network).latency_ms or None
+
+    @property
+    def is_given(self) -> bool:
+        return bool(self.genotype or self.carried)
+
+    def given(self) -> Family[Any] | None:
+        """The family of a network that was given, and so needs no search."""
+        if self.carried:
+            return FixedNetwork(self.read(self.carried))
+        return self.space.given(self.genotype) if self.genotype else None
+
+    @property
+    def searches(self) -> bool:
+        return not self.is_given and self.spec.method != "random"
+
+    @property
+    def has_macros(self) -> bool:
+        return self.searches and bool(self.spec.budget.limits) and self.spec.search.outlines > 1
+
+    @property
+    def has_finalists(self) -> bool:
+        return self.searches and bool(self.spec.budget.limits) and self.spec.search.finalists > 1
+
+    def smallest(self, design: DesignSpec) -> Candidate:
+        smallest: Candidate = (self.given() or self.space).smallest(design)
+        return smallest
+
+    def expected(self, design: DesignSpec) -> Candidate:
+        """The network that will be built or, if a search decides that, one like it."""
+        if not (family := self.given()):
+            return self.space.expected(design)
+        fitted: Candidate = fit(family, design.able_to_hold(self.smallest(design)))
+        return fitted
+
+    def require_to_fit(self, design: DesignSpec, measured: Cost | None = None) -> None:
+        smallest, fixed = self.smallest(design), self.spec.cells or self.spec.channels
+        mend = "give a smaller --image-size" if design.budget.on_pixels.limits else ""
+        mend = "lower --cells or --channels" if fixed else mend
+        require_to_fit(design, smallest, measured or design.cost(smallest), mend)
+
+    def require_counts_to_fit(self, shape: Shape) -> None:
+        """Refuse limits on parameters and MACs that no network meets. This needs no timing."""
+        design = self.changed(max_latency=None).design(shape)
+        self.require_to_fit(design.limited_to(design.budget.counted))

@@ -1,0 +1,115 @@
+"""Training a run's networks. The search's trials and the final models all train through here."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pipeline.config.schema import TrainingSpec, TrainRecipe
+from pipeline.console import info
+from pipeline.data.dataset import Dataset
+from pipeline.networks.candidate import Candidate
+from pipeline.networks.family import Family
+from pipeline.networks.model import Model, pad_with_black
+from pipeline.networks.tensor_files import save_tensors
+from pipeline.planning.setup import Setup
+from pipeline.runs.data import RunData
+from pipeline.search.algorithm import Search
+from pipeline.search.supernet import Supernet
+from pipeline.stages import teacher
+from pipeline.store import inputs
+from pipeline.store.environment import environment
+from pipeline.store.folder import WEIGHTS_FILE, Run
+from pipeline.training.compute import Compute, choose_device
+from pipeline.training.loop import run_steps
+from pipeline.training.retrain import Retraining
+from profiling.images import ImageSize
+
+
+@dataclass
+class Training:
+    """The device is set up, and the teacher is fitted, only when some job needs them."""
+
+    run: Run
+    spec: TrainingSpec
+    data: RunData
+    _by_size: dict[ImageSize, RunData] = field(default_factory=dict)
+
+    @cached_property
+    def compute(self) -> Compute:
+        compute = Compute(choose_device(self.spec.device), self.spec.compute)
+        compute.prepare()
+        self.run.record.versions, self.run.record.machine = environment(compute.device).values()
+        return compute
+
+    def inputs(self, origin: inputs.Inputs) -> inputs.Training:
+        """The inputs of a job that trains the network which `origin` decides."""
+        spec, photos = self.spec, teacher.photo_inputs(self.spec, self.data)
+        return inputs.Training(origin, spec.seed, spec.train, spec.augment, spec.teacher, photos)
+
+    def data_for(self, setup: Setup) -> RunData:
+        """The run's images, at the input size of the setup's macro-architecture."""
+        if not setup.macro:
+            return self.data
+        if (size := setup.macro.size) not in self._by_size:
+            largest = setup.whole_space.largest_input(self.data.photo_size)
+            self._by_size[size] = self.data.at(size, largest)
+        return self._by_size[size]
+
+    def teach(self) -> Path:
+        """Fit the teacher, unless that is done. Returns the file of its answers."""
+        return teacher.fitted(self.run, self.spec, self.data, lambda: self.compute)
+
+    def dataset(self, setup: Setup) -> Dataset:
+        """The labelled images, with everything else that a model learns from."""
+        return teacher.training_set(
+            self.data_for(setup), self.teach() if self.spec.teacher else None
+        )
+
+    def held_out(self, setup: Setup) -> Dataset:
+        """The training and validation images. Only unlabelled photos can change those."""
+        return self.dataset(setup) if self.data.unlabelled else self.data_for(setup).dataset
+
+    def unsearched(self, setup: Setup) -> Family[Candidate]:
+        """The networks that α decodes to before its first step."""
+        supernet = seeded_supernet(setup, self.data_for(setup).dataset, self.compute)
+        return setup.space.decoded(supernet.read().scores(), setup.design(self.run.shape))
+
+    def starting_model(self, setup: Setup, network: Candidate) -> Model:
+        dataset = self.data_for(setup).dataset
+        self.compute.seed(self.spec.seed)
+        model = Model.of(network, dataset)
+        if network.origin:
+            with torch.random.fork_rng([]):  # This draws numbers only if it must rank the channels.
+                setup.space.inherit_weights(network, model.body, dataset)
+        if self.spec.train.black_padding:
+            pad_with_black(model)
+        return model
+
+    def trainer(
+        self, dataset: Dataset, model: Model, network: Candidate, recipe: TrainRecipe | None = None
+    ) -> Retraining:
+        how = recipe or self.spec.train, self.spec.augment, self.compute, self.spec.seed
+        return Retraining(model, dataset, *how, bool(network.origin))
+
+    def finish(self, trainer: Retraining, name: str) -> dict[str, Any]:
+        """Train a model to the end, store its best weights, and return its curves."""
+        folder = self.run.model_folder(name)
+        run_steps(trainer, f"Training {name}", folder, self.compute, self.run.save)
+        save_tensors(folder / WEIGHTS_FILE, trainer.final_weights())
+        metrics = trainer.metrics()
+        info(f"{name}: {metrics['val_accuracy']:.1%} on the validation split.")
+        return metrics
+
+
+def seeded_supernet(setup: Setup, dataset: Dataset, compute: Compute) -> Supernet:
+    compute.seed(setup.spec.seed)
+    return setup.space.supernet(setup.design(dataset.shape), dataset, compute.device)
+
+
+def search_trainer(setup: Setup, dataset: Dataset, compute: Compute) -> Search:
+    spec, supernet = setup.spec, seeded_supernet(setup, dataset, compute)
+    recipes = spec.search, spec.augment, spec.train.class_weights
+    return Search(supernet, dataset, *recipes, compute, spec.seed)
