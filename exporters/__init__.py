@@ -1,1 +1,1 @@
-"""ONNX files, their precisions, and the bundle for the device. Internal."""
+"""This internal package writes model files in each precision, and the bundle for the device."""

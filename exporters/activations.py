@@ -1,4 +1,4 @@
-"""The working memory that an ONNX file needs, beside its weights."""
+"""Work out how much memory an ONNX model needs for its activations, apart from its weights."""
 
 import math
 from collections import defaultdict
@@ -12,11 +12,11 @@ _VIEWS = {"Reshape", "Flatten", "Identity", "DequantizeLinear"}
 
 
 def peak_activation_bytes(path: Path) -> int:
-    """The most bytes of tensors alive at once, at batch 1, running the nodes in the file's order.
+    """Return the most bytes of tensors alive at once, running the nodes in order at batch 1.
 
     A node's inputs and outputs are alive together, and a reshape shares its input's memory. In an
-    int8 file, a tensor that is only ever quantised or was just dequantised exists as int8 alone,
-    as it does in a runtime that fuses those steps.
+    int8 file, a tensor that is only ever quantised, or was just dequantised, counts as int8 alone.
+    That is how a runtime that fuses those steps stores it.
     """
     graph = with_shapes(path)
     types = {
@@ -35,7 +35,7 @@ def peak_activation_bytes(path: Path) -> int:
     for step, node in enumerate(graph.node):
         inputs = [buffer_of[name] for name in node.input if name in buffer_of]
         if not inputs:
-            continue  # It works on weights alone.
+            continue  # This node reads only weights, so it makes no activation.
         last_step.update(dict.fromkeys(inputs, step))
         source, result = node.input[0], node.output[0]
         if node.op_type in _VIEWS:
@@ -59,7 +59,7 @@ def peak_activation_bytes(path: Path) -> int:
 def _is_fused(
     tensor: str, image: str, buffer_of: dict[str, str], readers: dict[str, list[str]]
 ) -> bool:
-    """Whether the node that computes `tensor` can write it as int8 straight away."""
+    """Tell whether the node that computes `tensor` can write it directly as int8."""
     return tensor != image and buffer_of[tensor] == tensor and readers[tensor] == ["QuantizeLinear"]
 
 
@@ -68,7 +68,8 @@ def with_shapes(path: Path) -> onnx.GraphProto:
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_value = 1
     for tensor in model.graph.initializer:
-        if len(tensor.dims) > 1:  # Inference copies the model, and needs only the weights' shapes.
+        if len(tensor.dims) > 1:
+            # Shape inference copies the model, and needs only the shapes of the weights.
             tensor.ClearField("raw_data")
     return onnx.shape_inference.infer_shapes(model, data_prop=True).graph
 

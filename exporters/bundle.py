@@ -1,4 +1,4 @@
-"""The folder that is copied to a device."""
+"""Write the bundle, which is the folder that a user copies to a device."""
 
 import io
 import shutil
@@ -42,15 +42,15 @@ __all__ = ["Classifier", "InputError", "RunError"]
 
 @dataclass(frozen=True)
 class Extras:
-    """What a target adds to a bundle."""
+    """A target adds these things to the standard bundle."""
 
     files: Mapping[str, str] = field(default_factory=dict)
-    """Text for the firmware's folder, by name."""
+    """This maps the name of each file in the firmware's folder to its text."""
     readme: str = ""
     runtime_package: str = "onnxruntime"
-    """That runs the shipped file."""
+    """The device must install this package to run the shipped file."""
     networks: Mapping[str, Mapping[str, bytes]] = field(default_factory=dict)
-    """For calibrating a device, by runtime."""
+    """`device.pyz calibrate` times these networks. They are keyed by runtime, then by file name."""
 
 
 def write_bundle(
@@ -60,9 +60,10 @@ def write_bundle(
     max_bytes: int | None = None,
     extras: Extras | None = None,
 ) -> list[Path]:
-    """Bring `folder` up to date with `files` (by their names in it), and list what that is.
+    """Bring the bundle in `folder` up to date, and return the paths of its files.
 
-    Other files stay.
+    `files` maps each model's name in the bundle to the file to copy. Files that the user has put in
+    the folder are left alone.
     """
     extras, names = extras or Extras(), dict.fromkeys([*ALL_FILES, *files])
     for name in names:
@@ -80,7 +81,7 @@ def write_bundle(
 
 
 def filled(template: str, card: ModelCard, **more: object) -> str:
-    """One of this package's pages, with what it says of the model."""
+    """Return one of this package's README templates, filled in with the model's details."""
     text = resources.files("exporters").joinpath(template).read_text("utf-8")
     return Template(text).substitute(card.image_size._asdict(), channels=card.channels, **more)
 
@@ -89,7 +90,7 @@ def _update_model(path: Path, source: Path | None) -> None:
     if source is not None and path.exists() and sha256(path) == sha256(source):
         return
     if path.suffix == ".onnx":
-        # The engine goes first, so that it never lies beside a model that it was not built from.
+        # Delete the engine first, so that it never lies beside a model that it was not built from.
         engine_beside(path).unlink(missing_ok=True)
         record_beside(engine_beside(path)).unlink(missing_ok=True)
     if source is None:
@@ -122,7 +123,7 @@ def _write_program(path: Path, networks: Mapping[str, Mapping[str, bytes]]) -> N
 def _readme(
     card: ModelCard, sizes: Mapping[str, int], max_bytes: int | None, extras: Extras
 ) -> str:
-    """Its examples use the most precise file that is within `max_bytes`."""
+    """Return the bundle's README. Its examples prefer the shipped file, then one in `max_bytes`."""
     size = card.image_size
     over = [name for name in sizes if max_bytes and sizes[name] > max_bytes]
     onnx_files = sorted(

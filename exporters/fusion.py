@@ -1,6 +1,6 @@
-"""Folding into a convolution what a runtime would otherwise run beside it.
+"""Fold padding and BatchNorm into convolutions, so that a runtime need not run them separately.
 
-The nodes that this leaves unread are dropped by `graph.compact`.
+Fusing leaves nodes that nothing reads. `graph.compact` removes them.
 """
 
 from collections import Counter
@@ -11,7 +11,7 @@ from onnx import numpy_helper
 
 
 def fuse_padding(graph: onnx.GraphProto) -> None:
-    """PyTorch has no convolution that pads unevenly, and ONNX does."""
+    """Merge zero padding into the next convolution. ONNX's can pad unevenly; PyTorch's cannot."""
     stored = {tensor.name: tensor for tensor in graph.initializer}
     pads = {node.output[0]: node for node in graph.node if node.op_type == "Pad"}
     for conv in graph.node:
@@ -27,10 +27,11 @@ def _is_zeros(pad: onnx.NodeProto, stored: dict[str, onnx.TensorProto]) -> bool:
 
 
 def fuse_across_pools(graph: onnx.GraphProto) -> None:
-    """Move a BatchNorm from after a max pool to the convolution before it.
+    """Fold a BatchNorm that follows a max pool into the convolution before the pool.
 
-    It commutes with a maximum so long as no scale is negative. Training leaves it after the pool,
-    where it costs a quarter as much. The ReLU stays there, which keeps the peak of memory low.
+    BatchNorm commutes with a maximum as long as none of its scales is negative. Training keeps it
+    after the pool, where it costs a quarter as much. The ReLU stays after the pool, which keeps the
+    peak of memory low.
     """
     readers = Counter(name for node in graph.node for name in node.input)
     reader = {name: node for node in graph.node for name in node.input if readers[name] == 1}

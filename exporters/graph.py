@@ -1,4 +1,4 @@
-"""Making an ONNX graph plain and small: no shape arithmetic, no unused parts, short names."""
+"""Simplify an ONNX graph by removing shape arithmetic and unused parts, and shortening names."""
 
 from collections.abc import Iterable, Mapping
 from itertools import count
@@ -31,10 +31,10 @@ def set_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> None:
 
 
 def fold_constants(model: onnx.ModelProto) -> None:
-    """Store every tensor that does not depend on the image's pixels, in place of computing it.
+    """Replace every tensor that does not depend on the image's pixels with a stored constant.
 
-    Tracing `chunk`, `view` or `pad` leaves dozens of nodes that work out shapes at each run. They
-    slow a model down, and hide its shapes from other tools.
+    Tracing `chunk`, `view` or `pad` leaves dozens of nodes that compute shapes on every run. Those
+    nodes slow a model down, and hide its shapes from other tools.
     """
     graph = model.graph
     _store_literals(graph)
@@ -69,8 +69,8 @@ def fold_constants(model: onnx.ModelProto) -> None:
 def _store_literals(graph: onnx.GraphProto) -> None:
     """Turn Constant nodes into initializers, and give each layer its own copy of shared weights.
 
-    PyTorch writes equal weights once. An untrained network has many, so its file would be smaller
-    than the trained one's, whose size it is meant to foretell.
+    PyTorch stores equal weights only once, and an untrained network has many equal weights. Its
+    file would then be smaller than the trained network's, whose size it is meant to predict.
     """
     stored = {tensor.name: tensor for tensor in graph.initializer}
     remaining = []
@@ -91,19 +91,20 @@ def _store_literals(graph: onnx.GraphProto) -> None:
 def _for_any_batch(
     node: onnx.NodeProto, index: int, at_two: NDArray[Any], at_three: NDArray[Any]
 ) -> NDArray[Any] | None:
-    """One value that serves this input of `node` at every batch size, if there is one."""
+    """Return a constant that suits this input of `node` at every batch size, if one exists."""
     if np.array_equal(at_two, at_three):
         return at_two
     if (node.op_type, index) != ("Reshape", 1):
         return None
     if (at_two[0], at_three[0]) == (2, 3) and np.array_equal(at_two[1:], at_three[1:]):
-        # To Reshape, -1 is "what is left" and may appear once; 0 is "as in the input".
+        # In a Reshape, -1 means "whatever is left" and may appear only once. 0 means "the same as
+        # the input".
         return np.array([0 if -1 in at_two else -1, *at_two[1:]], np.int64)
     return None
 
 
 def compact(model: onnx.ModelProto) -> None:
-    """Drop whatever a runtime does not need, since the file's size is a budget."""
+    """Drop whatever a runtime does not need, because the file's size counts against a budget."""
     graph = model.graph
     needed = {output.name for output in graph.output}
     nodes = []

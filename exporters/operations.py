@@ -1,4 +1,4 @@
-"""A network as a few kinds of operation, read from its fp32 ONNX file. 8-bit files start here."""
+"""Read an fp32 ONNX file into a list of simple operations, from which every 8-bit file is made."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -18,9 +18,9 @@ Kind = Literal[
     "conv", "norm", "linear", "add", "relu", "max", "average", "mean",
     "concat", "slice", "pad", "shuffle", "hard_swish", "multiply",
 ]  # fmt: skip
-"""A `norm` is a lone BatchNorm, with the fields of a depthwise 1x1 convolution."""
+"""A `norm` is a BatchNorm that stands alone. It has the fields of a depthwise 1x1 convolution."""
 Dimensions = tuple[int, ...]
-"""Channels, height and width."""
+"""A tensor's dimensions are its channels, height and width."""
 _NOTHING = np.zeros(0, np.float32)
 
 
@@ -36,19 +36,22 @@ class Operation:
     dilation: int = 1
     groups: int = 1
     pads: tuple[int, ...] = (0, 0, 0, 0)
-    """Top, left, bottom and right."""
+    """The order is top, left, bottom, right."""
     start: Dimensions = (0, 0, 0)
     ceiling: float | None = None
-    """Of the ReLU that it ends with, if it does."""
+    """If the operation ends with a ReLU, this is the ReLU's upper limit. Otherwise it is None."""
     top: float = np.inf
-    """At which a hard-swish is capped."""
+    """A hard-swish's input is capped at this value."""
     on_a_vector: bool = False
-    """Whether it comes after a mean. Its weights then share one scale, which saves RAM."""
+    """This is true after a global pool. The weights then share one scale, which saves RAM."""
 
 
 @dataclass(frozen=True)
 class Network:
-    """Its input is a pixel less `black_level`, over 255: normalisation is in the first layer."""
+    """The network's input is `(pixel - black_level) / 255`.
+
+    The first layer does the normalising.
+    """
 
     operations: tuple[Operation, ...]
     dimensions: dict[str, Dimensions]
@@ -60,13 +63,16 @@ class Network:
         return self.operations[-1].output
 
     def from_black(self) -> "Network":
-        """With a black level of 0. It is exact but for the border, which is then padded black."""
+        """Return this network with a black level of 0.
+
+        The result is the same except at the image's border, which is then padded with black.
+        """
         first, *others = self.operations
         bias = first.bias - first.weight.sum(axis=(1, 2, 3)) * np.float32(self.black_level / 255)
         return replace(self, operations=(replace(first, bias=bias), *others), black_level=0)
 
     def for_integer_runtimes(self) -> "Network":
-        """With each ReLU where it takes no memory of its own, or for the least time."""
+        """Return this network with each ReLU fused, or placed where its result is short-lived."""
         operations, dimensions = _with_relus_apart(self.operations), dict(self.dimensions)
         dimensions |= {e.output: dimensions[e.inputs[0]] for e in operations if e.kind == "relu"}
         return replace(self, operations=_with_relus_fused(operations), dimensions=dimensions)
@@ -89,9 +95,12 @@ def read_network(path: Path) -> Network:
         )
         if node.op_type in ("Flatten", "Reshape"):
             same_as[node.output[0]] = inputs[0]
-        elif node.op_type == "Clip" and stored[node.input[1]] < 0:  # Before a hard-swish.
+        elif node.op_type == "Clip" and stored[node.input[1]] < 0:
+            # This Clip caps the input of a hard-swish.
             same_as[node.output[0]], tops[inputs[0]] = inputs[0], float(stored[node.input[2]])
-        elif node.op_type == "HardSigmoid":  # Its slope goes into the convolution before it.
+        elif node.op_type == "HardSigmoid":
+            # A hard sigmoid becomes a ReLU capped at 1. Its slope and offset go into the
+            # convolution before it.
             last = operations.pop()
             operations.append(replace(last, weight=last.weight / 6, bias=last.bias / 6 + 0.5))
             operations.append(Operation("relu", inputs, node.output[0], ceiling=1.0))
@@ -107,7 +116,8 @@ def read_network(path: Path) -> Network:
 
     mean, std = (stored[node.input[1]].reshape(1, -1, 1, 1) for node in (subtract, divide))
     level, first = round(255 * float(mean.mean())), operations[0]
-    # Exact but for the border: padding is one level for all channels, where each had its mean.
+    # Fold the normalisation into the first layer. This is exact except at the border, where all
+    # channels are now padded with one level instead of each with its own mean.
     weight = first.weight / std
     bias = first.bias + (weight * (level / 255 - mean)).sum(axis=(1, 2, 3))
     operations[0] = replace(first, weight=weight, bias=bias.astype(np.float32))
@@ -167,9 +177,9 @@ def _operation(
 
 
 def _with_relus_apart(operations: tuple[Operation, ...]) -> list[Operation]:
-    """Edges that begin with a ReLU of one state get one each, where the exporter shared it.
+    """Give each reader its own copy of a ReLU that PyTorch's exporter shared between edges.
 
-    Shared, it would wait in memory beside the state itself.
+    The result of a shared ReLU would stay in memory alongside the ReLU's input.
     """
     makers = {each.output: each for each in operations}
     readers = Counter(name for each in operations for name in each.inputs)
@@ -182,7 +192,9 @@ def _with_relus_apart(operations: tuple[Operation, ...]) -> list[Operation]:
     copies: dict[str, str] = {}
     for each in (each for each in operations if each.output not in shared):
         for name in (name for name in each.inputs if name in shared):
-            if each.kind != "pad" or name not in copies:  # That is the second half of a reduction.
+            if each.kind != "pad" or name not in copies:
+                # A pad starts the second half of a factorised reduce, and shares the first half's
+                # copy.
                 copies[name] = f"{name} for {each.output}"
                 apart.append(replace(makers[name], output=copies[name]))
         apart.append(replace(each, inputs=tuple(copies.get(name, name) for name in each.inputs)))
@@ -190,7 +202,10 @@ def _with_relus_apart(operations: tuple[Operation, ...]) -> list[Operation]:
 
 
 def _with_relus_fused(operations: list[Operation]) -> tuple[Operation, ...]:
-    """A ReLU goes into the convolution or sum that only it reads, across a max pool if need be."""
+    """Fuse each ReLU into the convolution or sum before it, if nothing else reads that result.
+
+    A ReLU can also be fused across a max pool.
+    """
     readers = Counter(name for each in operations for name in each.inputs)
     made: dict[str, Operation] = {}
     for each in operations:

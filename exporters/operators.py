@@ -1,4 +1,4 @@
-"""A LiteRT operator as plain data, from which a board's memory and time are worked out."""
+"""Describe a LiteRT operator as plain data, from which a board's memory and time are estimated."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,12 +8,15 @@ from profiling.images import ImageSize
 
 class Operator(NamedTuple):
     kind: str
-    """As LiteRT names it."""
+    """This is LiteRT's name for the operator, such as CONV_2D."""
     inputs: int
     size: ImageSize
     outputs: int
     result: ImageSize
-    """The channels and size of what it reads, and then of what it writes."""
+    """`inputs` and `size` describe the input, and `outputs` and `result` the output.
+
+    `inputs` and `outputs` are numbers of channels.
+    """
     kernel: int = 1
     stride: int = 1
     dilation: int = 1
@@ -29,7 +32,10 @@ class Operator(NamedTuple):
 
     @property
     def padding(self) -> ImageSize:
-        """Above and to the left. An odd pixel more goes at the end."""
+        """Return the padding above and to the left.
+
+        An odd extra pixel goes below or to the right.
+        """
         reach = self.dilation * (self.kernel - 1) + 1
         sides = zip(self.size, self.result, strict=True)
         totals = (max(0, (after - 1) * self.stride + reach - side) for side, after in sides)
@@ -37,7 +43,7 @@ class Operator(NamedTuple):
 
     @property
     def filters(self) -> int:
-        """Those with a scale of their own."""
+        """Return the number of filters that have their own quantisation scale."""
         return self.outputs if self.kind.endswith("CONV_2D") else 0
 
     @property
@@ -49,4 +55,4 @@ class Operator(NamedTuple):
 
 
 Scratch = Callable[[Operator], int]
-"""The bytes that a board's kernel wants beside an operator's tensors, while it runs."""
+"""This function gives the bytes of scratch space that a board's kernel needs for an operator."""

@@ -1,1 +1,4 @@
-"""The quantiser behind every 8-bit file: activation ranges, scales, and a simulation."""
+"""This quantiser makes every 8-bit file.
+
+It finds activation ranges and derives scales from them.
+"""

@@ -1,4 +1,4 @@
-"""Evening out the channels of each ReLU's output, which share one scale (Nagel et al. 2019)."""
+"""Equalise the ranges of each ReLU's channels, which must share one scale (Nagel et al. 2019)."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,13 +12,13 @@ from profiling.runtimes.runner import Floats, Images
 
 MOST_FACTOR = 100.0
 STRENGTH = 0.7
-"""Under 1, since the weights that read a channel become as much less even."""
+"""This exponent is below 1, because equalising channels makes the next layer's weights uneven."""
 _PASSING = "mean", "max", "average", "pad", "multiply"
-"""These pass on a factor on each channel of their first input."""
+"""If a channel of their first input is scaled, these operations scale that output channel alike."""
 
 
 def equalised(network: Network, images: Images) -> Network:
-    """The same function."""
+    """Return a network that computes the same function, with more even ranges across channels."""
     tops: dict[str, Floats] = {}
 
     def observe(name: str, tensor: Tensor) -> Tensor:

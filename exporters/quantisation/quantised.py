@@ -1,4 +1,4 @@
-"""A network with the scales by which its tensors and weights become integers."""
+"""Hold a network together with the scales that turn its activations and weights into integers."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -26,12 +26,18 @@ class Filters(NamedTuple):
 
 @dataclass(frozen=True)
 class Quantised:
-    """Both tables go by the name of an operation's output. What they lack stays in float."""
+    """Both mappings are keyed by an operation's output.
+
+    A tensor that is not listed stays in float.
+    """
 
     network: Network
     activations: Mapping[str, QuantParams]
     weight_scales: Mapping[str, Floats]
-    """One for each output channel of a convolution, and one in all for a layer on a vector."""
+    """A convolution has one scale for each output channel.
+
+    A layer on a vector has a single scale.
+    """
 
     def filters(self, each: Operation) -> Filters:
         scales, input_scale = self.weight_scales[each.output], self.activations[each.inputs[0]][0]

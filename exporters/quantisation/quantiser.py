@@ -1,4 +1,4 @@
-"""Static quantisation: each tensor's range on some images, and from those its scale."""
+"""Quantise statically: measure each tensor's range on sample images, and derive its scale."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -18,7 +18,10 @@ Ranges = dict[str, tuple[float, float]]
 
 
 def activation_ranges(network: Network, images: Images, group: int = BATCH) -> Ranges:
-    """The mean of each tensor's extremes in a `group` of images, so that no odd one sets it."""
+    """Return each tensor's range: its minimum and maximum in each `group` of images, averaged.
+
+    Averaging keeps one unusual image from setting the range.
+    """
     extremes: dict[str, list[tuple[float, float]]] = defaultdict(list)
 
     def observe(name: str, tensor: Tensor) -> Tensor:
@@ -30,18 +33,22 @@ def activation_ranges(network: Network, images: Images, group: int = BATCH) -> R
         simulate(network, weights, images[start : start + BATCH], observe)
     if not all(np.isfinite(pairs).all() for pairs in extremes.values()):
         raise RunError("The network's activations are not finite, so it cannot be 8 bits.")
-    # No pixel is clipped, and no logit, since two that were would tie.
+    # The input and the logits keep their full range. Two clipped logits would tie.
     for name in (INPUT_NAME, network.output):
         extremes[name] = [(np.min(extremes[name]), np.max(extremes[name]))]
     ranges = {name: tuple(np.mean(pairs, axis=0)) for name, pairs in extremes.items()}
     for each in (each for each in network.operations if each.kind == "hard_swish"):
         low, high = ranges[each.inputs[0]]
-        ranges[each.inputs[0]] = max(low, -3), min(high, each.top)  # Below -3 it gives 0.
+        # A hard-swish is 0 for every input below -3, so those values need no levels.
+        ranges[each.inputs[0]] = max(low, -3), min(high, each.top)
     return ranges
 
 
 def quantise_all(network: Network, ranges: Ranges, weight_limit: int) -> Quantised:
-    """For integer runtimes. What only moves or pools values keeps its scale, as they demand."""
+    """Quantise every tensor, for runtimes that compute only in integers.
+
+    An operation that only moves or pools values keeps its input's scale, as those runtimes require.
+    """
     group_of: dict[str, frozenset[str]] = {}
     for each in network.operations:
         rescales = each.weight.size or each.kind in ("add", "multiply", "hard_swish")
@@ -59,8 +66,10 @@ def quantise_all(network: Network, ranges: Ranges, weight_limit: int) -> Quantis
 def quantise_layers(
     network: Network, ranges: Ranges, weight_limit: int, chosen: Collection[str]
 ) -> Quantised:
-    """For TensorRT: symmetric and, as NVIDIA advises, only on the inputs of the `chosen` layers and
-    on the shortcuts of their sums, so that a convolution fuses with all that follows it.
+    """Quantise the `chosen` layers symmetrically, for TensorRT.
+
+    As NVIDIA advises, only the inputs of those layers and the shortcuts that are added to them are
+    quantised. TensorRT can then fuse each convolution with the operations that follow it.
     """
     layers = [each for each in network.operations if each.output in chosen]
     names = [each.inputs[0] for each in layers]
@@ -78,8 +87,8 @@ def _with_weight_scales(
     def scales(each: Operation) -> Floats:
         rows = 1 if each.kind == "linear" or each.on_a_vector else len(each.weight)
         weight, bias = (np.abs(x).reshape(rows, -1).max(axis=1) for x in (each.weight, each.bias))
-        # A bias has 32 bits, which would overflow in a channel whose weights have decayed.
-        # The 1 is for what tuning may add.
+        # A bias is stored in 32 bits, and would overflow in a channel whose weights have decayed to
+        # almost zero. So the scale has a floor. Adding 1 leaves room for fine-tuning.
         least = (bias + 1) / (activations[each.inputs[0]].scale * 2**30)
         found: Floats = np.maximum(weight / limit, least).astype(np.float32)
         return found

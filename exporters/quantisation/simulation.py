@@ -1,4 +1,4 @@
-"""Running a network's operations in PyTorch, to find ranges or to tune under rounding."""
+"""Run a network's operations in PyTorch, to measure ranges or to fine-tune under rounding."""
 
 from collections.abc import Callable, Mapping
 from typing import assert_never
@@ -12,7 +12,7 @@ from profiling.card import INPUT_NAME
 from profiling.runtimes.runner import Images
 
 Weights = Mapping[str, tuple[Tensor, Tensor]]
-"""A weight and a bias, by the name of their operation's output."""
+"""This maps the name of each operation's output to the operation's weight and bias."""
 
 
 def weights_of(network: Network) -> dict[str, tuple[Tensor, Tensor]]:
@@ -23,7 +23,7 @@ def weights_of(network: Network) -> dict[str, tuple[Tensor, Tensor]]:
 def simulate(
     network: Network, weights: Weights, images: Images, hook: Callable[[str, Tensor], Tensor]
 ) -> Tensor:
-    """The logits. The input and each operation's result go through `hook`."""
+    """Return the logits. The input and each operation's result are passed through `hook`."""
     pixels = torch.tensor(images).permute(0, 3, 1, 2).float()
     tensors = {INPUT_NAME: hook(INPUT_NAME, (pixels - network.black_level) / 255)}
     last_reader = {name: each for each in network.operations for name in each.inputs}

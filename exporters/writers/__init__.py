@@ -1,1 +1,1 @@
-"""A writer for each form of model file."""
+"""Each module here writes one format of model file."""

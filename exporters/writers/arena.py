@@ -1,8 +1,9 @@
-"""Where each tensor lies in TFLM's arena.
+"""Plan where each tensor lies in TFLM's arena.
 
-TFLM's own planner places the largest first, which on some networks leaves gaps of 40%. A plan in
-the file takes its place, and needs no more than the tensors that are alive at once. Vela copies
-such a plan into its own output, where it is wrong, so a file has one only if it saves room.
+TFLM's own planner places the largest tensor first, which on some networks leaves gaps of 40%. A
+plan stored in the file replaces that planner, and can shrink the arena to just the tensors that are
+alive at once. Vela copies a stored plan into its own output, where the plan is wrong. So a file
+gets a plan only if the plan saves memory.
 """
 
 import random
@@ -17,7 +18,7 @@ class Lifetime(NamedTuple):
     size: int
     first: int
     last: int
-    """The steps at which it is written, and last read."""
+    """The tensor is written at step `first`, and read for the last time at step `last`."""
 
 
 def peak_bytes(tensors: Sequence[Lifetime]) -> int:
@@ -35,7 +36,10 @@ class _Packing:
         ]
 
     def first_fit(self, priorities: Sequence[float], fixed: Sequence[int] = ()) -> list[int]:
-        """Where each ends. The first few may have `fixed` offsets."""
+        """Place the tensors by priority, each in the lowest gap, and return where each one ends.
+
+        `fixed` gives the offsets of the first tensors, if those are already decided.
+        """
         tensors = self.tensors
         ends = [offset + tensor.size for offset, tensor in zip(fixed, tensors, strict=False)]
         ends += [0] * (len(tensors) - len(fixed))
@@ -49,16 +53,19 @@ class _Packing:
 
 
 def reach(tensors: Sequence[Lifetime], fixed: Sequence[int] = ()) -> int:
-    """What TFLM's planner needs. Of tensors of one size, it places the last first."""
+    """Return the bytes that TFLM's planner needs.
+
+    Among equal sizes, it places the last one first.
+    """
     packing = _Packing(tensors)
     priorities = [x.size + i / len(tensors) for i, x in enumerate(packing.tensors)]
     return max(packing.first_fit(priorities, fixed))
 
 
 def offsets(tensors: Sequence[Lifetime]) -> list[int] | None:
-    """First fit, again and again: a tensor that ended up too high is placed earlier next time.
+    """Return an offset for each tensor, or None if TFLM's planner does as well in either tie order.
 
-    None if TFLM does as well by itself, however it orders tensors of one size.
+    This repeats first fit. A tensor that ends above the ideal peak is placed earlier next time.
     """
     own, packing = max(reach(tensors), reach(tensors[::-1])), _Packing(tensors)
     tensors = packing.tensors

@@ -1,4 +1,4 @@
-"""The fp16 form of an fp32 ONNX file. It still takes and returns float32."""
+"""Convert an fp32 ONNX file to fp16. The converted model still takes and returns float32."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ def write_fp16(source: Path, path: Path) -> None:
 
 
 def encode_fp16(content: bytes) -> bytes:
-    # Imported late, since it imports ONNX Runtime, whose telemetry must be switched off first.
+    # This import loads ONNX Runtime, so it must wait until telemetry has been switched off.
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
     model = convert_float_to_float16(onnx.load_from_string(content), keep_io_types=True)
@@ -25,9 +25,9 @@ def encode_fp16(content: bytes) -> bytes:
 
 
 def _sort_nodes(graph: onnx.GraphProto) -> None:
-    """The converter appends its casts, but a node must come before those that read it.
+    """Move each node before its readers, because the converter appends its casts at the end.
 
-    The other nodes keep their order, on which the peak of memory depends.
+    The other nodes keep their order, since the peak of memory depends on that order.
     """
     makers = {name: node for node in graph.node for name in node.output}
     placed: dict[str, onnx.NodeProto] = {}

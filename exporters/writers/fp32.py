@@ -1,4 +1,4 @@
-"""From a PyTorch network to one checked fp32 ONNX file."""
+"""Export a PyTorch network as one fp32 ONNX file, and check the file against PyTorch."""
 
 import io
 import warnings
@@ -17,9 +17,10 @@ from profiling.files import replacing
 from profiling.runtimes.onnxruntime_runner import OnnxRuntimeRunner
 from profiling.runtimes.runner import Images, model_input, relative_error
 
-# A share of the largest logit. Folding batch norm and reordering sums cost about 1e-6.
+# The tolerance is a share of the largest logit. Folding BatchNorm and reordering sums cause errors
+# of about 1e-6.
 TOLERANCE = 1e-3
-# Neither checked size is the traced one, so a batch size frozen into the graph is caught.
+# The checked batch sizes differ from the traced one, to catch a size frozen into the graph.
 _TRACED_BATCH = 2
 _CHECKED_BATCHES = (1, 3)
 
@@ -40,11 +41,12 @@ def export_model(model: nn.Module, card: ModelCard, path: Path, images: Images) 
 
 
 def _trace(model: nn.Module, card: ModelCard) -> onnx.ModelProto:
-    """The one use of the deprecated exporter, and so the reason for torch's upper bound."""
+    """Trace with the deprecated exporter. This call is why torch's version has an upper bound."""
     example = torch.zeros(_TRACED_BATCH, card.channels, *card.image_size)
     file = io.BytesIO()
     with warnings.catch_warnings(), torch.no_grad():
-        # It warns that it is deprecated, and of what a trace can get wrong, which is checked.
+        # The exporter warns that it is deprecated and that a trace can be wrong. `export_model`
+        # checks the trace.
         warnings.simplefilter("ignore")
         # The newer exporter is over ten times slower, and writes opset 18 when asked for 17.
         torch.onnx.export(

@@ -1,7 +1,7 @@
-"""A quantised network as a LiteRT file, written through the official schema.
+"""Write a quantised network as a LiteRT file, directly through the official schema.
 
-The official converter, litert-torch, adds 964 MB and pins LiteRT. By default it lost three points,
-in a file half as large again.
+We do not use the official converter, litert-torch, because it adds 964 MB and pins LiteRT's
+version. With its defaults it also loses three points of accuracy, in a file that is 50% larger.
 """
 
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ _VERSIONS = {
     **{"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4},
     **{"RESHAPE": 1, "HARD_SWISH": 1},
 }
-"""At which each operator gained int8. For the others that is 2."""
+"""Each of these operators gained int8 at the given version. All others gained it at version 2."""
 _TYPES = {"int8": schema.TensorType.INT8, "int32": schema.TensorType.INT32}
 
 
@@ -57,7 +57,10 @@ def encode_litert(quantised: Quantised, scratch: Scratch | None = None) -> bytes
 
 
 def _plan_arena(model: Any, scratch: Scratch | None) -> None:
-    """A plan leaves gaps for the board's scratch space, which TFLM then finds."""
+    """Store a plan of the arena.
+
+    It leaves gaps in which TFLM will put the board's scratch space.
+    """
     tensors, plan = lifetimes(model), np.full(len(model.subgraphs[0].tensors), -1)
     buffers = scratch_lifetimes(model, scratch) if scratch else []
     if offsets := arena.offsets([*tensors.values(), *buffers]):
@@ -74,7 +77,10 @@ def _made(kind: Any, **fields: Any) -> Any:
 
 
 class _Builder(flatbuffers.Builder):  # type: ignore[misc]
-    """Aligns weights for vector loads, and shares zero points, which take 8 bytes a filter."""
+    """This builder aligns weights for vector loads, and stores equal arrays of zero points once.
+
+    Zero points would otherwise take 8 bytes for each filter.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -99,7 +105,10 @@ class _Writer:
         self.codes: list[int] = []
 
     def activation(self, name: str, shape: Sequence[int] = ()) -> int:
-        """With the scale of `name`, and unless given its shape, which has channels last."""
+        """Add a tensor with the scale of `name`, and return its index.
+
+        Unless `shape` is given, the tensor also has the shape of `name`, with channels last.
+        """
         channels, height, width = self.dimensions[name]
         scale, zero = self.quantised.activations[name]
         grid = _made(schema.QuantizationParametersT, scale=[scale], zeroPoint=[zero - 128])
@@ -217,7 +226,10 @@ class _Writer:
         )
 
     def _pads_as_litert(self, each: Operation) -> bool:
-        """LiteRT puts an odd pixel of padding at the end. At stride 2, PyTorch's is first."""
+        """Tell whether LiteRT's SAME padding matches this operation's padding.
+
+        LiteRT puts an odd pixel of padding at the end. At stride 2, PyTorch puts it at the start.
+        """
         reach = each.dilation * (each.kernel - 1)
         sides = self.dimensions[each.inputs[0]][1:]
         return all(
@@ -254,13 +266,16 @@ class _Writer:
                 name, [source], self.activation(like), "Pool2D", padding=padding, **fields
             )
 
-        if each.kind == "mean":  # On a Cortex-M, the operator MEAN is 25 times slower.
+        if each.kind == "mean":
+            # A global mean is written as an average pool, because MEAN is 25 times slower on a
+            # Cortex-M.
             return pool(
                 source, each.output, self.dimensions[each.inputs[0]][1:], 1, schema.Padding.VALID
             )
         if self._pads_as_litert(each):
             return pool(source, each.output, [each.kernel] * 2, each.stride)
-        # PAD would add zeros that a pool then counts. So pool everywhere, and keep some.
+        # A PAD operator would add zeros that the pool would count as values. So pool at stride 1,
+        # and then subsample with a 1x1 pool.
         return pool(
             pool(source, each.inputs[0], [each.kernel] * 2, 1), each.output, (1, 1), each.stride
         )

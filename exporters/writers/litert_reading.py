@@ -1,4 +1,4 @@
-"""What a LiteRT file holds: its operators, and when each of its tensors is alive."""
+"""Read a LiteRT file's operators, and work out when each of its tensors is alive."""
 
 from collections import defaultdict
 from typing import Any
@@ -13,7 +13,7 @@ from profiling.images import ImageSize
 NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if isinstance(code, int)}
 PLAN_NAME = "OfflineMemoryAllocation"
 PLAN_HEADER = 3
-"""A plan is a version, a subgraph, a count, and each tensor's offset, or -1 for a constant."""
+"""A plan starts with a version, a subgraph and a count. Offsets follow, with -1 for a constant."""
 
 
 def unpacked(content: bytes) -> Any:
@@ -21,7 +21,7 @@ def unpacked(content: bytes) -> Any:
 
 
 def about_file(content: bytes) -> tuple[list[str], float, int]:
-    """The operators that a file uses, and its output's scale and zero point."""
+    """Return the names of the operators that a file uses, and its output's scale and zero point."""
     graph = (model := unpacked(content)).subgraphs[0]
     output = graph.tensors[graph.outputs[0]].quantization
     names = [NAMES[code.builtinCode] for code in model.operatorCodes]
@@ -29,12 +29,12 @@ def about_file(content: bytes) -> tuple[list[str], float, int]:
 
 
 def peak_tensor_bytes(content: bytes) -> int:
-    """The most bytes of activations that are alive at once."""
+    """Return the most bytes of activations that are alive at once."""
     return arena.peak_bytes(list(lifetimes(unpacked(content)).values()))
 
 
 def planned_bytes(model: Any, scratch: Scratch) -> int:
-    """How far its tensors and those buffers reach, where TFLM places them."""
+    """Return the bytes of arena that the tensors and scratch buffers span, as TFLM places them."""
     tensors, plan = lifetimes(model), None
     for entry in model.metadata or ():
         if entry.name.decode() == PLAN_NAME:
@@ -44,7 +44,7 @@ def planned_bytes(model: Any, scratch: Scratch) -> int:
 
 
 def lifetimes(model: Any) -> dict[int, arena.Lifetime]:
-    """Of the activations, by their places among the tensors."""
+    """Return the lifetime of each activation, keyed by its index among the model's tensors."""
     graph = model.subgraphs[0]
     steps: dict[int, list[int]] = defaultdict(list)
     for step, operator in enumerate(graph.operators):

@@ -1,4 +1,4 @@
-"""Writing a network's operations as ONNX nodes, for both 8-bit forms."""
+"""Write a network's operations as ONNX nodes. The int8 and uint8 writers share this code."""
 
 from typing import Any, assert_never
 
@@ -11,7 +11,7 @@ from exporters.operations import Network, Operation
 from profiling.card import INPUT_NAME, OUTPUT_NAME
 
 Value = Any
-"""A tensor's name, or a constant."""
+"""A value is either a tensor's name or a constant."""
 
 
 def window(each: Operation) -> dict[str, Any]:
@@ -39,7 +39,10 @@ class OnnxWriter:
         return name
 
     def operation(self, each: Operation, inputs: list[Value]) -> str:
-        """By standard nodes, and without its ReLU. After its own inputs come any weights."""
+        """Add standard nodes for an operation, without its ReLU, and return the result's name.
+
+        `inputs` holds the operation's activations, followed by any weights.
+        """
         first, dimensions = inputs[0], self.network.dimensions[each.output]
         match each.kind:
             case "conv":
@@ -81,7 +84,7 @@ class OnnxWriter:
         assert_never(each.kind)
 
     def encoded(self, precision: str) -> bytes:
-        """The last node gives the logits."""
+        """Return the checked model's bytes. The last node that was added gives the logits."""
         graph, dimensions = self.graph, self.network.dimensions
         graph.node[-1].output[0] = OUTPUT_NAME
         for ends, name, shape in (

@@ -1,5 +1,7 @@
-"""A quantised network as ONNX for TensorRT: float nodes between signed pairs of QuantizeLinear and
-DequantizeLinear, with biases in float. ONNX Runtime runs it too.
+"""Write a quantised network as ONNX for TensorRT. ONNX Runtime can run the file too.
+
+The file has float nodes between signed pairs of QuantizeLinear and DequantizeLinear. Biases stay in
+float.
 """
 
 from functools import cache
@@ -29,7 +31,7 @@ def encode_qdq(quantised: Quantised) -> bytes:
         values, scales, bias = quantised.filters(each)
         scales = np.resize(scales, len(values))
         weight = writer.add("DequantizeLinear", [values, scales, zeros(len(scales))], axis=0)
-        # Some runtimes round the bias to this step and some do not. Now they agree.
+        # Only some runtimes round the bias to its integer step. Rounding it here makes all agree.
         return [weight, np.float32(bias * scales * activations[each.inputs[0]].scale)]
 
     centred = writer.add("Sub", [INPUT_NAME, np.float32(network.black_level / 255)])

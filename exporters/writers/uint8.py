@@ -1,4 +1,4 @@
-"""A quantised network as ONNX for CPUs: unsigned throughout, which is what x86 runs quickly."""
+"""Write a quantised network as ONNX for CPUs. Activations are unsigned, which x86 runs quickly."""
 
 from typing import Any
 
@@ -24,7 +24,8 @@ def encode_uint8(quantised: Quantised) -> bytes:
 
     def written(each: Operation) -> str:
         source, inputs = each.inputs[0], [tensors[name] for name in each.inputs]
-        if each.kind == "linear":  # Logits stay in float, or classes would tie.
+        if each.kind == "linear":
+            # The logits stay in float, because rounding them would make classes tie.
             values, scales, _ = quantised.filters(each)
             weight = writer.add("DequantizeLinear", [values, scales[0], np.int8(0)])
             features = writer.add("Flatten", [as_float(source)])
@@ -34,7 +35,8 @@ def encode_uint8(quantised: Quantised) -> bytes:
             more = *params(source), values, scales, np.int8(0), *params(each.output), bias
             return writer.add("QLinearConv", [*inputs, *more], **window(each))
         if each.kind in ("add", "multiply", "hard_swish", "average", "mean"):
-            # These have no standard 8-bit operator. A runtime fuses most with the nodes around it.
+            # These operations have no standard 8-bit operator, so they are written in float. A
+            # runtime fuses most of them with the quantising nodes around them.
             result = writer.operation(each, list(map(as_float, each.inputs)))
             return writer.add("QuantizeLinear", [result, *params(each.output)])
         return writer.operation(each, inputs + params(source)[1:] if each.kind == "pad" else inputs)
