@@ -1,4 +1,4 @@
-"""What a user of an exported model must know: its classes and how to prepare an image."""
+"""A model card gives an exported model's classes, and says how to prepare an image for it."""
 
 import json
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ MODEL_FILES = {
     "uint8": "model.uint8.onnx",
     "int8": "model.int8.onnx",
 }
-"""The ONNX files, by precision."""
+"""This maps each precision to the name of its ONNX file."""
 LITERT_FILE = "model.int8.tflite"
 ALL_FILES = *MODEL_FILES.values(), LITERT_FILE
 
@@ -28,12 +28,12 @@ class ModelCard:
     image_size: ImageSize
     channels: int
     model: str | None = None
-    """The file that fits the run's budget."""
+    """This names the file to ship, which is the one that fits the run's budget."""
     unsure_below: float | None = None
     runtime: str | None = None
-    """What runs that file, unless ONNX Runtime does."""
+    """This names the runtime of the shipped file. None means ONNX Runtime."""
     value_range: tuple[int, int] | None = None
-    """The values of a 16-bit image that become black and white, if not 0 and 65,535."""
+    """These two values of a 16-bit image become black and white. None means 0 and 65,535."""
 
     @property
     def resize_rule(self) -> str:
@@ -41,7 +41,11 @@ class ModelCard:
         return RESIZE_RULE.replace("8 bits", f"8 bits{values}") if self.value_range else RESIZE_RULE
 
     def to_json(self) -> dict[str, object]:
-        """The content of model.json. An ONNX file has it too, but for what comes of that file."""
+        """Return the content of model.json.
+
+        An ONNX file's metadata has the same content, except for the keys that are known only after
+        the export: `model`, `unsure_below` and `runtime`.
+        """
         later = {"model": self.model, "unsure_below": self.unsure_below, "runtime": self.runtime}
         return {
             "format": FORMAT,
@@ -54,7 +58,7 @@ class ModelCard:
         }
 
     def to_metadata(self) -> dict[str, str]:
-        """The same as ONNX metadata, which holds only text: other values are written as JSON."""
+        """Return the card as ONNX metadata. That holds only text, so other values become JSON."""
         return {
             key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             for key, value in self.to_json().items()
@@ -83,7 +87,7 @@ def read_card(path: Path) -> ModelCard:
 
 
 def default_model(folder: Path, card: ModelCard) -> Path:
-    """The file that fits the budget or, if that was left behind, the most precise."""
+    """Return the shipped file or, if it was not copied to the device, the most precise file."""
     for name in filter(None, (card.model, *ALL_FILES)):
         if (folder / name).is_file():
             return folder / name

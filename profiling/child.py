@@ -1,4 +1,4 @@
-"""Calling a function in a fresh Python process, where a runtime's crash costs only that call."""
+"""Call a function in a fresh Python process, so that a crashing runtime loses only that call."""
 
 import importlib
 import json
@@ -25,7 +25,10 @@ _START = (
 def in_child(
     function: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
 ) -> Result:
-    """Call a module-level function whose arguments and result are JSON. Failure is a RunError."""
+    """Call `function` in a child process, and raise RunError if it fails.
+
+    The function must be defined at module level, and its arguments and result must suit JSON.
+    """
     request = {
         "module": function.__module__,
         "name": function.__name__,
@@ -33,7 +36,7 @@ def in_child(
         "kwargs": kwargs,
     }
     with tempfile.TemporaryDirectory() as folder:
-        # Runtimes print to stdout as they please, so the reply travels in a file.
+        # Runtimes may print anything to stdout, so the reply is passed in a file.
         reply_path = Path(folder, "reply.json")
         process = subprocess.run(
             [sys.executable, "-c", _START, str(reply_path), *map(str, sys.path)],
@@ -54,7 +57,7 @@ def in_child(
 
 
 def answer(reply_path: str) -> None:
-    """The child's side of `in_child`."""
+    """Run in the child: read the request of `in_child` from stdin, and write the reply."""
     request = json.load(sys.stdin)
     function = getattr(importlib.import_module(request["module"]), request["name"])
     try:

@@ -1,4 +1,4 @@
-"""A bundle's model, for paths, PIL images and frames. The same class serves host and device."""
+"""Classify paths, PIL images and camera frames with a bundle's model, on the host or a device."""
 
 import os
 import threading
@@ -28,11 +28,14 @@ class Answer:
     probability: float
     probabilities: dict[str, float]
     unsure: bool
-    """The probability is under the bundle's threshold. `label` is still the likeliest class."""
+    """This is true if the probability is below the threshold.
+
+    `label` is still the likeliest class.
+    """
 
 
 class Classifier:
-    """`model` names another of the bundle's files than the one that fits the run's budget."""
+    """A classifier runs the bundle's shipped file, or the file of the bundle that `model` names."""
 
     def __init__(
         self, bundle: str | os.PathLike[str], model: str | os.PathLike[str] | None = None
@@ -56,11 +59,12 @@ class Classifier:
         return self._card.classes
 
     def predict(self, image: Picture, *, bgr: bool = False, format: str | None = None) -> Answer:
-        """Takes a path, a PIL image, or a uint8 array of height x width, with 1, 3 or 4 channels
-        or none. An array's colours are RGB, or with `bgr` in OpenCV's order. It may also
-        be uint16. `format` names an array's: rgb, bgr, grey, yuv420, yuv420-video or yuv422.
+        """Classify one image. This method may be called from any thread.
 
-        Any thread may call it.
+        `image` is a path, a PIL image, or a uint8 or uint16 array. An array is height x width,
+        optionally with a last axis of 1, 3 or 4 channels. Its colours are RGB, or in OpenCV's order
+        if `bgr` is true. `format` states an array's layout explicitly, as one of rgb, bgr, grey,
+        yuv420, yuv420-video and yuv422.
         """
         pixels = pixels_for(self._card, image, bgr, format)
         is_flat = isinstance(image, np.ndarray) and image.shape[2:] in ((), (1,))
@@ -70,7 +74,8 @@ class Classifier:
                 'If it is YUV, give format="yuv420". If it is grey, give format="grey".',
                 stacklevel=2,
             )
-        with self._lock:  # LiteRT's interpreter has one set of tensors.
+        with self._lock:
+            # LiteRT's interpreter has one set of tensors, so only one thread may use it at a time.
             logits = logits_of(self._runner, pixels[None])
         return answers(self._card, self._model, logits)[0]
 
@@ -117,7 +122,10 @@ def answers(card: ModelCard, model: Path, logits: Floats) -> list[Answer]:
 def readable(
     card: ModelCard, paths: Sequence[Path], skip: Callable[[str], None]
 ) -> tuple[list[Path], Images]:
-    """The files that can be read, and their pixels. `skip` is told why each other one cannot."""
+    """Return the readable files and their pixels.
+
+    Call `skip` with the reason for each other file.
+    """
     found = {}
     for index, path in enumerate(paths):
         try:

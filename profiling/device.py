@@ -1,4 +1,7 @@
-"""The command line of device.pyz. To add a command, write its function and list it in COMMANDS."""
+"""This is the command line of device.pyz.
+
+To add a command, write a function and add it to COMMANDS.
+"""
 
 import argparse
 import codecs
@@ -32,7 +35,7 @@ from profiling.timing.benchmark import measure
 from profiling.timing.calibration import NETWORKS_FILE, calibrate
 
 Command = Callable[[argparse.Namespace], int]
-"""Returns the exit status. `arguments.folder` is the folder that holds device.pyz."""
+"""A command returns the exit status. `arguments.folder` is the folder that holds device.pyz."""
 
 _IMAGES_AT_ONCE = 1024
 _MODELS_HELP = "model files, or folders to look for them in (default: those beside this program)"
@@ -87,7 +90,7 @@ def _find_images(named: Sequence[Path]) -> list[Path]:
 
 
 def _files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """Nothing hidden, such as the `._model.onnx` that a Mac leaves on a memory stick."""
+    """List the files with these suffixes, except hidden ones such as a Mac's `._model.onnx`."""
     found = []
     for file in sorted(folder.rglob("*")):
         is_hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
@@ -255,7 +258,7 @@ def _find_models(named: Sequence[Path], folder: Path) -> list[Path]:
 def _working_runtimes(
     models: Sequence[Path], named: Sequence[str], usual: Sequence[str], first_only: bool = False
 ) -> list[str]:
-    """The named runtimes, which must all work; or, with none named, whichever of `usual` do."""
+    """Return the `named` runtimes, which must all work, or else those of `usual` that work."""
     if idle := set(named).difference(runtimes_for(models, named)):
         raise InputError(f"{min(idle)} cannot run {models[0].name}. Leave out --runtime.")
     working, problems = [], []
@@ -288,14 +291,15 @@ def main(folder: Path, words: Sequence[str] | None = None) -> int:
         command.set_defaults(command=declare(command), folder=folder)
     arguments = parser.parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # A file's name need not be in the output's encoding, or in any.
+        # A file's name may not be encodable in the output's encoding, or valid in any encoding.
         is_utf8 = codecs.lookup(sys.stdout.encoding).name == "utf-8"
         sys.stdout.reconfigure(errors="surrogateescape" if is_utf8 else "backslashreplace")
     try:
         status: int = arguments.command(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
-        # The reader has all that it wants. Python would flush again as it exits, and complain.
+        # The reader has closed the pipe. Redirect stdout, or Python's last flush would print an
+        # error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (InputError, RunError, OSError) as error:

@@ -1,4 +1,4 @@
-"""Writing files so that a kill or a full disk never leaves half of one."""
+"""Write files atomically, so that a killed process or a full disk never leaves half a file."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""A camera's frame, as an array in one of its usual formats, to a picture."""
+"""Convert a camera frame, given as an array in a common format, to a PIL image."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,13 +14,14 @@ Frame = NDArray[Any]
 
 
 def picture_of(frame: Any, name: str | None, bgr: bool = False) -> Image.Image:
-    """With no `name`, the format follows from the shape."""
+    """Convert a frame in the format `name`. If `name` is None, infer the format from the shape."""
     is_array = isinstance(frame, np.ndarray) and frame.size > 0 and frame.ndim in (2, 3)
     if not is_array or frame.dtype not in (np.uint8, np.uint16):
         raise _refusal(frame, "a path, a PIL image or a uint8 array of height x width x 3")
     frame = frame[..., 0] if frame.shape[2:] == (1,) else frame
     if frame.dtype == np.uint16 and frame.shape[2:] in ((3,), (4,)):
-        frame = (frame >> 8).astype(np.uint8)  # As Pillow reads a 16-bit colour file.
+        # Keep the high byte, as Pillow does when it reads a 16-bit colour file.
+        frame = (frame >> 8).astype(np.uint8)
     if name is None:
         return _by_shape(frame, bgr)
     if (key := str(name).strip().lower()) not in FORMATS:
@@ -35,7 +36,8 @@ def picture_of(frame: Any, name: str | None, bgr: bool = False) -> Image.Image:
 def _by_shape(frame: Frame, bgr: bool) -> Image.Image:
     if frame.ndim == 2:
         return _grey(frame)
-    # A fourth byte that is always zero is padding: nobody classifies a wholly clear picture.
+    # A fourth channel that is all zero is padding, since nobody classifies a fully transparent
+    # picture.
     if frame.shape[2] == 4 and frame[..., 3].any():
         return Image.fromarray(frame[..., [2, 1, 0, 3]] if bgr else frame)
     return _colour(-1 if bgr else 1, frame)
@@ -54,7 +56,7 @@ def _colour(order: int, frame: Frame) -> Image.Image:
 
 
 def _yuv420(frame: Frame, is_full_range: bool) -> Image.Image:
-    """A plane of Y, and then planes of U and V with half its sides."""
+    """Convert a plane of Y followed by planes of U and V, which have half its sides."""
     if frame.ndim != 2 or len(frame) % 3 or frame.shape[1] % 2:
         raise _refusal(frame, "1.5 x height rows of an even width in yuv420")
     height, width = len(frame) * 2 // 3, frame.shape[1]
@@ -63,7 +65,7 @@ def _yuv420(frame: Frame, is_full_range: bool) -> Image.Image:
 
 
 def _yuv422(frame: Frame) -> Image.Image:
-    """Y, U, Y, V for each two pixels."""
+    """Convert a frame that stores each pair of pixels as Y, U, Y, V."""
     if frame.shape[2:] not in ((), (2,)) or frame[0].size % 4:
         raise _refusal(frame, "height x an even width x 2 in yuv422")
     rows = frame.reshape(len(frame), -1)
@@ -72,7 +74,7 @@ def _yuv422(frame: Frame) -> Image.Image:
 
 
 def _from_yuv(y: Frame, u: Frame, v: Frame, is_full_range: bool) -> Image.Image:
-    """By BT.601. In video's range, Y runs from 16 to 235."""
+    """Convert to RGB by BT.601. Unless the range is full, Y runs from 16 to 235."""
     planes = np.stack([y, u, v], axis=2)
     if not is_full_range:
         stretched = (planes - np.array([16.0, 128, 128])) * 255 / [219, 224, 224]
@@ -94,4 +96,4 @@ FORMATS: dict[str, Callable[[Frame], Image.Image]] = {
     "yuv420-video": partial(_yuv420, is_full_range=False),
     "yuv422": _yuv422,
 }
-"""Colours are named in the order of their bytes, and a fourth byte is passed over."""
+"""A format names its colours in the order of their bytes. A fourth byte is ignored."""

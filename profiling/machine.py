@@ -1,4 +1,7 @@
-"""Facts about the machine that a latency was measured on. Linux tells more than other systems."""
+"""Describe the machine on which a latency is measured.
+
+Linux gives more detail than other systems.
+"""
 
 import os
 import platform
@@ -14,7 +17,7 @@ def _system_text(path: str) -> str:
 
 
 def cpu_name() -> str:
-    """The board's name where it has one (a Raspberry Pi, a Jetson), or else the CPU's."""
+    """Return the board's name if it has one (a Raspberry Pi, a Jetson), or else the CPU's name."""
     model = re.search(r"^model name\s*: (.+)$", _system_text("/proc/cpuinfo"), re.MULTILINE)
     name = _system_text("/proc/device-tree/model") or (model[1] if model else "")
     return " ".join((name or platform.processor() or platform.machine()).split())
@@ -33,7 +36,7 @@ def describe_machine() -> dict[str, object]:
 
 
 def memory_limit_bytes(root: str = "") -> int:
-    """The machine's memory, or the least limit of this process's control group and its parents."""
+    """Return the machine's memory, or this process's lowest cgroup limit if that is less."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     groups = _system_text(f"{root}/proc/self/cgroup")
     for version_1, group in re.findall(r"^\d+:(memory)?:(.*)$", groups, re.MULTILINE):
@@ -45,6 +48,6 @@ def memory_limit_bytes(root: str = "") -> int:
 
 
 def peak_memory_bytes() -> int | None:
-    """This process's peak resident memory. getrusage would count its parent's too."""
+    """Return this process's peak resident memory. `getrusage` would include its parent's peak."""
     peak = re.search(r"^VmHWM:\s*(\d+) kB", _system_text("/proc/self/status"), re.MULTILINE)
     return int(peak[1]) * 1024 if peak else None

@@ -1,1 +1,1 @@
-"""A runner for each runtime, and the table of them."""
+"""This package has a runner for each runtime, and the table that lists them."""

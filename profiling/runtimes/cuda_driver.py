@@ -1,7 +1,7 @@
-"""The few CUDA calls that running an engine needs.
+"""Make the few CUDA calls that running a TensorRT engine needs.
 
-They go straight to the driver's library, which every machine with an NVIDIA GPU has, so a device
-needs no CUDA package for Python. The GPU is the first that CUDA_VISIBLE_DEVICES leaves visible.
+The calls go straight to the driver's library, which every machine with an NVIDIA GPU has. So a
+device needs no CUDA package for Python. They use the first GPU that CUDA_VISIBLE_DEVICES allows.
 """
 
 import ctypes
@@ -44,7 +44,7 @@ def _device() -> c_int:
 
 
 def gpu_problem() -> str | None:
-    """Why no GPU can be used here, or None if one can."""
+    """Return the reason why no GPU can be used here, or None if one can."""
     try:
         _device()
     except RunError as error:
@@ -70,17 +70,20 @@ def compute_capability() -> tuple[int, int] | None:
 
 
 def newest_cuda() -> str:
-    """That the driver serves."""
+    """Return the newest version of CUDA that the driver supports."""
     version = c_int()
     _call("cuDriverGetVersion", byref(version))
     return f"{version.value // 1000}.{version.value % 1000 // 10}"
 
 
 class Stream:
-    """A queue of GPU work. What it allocates lasts until the process, always a child, ends."""
+    """A stream is a queue of GPU work.
+
+    Its allocations are never freed. Streams are used only in child processes, which soon end.
+    """
 
     def __init__(self) -> None:
-        # TensorRT works in the device's primary context, so memory must come from that one.
+        # TensorRT works in the device's primary context, so memory must come from that context.
         context = c_void_p()
         _call("cuDevicePrimaryCtxRetain", byref(context), _device())
         _call("cuCtxSetCurrent", context)
@@ -107,7 +110,7 @@ class Stream:
         _call("cuStreamSynchronize", self._stream)
 
     def capture(self, enqueue: Callable[[], None]) -> Callable[[], None]:
-        """Record what `enqueue` puts on this stream as a CUDA graph; return what replays it."""
+        """Record the work of `enqueue` as a CUDA graph, and return a call that replays it."""
         graph, executable = c_void_p(), c_void_p()
         _call("cuStreamBeginCapture_v2", self._stream, _CAPTURE_THREAD_LOCAL)
         try:

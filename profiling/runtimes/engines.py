@@ -1,7 +1,7 @@
-"""Building TensorRT engines, and knowing when one is stale.
+"""Build TensorRT engines, and detect when one is stale.
 
-The precision is in the ONNX file and the network is strongly typed, so one route serves TensorRT
-10, TensorRT 11 (which has no precision flags) and TensorRT for RTX.
+The ONNX file sets the precision, and the network is strongly typed. So the same code serves
+TensorRT 10, TensorRT 11 (which has no precision flags) and TensorRT for RTX.
 """
 
 import json
@@ -20,8 +20,9 @@ from profiling.runtimes.runner import MAX_BATCH, Runner, noise, relative_error
 from profiling.runtimes.tensorrt_runner import TensorRTRunner, require
 
 FORMAT = 1
-# Shares of the largest logit. They are wide enough for TF32, for sums in fp16 and for int8 values
-# that round the other way; a wrongly built engine is off by about the logits' whole size.
+# Each tolerance is a share of the largest logit. They allow for TF32, for sums in fp16, and for
+# int8 values that round the other way. A wrongly built engine is off by about the logits' full
+# size.
 _TOLERANCES = {"fp32": 0.02, "fp16": 0.05, "int8": 0.2}
 
 
@@ -30,18 +31,21 @@ def engine_beside(onnx_path: Path) -> Path:
 
 
 def record_beside(engine_path: Path) -> Path:
-    """The file that says what an engine was built from, and by what."""
+    """Return the path of the file that records the engine's model, GPU and TensorRT version."""
     return engine_path.with_name(engine_path.name + ".json")
 
 
 def builder_problem() -> str | None:
-    """Why no engine can be built here, or None if one can."""
+    """Return the reason why no engine can be built here, or None if one can."""
     builder = _builder()
     return builder if isinstance(builder, str) else None
 
 
 def build_engine(onnx_path: Path, engine_path: Path) -> dict[str, Any]:
-    """Build in a child process. Returns `library`, `version` and `gpu` (None without one)."""
+    """Build an engine in a child process. Return the builder's `library`, `version` and `gpu`.
+
+    `gpu` is None on a machine without a GPU.
+    """
     with replacing(engine_path) as scratch:
         builder, checked = in_child(_build, str(onnx_path), str(scratch), compute_capability())
     record = {**_identity(onnx_path, engine_path, builder), "checked": checked}
@@ -50,7 +54,7 @@ def build_engine(onnx_path: Path, engine_path: Path) -> dict[str, Any]:
 
 
 def ensure_engine(onnx_path: Path) -> Path:
-    """The engine beside an ONNX file, built unless this TensorRT on this GPU already built it."""
+    """Return the engine beside an ONNX file, and build it first if it is missing or stale."""
     if problem := builder_problem():
         raise RunError(problem)
     if not has_fresh_engine(onnx_path):
@@ -71,7 +75,8 @@ def has_fresh_engine(onnx_path: Path) -> bool:
 
 
 def check_against_onnxruntime(runner: Runner, onnx_path: Path) -> None:
-    # Unoptimised, ONNX Runtime computes int8 exactly; its fast kernels saturate on some CPUs.
+    # Without optimisation, ONNX Runtime computes int8 exactly. Its fast kernels saturate on some
+    # CPUs.
     reference = OnnxRuntimeRunner(onnx_path, optimize=False)
     tolerance = _TOLERANCES[reference.metadata.get("precision", "fp32")]
     for batch_size in (1, 3):
@@ -92,7 +97,7 @@ def _identity(onnx_path: Path, engine_path: Path, builder: dict[str, Any]) -> di
 
 @cache
 def _builder() -> dict[str, Any] | str:
-    """The builder's description, or the reason that there is none."""
+    """Return the builder's description, or the reason why there is no builder."""
     name = tensorrt_runner.library_name()
     if name is None:
         return f"TensorRT is not installed. {tensorrt_runner.HOW_TO_INSTALL}"
@@ -111,7 +116,10 @@ def _try_builder() -> dict[str, Any]:
 
 
 def _capability_to_build(capability: tuple[int, int] | None) -> Any:
-    """What to ask TensorRT for RTX to build for. By default it leaves out Turing, as in a T4."""
+    """Return the compute capability that TensorRT for RTX should build for, if one must be named.
+
+    By default, TensorRT for RTX does not build for Turing GPUs such as the T4.
+    """
     kinds = getattr(tensorrt_runner.library(), "ComputeCapability", None)
     if kinds is None or capability is None:
         return None
@@ -133,7 +141,7 @@ def _describe_builder() -> dict[str, Any]:
 def _open_builder() -> Any:
     try:
         builder = tensorrt_runner.library().Builder(tensorrt_runner.logger())
-    except TypeError:  # What the bindings raise when CUDA cannot start.
+    except TypeError:  # The bindings raise TypeError when CUDA cannot start.
         builder = None
     return require(builder, "start its builder")
 
@@ -141,7 +149,7 @@ def _open_builder() -> Any:
 def _build(
     onnx_file: str, engine_file: str, capability: tuple[int, int] | None
 ) -> tuple[dict[str, Any], bool]:
-    """Write the engine. Returns the builder's description, and whether the engine was checked."""
+    """Write the engine. Return the builder's description, and whether the engine was checked."""
     onnx_path, engine_path = Path(onnx_file), Path(engine_file)
     tensorrt, builder = tensorrt_runner.library(), _open_builder()
     network = builder.create_network(
@@ -155,7 +163,7 @@ def _build(
     image = network.get_input(0)
     shape = tuple(image.shape)[1:]
     profile = builder.create_optimization_profile()
-    # Tuned for batch 1, which is what is timed; larger batches are for scoring.
+    # Tune for batch 1, at which latency is measured. Larger batches are only for scoring.
     profile.set_shape(image.name, (1, *shape), (1, *shape), (MAX_BATCH, *shape))
     config = builder.create_builder_config()
     config.add_optimization_profile(profile)

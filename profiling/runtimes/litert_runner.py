@@ -1,4 +1,4 @@
-"""LiteRT, and the interpreter of LiteRT for Microcontrollers (TFLM) built for this host."""
+"""Run models on LiteRT, and on the host's build of LiteRT for Microcontrollers (TFLM)."""
 
 import os
 import re
@@ -30,7 +30,7 @@ def library() -> Any:
 
 
 def as_int8(batch: Floats) -> NDArray[np.int8]:
-    """What a LiteRT file takes: channels last, and each pixel less 128."""
+    """Convert a batch to a LiteRT file's input: channels last, and each pixel minus 128."""
     pixels: NDArray[np.int8] = (np.rint(batch.transpose(0, 2, 3, 1) * 255) - 128).astype(
         np.int8, order="C"
     )
@@ -38,7 +38,7 @@ def as_int8(batch: Floats) -> NDArray[np.int8]:
 
 
 class LiteRtRunner:
-    """With `reference`, it uses the slow kernels that give TFLM's very answers."""
+    """With `reference`, this runner uses slow kernels that give exactly TFLM's answers."""
 
     def __init__(
         self, model: Path | bytes, threads: int | None = None, reference: bool = False
@@ -80,14 +80,16 @@ class LiteRtRunner:
 
 
 def _rounding_as_tflm(content: bytes) -> bytes:
-    """With each FULLY_CONNECTED as a 1x1 CONV_2D, which rounds as TFLM does for both.
+    """Return the model with each FULLY_CONNECTED rewritten as a 1x1 CONV_2D.
 
-    LiteRT's own rounds in float, and after a squeeze-and-excitation that changes answers.
+    TFLM rounds both operators as LiteRT rounds CONV_2D. LiteRT's FULLY_CONNECTED rounds in float
+    instead, and after a squeeze-and-excitation that difference changes answers.
     """
     import flatbuffers
     from ai_edge_litert import schema_py_generated as schema
 
-    library().interpreter.Interpreter(model_content=content)  # It says why a file is damaged.
+    # Load the file first, because the interpreter says what is wrong with a damaged one.
+    library().interpreter.Interpreter(model_content=content)
     model = schema.ModelT.InitFromPackedBuf(content)
     graph, kinds = model.subgraphs[0], schema.BuiltinOperator
     for each in graph.operators:
@@ -112,7 +114,7 @@ def has_micro() -> bool:
 
 
 def arena_bytes(path: Path) -> int:
-    """What real TFLM uses of its arena for this file."""
+    """Return the bytes of arena that the real TFLM interpreter uses for this file."""
     return in_child(_arena_bytes, str(path))
 
 
@@ -121,7 +123,7 @@ def _arena_bytes(file: str) -> int:
 
     interpreter = runtime.Interpreter.from_file(file, arena_size=_ROOMY_ARENA_BYTES)
     with tempfile.TemporaryFile() as log:
-        os.dup2(log.fileno(), 2)  # It gives the figure nowhere else.
+        os.dup2(log.fileno(), 2)  # TFLM gives the figure only by printing it to stderr.
         interpreter.print_allocations()
         log.seek(0)
         if not (total := re.search(rb"Arena allocation total (\d+) bytes", log.read())):

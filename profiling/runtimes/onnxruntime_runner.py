@@ -1,4 +1,4 @@
-"""ONNX Runtime, 1.16 and later, on its CPU or CUDA provider."""
+"""Run models on ONNX Runtime 1.16 or later, with its CPU or CUDA provider."""
 
 import os
 from collections.abc import Callable
@@ -27,12 +27,15 @@ def library() -> Any:
 def open_session(
     model: Path | bytes, threads: int | None = None, cuda: bool = False, optimize: bool = True
 ) -> Any:
-    """Without `threads`, follow OMP_NUM_THREADS as PyTorch does, or else use every core."""
+    """Open a session.
+
+    Without `threads`, follow OMP_NUM_THREADS as PyTorch does, or use every core.
+    """
     onnxruntime = library()
     options = onnxruntime.SessionOptions()
     limit = os.environ.get("OMP_NUM_THREADS", "")
     options.intra_op_num_threads = threads or (int(limit) if limit.isdecimal() else 0)
-    # An idle session's threads would otherwise spin, and slow the one that is being timed.
+    # An idle session's threads would otherwise spin, and slow the session that is being timed.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # Every failure is raised, so logging it too would only repeat it.
     options.log_severity_level = 4
@@ -43,9 +46,9 @@ def open_session(
     source, name = (str(model), model.name) if isinstance(model, Path) else (model, "the model")
     try:
         session = onnxruntime.InferenceSession(source, options, [_CUDA if cuda else _CPU])
-    except Exception as error:  # Its errors share no narrower base class.
+    except Exception as error:  # ONNX Runtime's errors share no narrower base class.
         raise RunError(f"ONNX Runtime cannot load {name}: {error}") from error
-    # Both at loading and at each run, it falls back to the CPU without raising.
+    # ONNX Runtime silently falls back to the CPU, both when it loads a model and when it runs one.
     session.disable_fallback()
     if cuda and session.get_providers()[0] != _CUDA:
         raise RunError(
@@ -58,7 +61,8 @@ def open_session(
 def _load_cuda(onnxruntime: Any) -> None:
     if _CUDA not in onnxruntime.get_available_providers():
         raise RunError("This ONNX Runtime has no CUDA provider. Replace it with onnxruntime-gpu.")
-    if hasattr(onnxruntime, "preload_dlls"):  # Since 1.21: finds the CUDA that pip installed.
+    if hasattr(onnxruntime, "preload_dlls"):
+        # From version 1.21, this call finds the CUDA libraries that pip installed.
         onnxruntime.preload_dlls()
 
 
@@ -90,7 +94,7 @@ class OnnxRuntimeRunner:
         if not self._cuda:
             return partial(self._session.run, [self._output], {self._input: batch})
         on_gpu = library().OrtValue.ortvalue_from_numpy
-        # FixedNetwork here so that their memory outlives this call.
+        # Keep references to these tensors, so that their GPU memory outlives this call.
         self._bound = on_gpu(batch, "cuda", 0), on_gpu(self.run(batch), "cuda", 0)
         binding = self._session.io_binding()
         binding.bind_ortvalue_input(self._input, self._bound[0])

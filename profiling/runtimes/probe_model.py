@@ -1,4 +1,4 @@
-"""A tiny model that shows whether a runtime works: its logits are an image's mean times WEIGHTS."""
+"""This tiny model tests whether a runtime works. Its logits are an image's mean times WEIGHTS."""
 
 import base64
 
@@ -12,7 +12,7 @@ probe (float[N, 1, 8, 8] image) => (float[N, 2] logits) <float[2, 1, 1, 1] weigh
     logits = Flatten(means)
 }
 """
-# onnx.parser.parse_model(SOURCE), serialised ahead of time because a device has no onnx package.
+# These bytes are onnx.parser.parse_model(SOURCE), serialised because a device has no onnx package.
 ONNX_BYTES = base64.b64decode(
     "CAg6wQEKHQoFaW1hZ2UKBndlaWdodBIEbWFwcyIEQ29udjoACiIKBG1hcHMSBW1lYW5zIhFHbG9iYWxBdmVyYWdl"
     "UG9vbDoAChoKBW1lYW5zEgZsb2dpdHMiB0ZsYXR0ZW46ABIFcHJvYmUqHAgCCAEIAQgBEAEiCAAAgD8AAADAQgZ3"
@@ -20,7 +20,7 @@ ONNX_BYTES = base64.b64decode(
     "QgQKABAR"
 )
 
-# The same sum in int8, as a pool and a linear layer, for means up to 0.4.
+# This is the same model in int8, as a pool and a linear layer. It is valid for means up to 0.4.
 LITERT_BYTES = base64.b64decode(
     "IAAAAFRGTDMAAAAAAAAAAAAADgAUABAADAAIAAAABAAOAAAAEAAAAFQAAADsAgAAAwAAAAMAAABAAAAAKAAAAAQA"
     "AADm////BAAAAAgAAAAAAAAAAAAAAAAAAAAAAAYACAAEAAYAAAAEAAAAAgAAAD+CAAAAAAAAoP///wEAAAAQAAAA"

@@ -1,4 +1,4 @@
-"""The table of runtimes: which of them work here, and scoring images with one."""
+"""List the runtimes, test which of them work here, and score images with any of them."""
 
 import tempfile
 from collections.abc import Callable, Iterable
@@ -26,16 +26,19 @@ EXACT_LITERT = "litert-reference"
 class Runtime:
     on_gpu: bool
     library: Callable[[], Any]
-    """Imports the runtime's module."""
+    """This function imports the runtime's module."""
     load: Callable[[Any, int | None], Runner]
-    """From the prepared file, or on a CPU its bytes, and a number of CPU threads."""
+    """This function takes the prepared file (or its bytes, on a CPU) and a number of threads."""
     prepare: Callable[[Path], Path] = Path
-    """From a model's file to the one that `load` takes."""
+    """This function turns a model file into the file that `load` takes, such as an engine."""
     is_litert: bool = False
     is_timed: bool = True
 
     def takes(self, path: Path) -> bool:
-        """The uint8 file is for CPUs: TensorRT refuses unsigned activations."""
+        """Tell whether this runtime runs the file.
+
+        The uint8 file is for CPUs: TensorRT refuses it.
+        """
         name = path.name.lower()
         return name.endswith(".tflite") == self.is_litert and not (
             self.on_gpu and name.endswith(".uint8.onnx")
@@ -57,7 +60,8 @@ RUNTIMES = {
         ensure_engine,
     ),
     "litert": Runtime(False, litert_runner.library, LiteRtRunner, is_litert=True),
-    # Its answers are a microcontroller's, and its time is nobody's.
+    # This runtime gives a microcontroller's answers. Its speed matches no device, so it is not
+    # timed.
     EXACT_LITERT: Runtime(
         False,
         litert_runner.library,
@@ -70,7 +74,7 @@ TIMED = [name for name, runtime in RUNTIMES.items() if runtime.is_timed]
 
 
 def runtimes_for(paths: Iterable[Path], among: Iterable[str] = TIMED) -> list[str]:
-    """Those that take any of these files."""
+    """Return the runtimes in `among` that can run at least one of these files."""
     paths = list(paths)
     return [name for name in among if any(map(find_runtime(name).takes, paths))]
 
@@ -86,7 +90,10 @@ def find_runtime(name: str) -> Runtime:
 
 
 def probe() -> dict[str, str | None]:
-    """For each runtime, None if it has just run a model correctly, or else why not."""
+    """Run a tiny model on each runtime.
+
+    Map each name to None if it works, or else to the reason.
+    """
     return {name: runtime_problem(name) for name in RUNTIMES}
 
 
@@ -109,7 +116,7 @@ def runtime_problem(name: str) -> str | None:
 
 
 def predict(path: Path, images: Images, runtime: str | None = None) -> Floats:
-    """The logits of a model's file for uint8 N x H x W x C images, read a batch at a time."""
+    """Return a model file's logits for uint8 N x H x W x C images, read one batch at a time."""
     runtime = runtime or usual_runtime(path)
     chosen = find_runtime(runtime)
     if not chosen.on_gpu:

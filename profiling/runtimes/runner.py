@@ -1,4 +1,4 @@
-"""What every runtime's runner offers, and the input that they all take."""
+"""Define the interface of every runtime's runner, and the input that they all take."""
 
 from collections.abc import Callable, Iterator
 from typing import Protocol
@@ -15,20 +15,23 @@ _BATCH_PIXELS = MAX_BATCH * 64 * 64
 
 
 class Runner(Protocol):
-    """A loaded model. It never times itself."""
+    """A runner is a loaded model. It has no timing code, so that one timer serves every runtime."""
 
     image_shape: tuple[int, ...]
-    """Channels, height and width."""
+    """The order is channels, height, width."""
 
     def run(self, batch: Floats) -> Floats:
-        """The logits of at most MAX_BATCH images."""
+        """Return the logits of at most MAX_BATCH images."""
 
     def bind(self, batch: Floats) -> Callable[[], object]:
-        """Put `batch` where the model runs; return a call that runs it and waits for the end."""
+        """Copy `batch` to the model's device.
+
+        Return a call that runs it and waits for the result.
+        """
 
 
 def model_input(images: Images) -> Floats:
-    """uint8 N x H x W x C as a model takes it: float32 N x C x H x W, from 0 to 1."""
+    """Convert uint8 N x H x W x C images to a model's input: float32 N x C x H x W, from 0 to 1."""
     return np.ascontiguousarray(images.transpose(0, 3, 1, 2), np.float32) / np.float32(255)
 
 
@@ -43,7 +46,7 @@ def noise(count: int, image_shape: tuple[int, ...]) -> Floats:
 
 
 def relative_error(actual: Floats, expected: Floats) -> float:
-    """The largest difference, as a share of the largest expected logit. Never NaN."""
+    """Return the largest difference as a share of the largest expected logit. It is never NaN."""
     if actual.shape != expected.shape or not np.isfinite([actual, expected]).all():
         return float("inf")
     return float(np.abs(actual - expected).max()) / max(float(np.abs(expected).max()), 1e-6)

@@ -1,4 +1,7 @@
-"""Running an engine on TensorRT 10.3 and later. Only ever in a child process: it can crash."""
+"""Run an engine on TensorRT 10.3 or later.
+
+TensorRT can crash, so do this only in a child process.
+"""
 
 import importlib
 import math
@@ -22,7 +25,7 @@ logged_errors: list[str] = []
 
 
 def library_name() -> str | None:
-    """The TensorRT module to use, found without importing it."""
+    """Return the name of the TensorRT module to use, without importing it."""
     return next((name for name in ("tensorrt", "tensorrt_rtx") if find_spec(name)), None)
 
 
@@ -60,12 +63,12 @@ def require(result: Any, action: str) -> Any:
 
 
 def _runtime_config(engine: Any) -> tuple[Any, ...]:
-    """The arguments for a new context, which must outlive it."""
+    """Return the arguments for a new execution context. They must outlive the context."""
     strategies = getattr(library(), "DynamicShapesKernelSpecializationStrategy", None)
     if strategies is None:
         return ()
-    # TensorRT for RTX would run slow stand-in kernels while it compiles the real ones, and those
-    # are what would be timed or captured.
+    # By default, TensorRT for RTX runs slow stand-in kernels while it compiles the real ones. The
+    # stand-ins would then be timed, or captured in a graph.
     config = engine.create_runtime_config()
     config.dynamic_shapes_kernel_specialization_strategy = strategies.EAGER
     return (config,)
@@ -101,7 +104,7 @@ class TensorRTRunner:
         return logits
 
     def bind(self, batch: Floats) -> Callable[[], object]:
-        # The copy is by address, so nothing else stands between a wrong shape and other memory.
+        # The batch is copied to a raw address, so a wrong shape would overwrite other memory.
         if len(batch) > MAX_BATCH or batch.shape[1:] != self.image_shape:
             raise RunError(f"The engine takes {self.image_shape} images, not {batch.shape}.")
         self._stream.upload(np.ascontiguousarray(batch, np.float32), self._input_address)

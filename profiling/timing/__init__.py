@@ -1,1 +1,1 @@
-"""Timing models and blocks, and the files that hold the times."""
+"""This package times models, and reads and writes the files that hold the timings."""

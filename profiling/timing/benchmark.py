@@ -1,4 +1,4 @@
-"""Timing models at batch 1 on each runtime, and the measurements object that results."""
+"""Time models at batch 1 on each runtime, and build the content of a measurements file."""
 
 import math
 import os
@@ -19,7 +19,7 @@ from profiling.timing import timer
 from profiling.timing.measurements import FORMAT
 
 Outcome = dict[str, Any]
-"""One model on one runtime: its figures, or the `reason` that there are none."""
+"""An outcome holds the figures for one model on one runtime, or the `reason` why there are none."""
 
 
 def measure(
@@ -31,10 +31,11 @@ def measure(
     *,
     memory: bool = False,
 ) -> dict[str, Any]:
-    """Time each file for `seconds` on each runtime that takes it. One that fails is in `failures`.
+    """Time each file for `seconds` on each runtime that can run it.
 
-    A row's `file` is its path from the folder that all of `paths` share. With `memory`, each model
-    also runs alone in a new process, whose peak resident memory is recorded.
+    A model that fails is listed in `failures`. A row's `file` is relative to the folder that all of
+    `paths` share. With `memory`, each model also runs alone in a new process, whose peak resident
+    memory is recorded.
     """
     _check_request(paths, runtimes, seconds, threads)
     names = _short_names(paths)
@@ -120,12 +121,15 @@ def _time_surviving_crashes(
     except RunError as error:
         if len(files) == 1:
             return [{"reason": str(error)}]
-    # One model crashed the runtime, or together they overfilled the memory.
+    # Either one model crashed the runtime, or together they ran out of memory. So time each alone.
     return [_time_surviving_crashes([file], runtime, seconds, threads)[0] for file in files]
 
 
 def _time_together(files: list[str], runtime: str, seconds: float, threads: int) -> list[Outcome]:
-    """Every model is loaded once and stays loaded, since a large one loads for many turns' time."""
+    """Time the models in turns.
+
+    All stay loaded, since loading a large one takes many turns' time.
+    """
     library = RUNTIMES[runtime].library()
     outcomes: list[Outcome] = []
     calls = []
@@ -154,7 +158,8 @@ def _load(file: str, runtime: str, threads: int) -> tuple[Callable[[], object], 
     runner = RUNTIMES[runtime].load(Path(file), threads)
     load_ms = (perf_counter() - start) * 1000
     image = noise(1, runner.image_shape)
-    runner.run(image)  # A model that loads but cannot run fails here, not amid the others' rounds.
+    # Run it once, so that a model which loads but cannot run fails before the timing starts.
+    runner.run(image)
     return runner.bind(image), load_ms
 
 
@@ -162,7 +167,7 @@ def _memory_alone(file: str, runtime: str, threads: int) -> int | None:
     try:
         return in_child(_peak_memory, file, runtime, threads)
     except RunError:
-        return None  # The latency stands without it.
+        return None  # The latency is still valid without a figure for memory.
 
 
 def _peak_memory(file: str, runtime: str, threads: int) -> int | None:

@@ -1,4 +1,4 @@
-"""Reading a measurements file that a user brings back from a device."""
+"""Read and check a measurements file that a user brings back from a device."""
 
 import json
 import math
@@ -73,8 +73,8 @@ def read_measurements(
 
 
 def _from_firmware(log: bytes) -> dict[str, Any] | None:
-    """From the lines of `classifier_timing`, among whatever else a board printed."""
-    # PowerShell saves a program's output in UTF-16.
+    """Build measurements from the `classifier_timing` lines in a board's log, if it has any."""
+    # PowerShell saves a program's output in UTF-16, so remove the zero bytes.
     found = _FIRMWARE_LINE.findall(log.replace(b"\0", b"").decode("latin-1"))
     if not found:
         return None

@@ -1,4 +1,4 @@
-"""The one timer. Every model on every runtime is timed by this wall clock, a call at a time."""
+"""This wall-clock timer measures every model on every runtime, one call at a time."""
 
 import gc
 from collections.abc import Callable, Sequence
@@ -22,9 +22,10 @@ def warm_up_seconds(seconds: float) -> float:
 def time_calls(
     calls: Sequence[Callable[[], object]], seconds: float, clock: Callable[[], float] = perf_counter
 ) -> list[list[float]]:
-    """Each call's durations in seconds: about `seconds` of them, and at least one a round.
+    """Return each call's durations in seconds.
 
-    The calls take short turns, so a spell of noise falls on all of them alike.
+    They total about `seconds`, with at least one a round. The calls take short turns, so that a
+    spell of background noise affects them all equally.
     """
     rounds = round_count(seconds)
     turn_seconds = seconds / rounds
