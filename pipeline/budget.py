@@ -1,20 +1,20 @@
-"""What a network costs, the budget that it must fit, and the one test of whether it does."""
+"""Define a network's cost, the budget that it must fit, and the one test of whether it fits."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 FULL = 0.9
-"""The share of its budget at which a network counts as filling it."""
+"""A network fills its budget if it uses at least this share."""
 
 
 @dataclass(frozen=True)
 class Quantity:
     unit: str
     counted: bool = False
-    """Exact from a network's layers. Any other is an estimate, checked later on a real file."""
+    """A counted quantity is exact from the layers. Others are estimated, then checked on a file."""
     adds_up: bool = True
-    """A sum over the layers. Any other is their maximum."""
+    """If this is true, the quantity is a sum over the layers. Otherwise it is their maximum."""
     grows_with_pixels: bool = False
 
 
@@ -40,10 +40,10 @@ class Cost:
     latency_ms: float = 0.0
     ram_bytes: int = 0
     resident_bytes: int = 0
-    """The part of the RAM that stays in use while other layers run."""
+    """This part of `ram_bytes` stays in use while other layers run."""
 
     def __add__(self, other: "Cost") -> "Cost":
-        """The cost of one part run after another."""
+        """Return the cost of running two parts of a network, one after the other."""
         return Cost(
             self.params + other.params,
             self.macs + other.macs,
@@ -56,7 +56,10 @@ class Cost:
 
 @dataclass(frozen=True)
 class Budget:
-    """Upper limits on the fields of `Cost`. All that are given hold at once."""
+    """A budget sets upper limits on the fields of `Cost`.
+
+    A network must meet all that are given.
+    """
 
     params: int | None = None
     macs: int | None = None
@@ -70,12 +73,12 @@ class Budget:
 
     @property
     def counted(self) -> "Budget":
-        """The limits that need no file and no timing."""
+        """Return only the limits that can be checked without exporting or timing a file."""
         return self.changed({name: None for name, q in QUANTITIES.items() if not q.counted})
 
     @property
     def on_pixels(self) -> "Budget":
-        """The limits that a smaller image eases."""
+        """Return only the limits that a smaller input makes easier to meet."""
         others = (name for name, q in QUANTITIES.items() if not q.grows_with_pixels)
         return self.changed(dict.fromkeys(others))
 
@@ -83,7 +86,7 @@ class Budget:
         return replace(self, **limits)
 
     def usage(self, cost: Cost) -> float:
-        """The share used of the tightest limit, or 0 if there is none."""
+        """Return the share that `cost` uses of the tightest limit, or 0 if there are no limits."""
         shares = (getattr(cost, quantity) / limit for quantity, limit in self.limits.items())
         return max(shares, default=0.0)
 

@@ -1,1 +1,1 @@
-"""Networks as plain data: layers, candidates, and a module or folder for each family."""
+"""This package describes networks as plain data, with a module or a folder for each family."""

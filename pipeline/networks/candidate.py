@@ -1,4 +1,4 @@
-"""A network that could be built, as plain data."""
+"""A candidate is a network that could be built, described as plain data."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 Stored = dict[str, Any]
-"""The content of a network.json."""
+"""This type is the content of a network.json."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,10 @@ class Arc:
 
 @dataclass(frozen=True)
 class Wiring:
-    """A drawing of states, of which each after the inputs is the sum of some arcs."""
+    """This drawing shows a cell.
+
+    Each node is the sum of some arcs from the inputs or earlier nodes.
+    """
 
     title: str
     inputs: Sequence[str]
@@ -34,7 +37,7 @@ class Wiring:
 
 @dataclass(frozen=True)
 class Bars:
-    """A drawing of how much is kept of each of some wholes."""
+    """This drawing has a bar for each name, which shows how much is `kept` of the `whole`."""
 
     title: str
     names: Sequence[str]
@@ -44,49 +47,49 @@ class Bars:
 
 Drawing = Wiring | Bars
 Statistics = tuple[tuple[float, ...], tuple[float, ...]]
-"""The mean and the standard deviation of each channel of pixels."""
+"""Statistics are the mean and the standard deviation of each channel of the pixels."""
 
 
 @dataclass(frozen=True)
 class Origin:
-    """A pretrained network."""
+    """An origin identifies the pretrained network that a candidate's weights come from."""
 
     name: str
     licence: str
 
 
 class Candidate(ABC):
-    """Each is a frozen dataclass, so that it can be compared and priced without PyTorch."""
+    """Every candidate is a frozen dataclass, so it can be compared and costed without PyTorch."""
 
     @abstractmethod
     def blocks(self, shape: Shape) -> Iterable[Block]:
-        """All of its layers."""
+        """Return all of the network's layers, grouped into blocks."""
 
     @abstractmethod
     def build(self, shape: Shape) -> "nn.Module":
-        """A module that takes normalised images and gives logits. Import PyTorch only here."""
+        """Build a module from normalised images to logits. Only this method may import PyTorch."""
 
     @abstractmethod
     def to_json(self) -> Stored:
-        """What its family's `read` makes it again from."""
+        """Return the data from which the family's `read` recreates this candidate."""
 
     @property
     def origin(self) -> Origin | None:
-        """What its weights begin from, unless that is nothing."""
+        """Return the pretrained network that the weights start from, or None if from scratch."""
         return None
 
     def statistics(self, channels: int) -> Statistics | None:
-        """What its input is normalised by, unless that is the training set's own."""
+        """Return the statistics that normalise the input, or None to use the training set's."""
         return None
 
     def trimmed(self) -> Sequence["Candidate"]:
-        """Itself with ever fewer channels in the last layer before its classifier."""
+        """Return variants with fewer and fewer channels in the last layer before the classifier."""
         return ()
 
     def in_detail(self) -> str:
-        """More than `str` says, for `pipeline plan`."""
+        """Describe the network in more detail than `str` does, for `pipeline plan`."""
         return str(self)
 
     def drawings(self) -> Sequence[Drawing]:
-        """What the report shows of it, if it is the searched model."""
+        """Return the drawings that the report shows if this is the searched model."""
         return ()

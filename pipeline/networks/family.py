@@ -1,4 +1,4 @@
-"""A family makes candidates at any scale. `targets.fitting` picks the one for a budget."""
+"""A family makes candidates at any scale. `targets.fitting` picks the one that suits a budget."""
 
 import math
 from abc import ABC, abstractmethod
@@ -25,7 +25,7 @@ class CostModel(Protocol):
 
 @dataclass(frozen=True)
 class DesignSpec:
-    """What a network must fit: the data's shape, and a budget at one target's prices."""
+    """A network must suit the data's shape, and fit a budget under one target's cost model."""
 
     shape: Shape
     budget: Budget
@@ -45,7 +45,10 @@ class DesignSpec:
         return replace(self, budget=budget)
 
     def able_to_hold(self, candidate: Candidate) -> "DesignSpec":
-        """With estimated limits raised to `candidate`'s, for when its real file was seen to fit."""
+        """Return this spec with its estimated limits raised, if needed, to admit `candidate`.
+
+        Use this when the candidate's real file is known to fit, though the estimate says otherwise.
+        """
         cost, limits = self.cost(candidate), self.budget.limits
         estimated = limits.keys() - self.budget.counted.limits.keys()
         raised = {name: max(limits[name], getattr(cost, name)) for name in estimated}
@@ -53,9 +56,10 @@ class DesignSpec:
 
     @property
     def stem_strides(self) -> list[int]:
-        """Those to choose from, the preferred one first.
+        """Return the strides that the stem may have, with the preferred one first.
 
-        A coarser stem saves no weights, so only a limit that grows with pixels may ask for one.
+        A larger stride saves no weights, so it is offered only under a limit that grows with
+        pixels.
         """
         if self.plan.stem_stride:
             return [self.plan.stem_stride]
@@ -69,26 +73,26 @@ class DesignSpec:
 class Family(ABC, Generic[Member]):
     @abstractmethod
     def smallest(self, spec: DesignSpec) -> Member:
-        """The member that uses least of the budget, even if that is more than all of it."""
+        """Return the member that uses the least of the budget, even if it is over the budget."""
 
     @abstractmethod
     def candidates(self, spec: DesignSpec) -> Iterator[Iterable[Member]]:
-        """Rounds of members. A round is asked for only if none before it filled the budget."""
+        """Yield members in rounds. A round is used only if no earlier round filled the budget."""
 
     def shape_penalty(self, member: Member, spec: DesignSpec) -> float:
-        """How far from well proportioned. 0.1 weighs as much as a tenth of the budget unused."""
+        """Score a member's bad proportions. 0.1 is as bad as leaving 10% of the budget unused."""
         return 0.0
 
 
 class Baseline(Family[Member]):
-    """A family to compare with."""
+    """A baseline is a family that the searched model is compared with."""
 
     scales = True
-    """False for a family of one size, which is compared with whether or not it fits."""
+    """This is False for a family with one size, which is compared whether or not it fits."""
 
     @abstractmethod
     def read(self, stored: Stored) -> Member: ...
 
     def is_trained(self, settings: TrainSettings) -> bool:
-        """One that is not trained is still timed."""
+        """Tell whether this baseline is trained. An untrained baseline is still timed."""
         return True

@@ -1,4 +1,4 @@
-"""One network as a family: an earlier run's, or a finalist."""
+"""Wrap a single network, such as an earlier run's or a finalist, as a family."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from pipeline.networks.family import DesignSpec, Family
 
 @dataclass(frozen=True)
 class FixedNetwork(Family[Candidate]):
-    """More classes need more weights, for which the network's last layer makes room."""
+    """If new classes take the network over its budget, its last layer is narrowed to make room."""
 
     network: Candidate
 

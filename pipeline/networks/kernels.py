@@ -1,7 +1,8 @@
-"""Convolutions computed in the way that trains quickest. The results are the plain ones.
+"""Compute convolutions in the way that trains fastest, with the same results as the plain way.
 
-On a CPU, oneDNN has a quick backward pass only for depthwise filters that are undilated and at
-most three wide. Any other takes ten to a hundred times as long, so it is rewritten in those terms.
+On a CPU, oneDNN has a fast backward pass only for depthwise filters that are undilated and at most
+three wide. Any other depthwise filter takes ten to a hundred times as long, so it is rewritten in
+terms of the fast ones.
 """
 
 from typing import Any
@@ -14,17 +15,20 @@ from torch.nn.grad import conv2d_weight
 from pipeline.networks.layers import Conv
 
 MOST_MACS_OF_A_PRODUCT = 15_000_000
-"""For a batch, of a 1x1 convolution that is taken as a matrix product. Beside a busy process,
-oneDNN's backward pass loses about a time slice on each, which is five times a small one's work.
-Larger ones are left to it, since on some AMD CPUs it is twice as quick."""
+"""A 1x1 convolution with at most this many MACs for a batch runs as a matrix product.
+
+Beside a busy process, oneDNN's backward pass loses about one time slice on each convolution, which
+is five times the work of a small one. Larger convolutions are left to oneDNN, because on some AMD
+CPUs it is twice as fast as a matrix product.
+"""
 
 
 def convolve(images: Tensor, weight: Tensor, layer: Conv, bias: Tensor | None = None) -> Tensor:
-    """Apply `layer`'s geometry with `weight`, which may hold the filters of several edges."""
+    """Convolve as `layer` describes. `weight` may hold the filters of several edges."""
     stride, dilation = layer.stride, layer.dilation
     groups = len(weight) if layer.depthwise else 1
     if layer.pads_after and stride == 2 and layer.depthwise and layer.kernel > 1:
-        # Even padding, and one output too many, saves a padded copy of the larger map.
+        # Pad both sides equally and drop the extra output. That avoids a padded copy of the input.
         down, across = (1 - int(side) % 2 for side in images.shape[2:])
         padding = layer.padding + down, layer.padding + across
         wider = functional.conv2d(images, weight, bias, stride, padding, groups=groups)
@@ -32,8 +36,8 @@ def convolve(images: Tensor, weight: Tensor, layer: Conv, bias: Tensor | None = 
     if layer.pads_after and stride > 1:
         return functional.conv2d(padded_after(images, layer), weight, bias, stride, groups=groups)
     if stride > 1 and (layer.kernel == 1 or dilation == stride):
-        # Every tap lands on the strided grid, so the pixels between are never read.
-        # In this order the gradient comes back channels-last.
+        # Every tap lands on the strided grid, so the pixels in between can be dropped first.
+        # Slicing with channels last makes the gradient come back channels-last too.
         pixels = images.permute(0, 2, 3, 1)[:, ::stride, ::stride]
         images = pixels.contiguous().permute(0, 3, 1, 2)
         stride = dilation = 1
@@ -81,7 +85,7 @@ class _WideDepthwise(torch.autograd.Function):
 
 
 def _weight_gradient(images: Tensor, gradient: Tensor, kernel: int, dilation: int) -> Tensor:
-    """Build the gradient from the middle column outward, a pair of columns at a time."""
+    """Build the filter's gradient from the middle column outward, two columns at a time."""
     if dilation > 1:
         images, gradient = _split_rows(images, dilation), _split_rows(gradient, dilation)
     columns = _three_columns(images, gradient, kernel, dilation)
@@ -92,7 +96,7 @@ def _weight_gradient(images: Tensor, gradient: Tensor, kernel: int, dilation: in
 
 
 def _split_rows(images: Tensor, count: int) -> Tensor:
-    """Make every `count`th row an image of its own, so that dilated rows are neighbours."""
+    """Make `count` images from every `count`th row, so that dilated rows become adjacent."""
     if extra := -images.shape[2] % count:
         images = functional.pad(images, (0, 0, 0, extra))
     pixels = torch.unflatten(images.permute(0, 2, 3, 1), 1, (-1, count)).transpose(1, 2)
@@ -100,14 +104,15 @@ def _split_rows(images: Tensor, count: int) -> Tensor:
 
 
 def _three_columns(images: Tensor, gradient: Tensor, rows: int, gap: int) -> Tensor:
-    """The gradient of a filter with `rows` rows and three columns that are `gap` pixels apart."""
+    """Return the gradient of a filter with `rows` rows and three columns, `gap` pixels apart."""
     channels = images.shape[1]
     if (short := rows - images.shape[2]) > 0 or images.shape[3] % gap:
         padding = 0, -images.shape[3] % gap, 0, max(short, 0)
         images, gradient = functional.pad(images, padding), functional.pad(gradient, padding)
 
     def fold(tensor: Tensor) -> Tensor:
-        # Channels-last, so reading `gap` neighbours as one pixel of more channels copies nothing.
+        # The tensor is channels-last, so treating `gap` adjacent pixels as one wider pixel needs no
+        # copy.
         pixels = torch.unflatten(tensor.permute(0, 2, 3, 1), 2, (-1, gap))
         return pixels.flatten(3).permute(0, 3, 1, 2)
 

@@ -1,4 +1,4 @@
-"""PyTorch modules made from layer descriptions."""
+"""Build PyTorch modules from descriptions of layers."""
 
 from collections.abc import Iterable, Sequence
 
@@ -25,7 +25,10 @@ from pipeline.networks.units import Unit
 
 
 class Convolution(nn.Conv2d):
-    """Unless `plain`, trains by the quickest equivalent kernel. Always exports as it is."""
+    """Unless `plain`, this trains with the fastest equivalent kernel.
+
+    It exports as a plain Conv2d.
+    """
 
     def __init__(self, layer: Conv, plain: bool) -> None:
         super().__init__(
@@ -57,7 +60,7 @@ class AveragePool(nn.AvgPool2d):
 
 
 class PooledNorm(nn.BatchNorm2d):
-    """Its scale must not turn negative in training, or it could not be folded at export."""
+    """This BatchNorm follows a max pool. The exporter can fold it only if no scale is negative."""
 
 
 class Reduction(nn.Module):
@@ -70,14 +73,14 @@ class Reduction(nn.Module):
 
 
 def shifted(images: Tensor) -> Tensor:
-    """Move up and left by a pixel, keeping the size, so that odd sizes reduce alike."""
+    """Shift up and left by one pixel, keeping the size, so that both halves of a reduce match."""
     return functional.pad(images, (0, 1, 0, 1))[:, :, 1:, 1:]
 
 
 def shuffle_channels(groups: Sequence[Tensor], training: bool) -> Tensor:
-    """Join equal groups of channels, dealing one from each in turn."""
+    """Interleave equal groups of channels, taking one channel from each group in turn."""
     if training:
-        # The same result in one copy, which stays channels-last.
+        # This gives the same result with a single copy, which stays channels-last.
         pixels = torch.stack([group.permute(0, 2, 3, 1) for group in groups], dim=-1)
         return pixels.flatten(3).permute(0, 3, 1, 2)
     channels, height, width = map(int, groups[0].shape[1:])
@@ -87,7 +90,7 @@ def shuffle_channels(groups: Sequence[Tensor], training: bool) -> Tensor:
 
 def _pooled(images: Tensor, training: bool) -> Tensor:
     if training:
-        # In this order the gradient comes back channels-last, as the layers below need it.
+        # Averaging with channels last makes the gradient channels-last, as earlier layers need.
         return images.permute(0, 2, 3, 1).mean(dim=(1, 2))[:, :, None, None]
     return functional.adaptive_avg_pool2d(images, 1)
 
@@ -102,7 +105,7 @@ class CappedSwish(nn.Module):
 
 
 class Excitation(nn.Module):
-    """Its convolutions have timm's names."""
+    """This squeeze-and-excitation names its convolutions as timm does, to load timm's weights."""
 
     def __init__(self, layer: SqueezeExcite) -> None:
         super().__init__()
@@ -110,7 +113,7 @@ class Excitation(nn.Module):
         self.conv_expand = nn.Conv2d(layer.squeezed, layer.channels, 1)
 
     def forward(self, images: Tensor, filters: tuple[Tensor, Tensor] | None = None) -> Tensor:
-        """`filters` stand in for the first convolution's weight and bias."""
+        """If `filters` is given, it replaces the first convolution's weight and bias."""
         pooled = _pooled(images, self.training or images.requires_grad)
         squeezed = functional.conv2d(pooled, *filters) if filters else self.conv_reduce(pooled)
         return images * functional.hardsigmoid(self.conv_expand(squeezed.relu()))
@@ -127,8 +130,11 @@ class ClassifierHead(nn.Module):
 
 
 def build(layers: Layers, searching: bool = False) -> nn.Sequential:
-    """In a supernet's cells (`searching`), BatchNorm has no scale, shift or running average, and
-    convolutions stay plain: they are the oracle for the tuned pass, which borrows their weights.
+    """Build the layers as one module.
+
+    In a supernet's cells (`searching`), BatchNorm has no scale, shift or running statistics.
+    Convolutions there stay plain, because they are the reference against which the tuned pass is
+    tested. The tuned pass uses their weights.
     """
     modules = [_module(layer, searching) for layer in layers]
     for index, layer in enumerate(layers):

@@ -1,4 +1,4 @@
-"""Tensors on disk, with a checksum."""
+"""Save and load tensors, with a checksum."""
 
 import hashlib
 from collections.abc import Mapping
@@ -14,13 +14,13 @@ from profiling.files import write_bytes
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    """Write safetensors, with a checksum as one more tensor: the format has none of its own."""
+    """Write a safetensors file. The format has no checksum, so one is added as an extra tensor."""
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     write_bytes(path, safetensors.torch.save(plain | {"sha256": _checksum(plain)}))
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
-    """Raises ValueError if the file is damaged."""
+    """Return the file's tensors, or raise ValueError if the file is damaged."""
     try:
         stored = safetensors.torch.load(path.read_bytes())
     except SafetensorError as error:
@@ -31,7 +31,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def load_tensors(path: Path, into: Mapping[str, Tensor]) -> None:
-    """Fill `into` from the file, or raise ValueError and leave it as it was."""
+    """Fill `into` from the file, or raise ValueError and leave `into` unchanged."""
     stored = read_tensors(path)
     if {k: t.shape for k, t in stored.items()} != {k: t.shape for k, t in into.items()}:
         raise ValueError("it belongs to another network or schedule")

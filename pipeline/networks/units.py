@@ -1,4 +1,4 @@
-"""Networks that are a chain of two-branched units between a stem and a head."""
+"""Describe networks that have a chain of two-branch units between a stem and a head."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -17,10 +17,10 @@ from profiling.images import ImageSize
 
 class Unit(NamedTuple):
     side: Layers
-    """Empty where the input passes as it is."""
+    """This is empty if the side branch is the identity."""
     main: Layers
     join: Layers
-    """A Join, and what follows it."""
+    """This is a Join, and the layers that follow it."""
 
 
 def chained(stem: Layers, units: Iterable[Unit], head: Layers, size: ImageSize) -> Iterator[Block]:
@@ -30,7 +30,9 @@ def chained(stem: Layers, units: Iterable[Unit], head: Layers, size: ImageSize) 
         adds = isinstance(join[0], Join) and join[0].kind == "add"
         if side:
             yield from branches(main, side, size) if adds else branches(side, main, size)
-        else:  # A shuffle passes half of its input by, and that is as large as the other half.
+        else:
+            # In a shuffle unit, half of the input bypasses `main`. That half is as large as the
+            # output of `main`.
             yield (
                 (LiveTensors(0, True) if adds else LiveTensors(values_after(main, size)), *main),
                 size,

@@ -1,4 +1,4 @@
-"""A network's work, in kinds that each have a price on a device. Calibrations store these names."""
+"""Count a network's work by kind, for the latency model. Calibrations store the kinds' names."""
 
 from collections import Counter
 from typing import assert_never
@@ -23,7 +23,7 @@ from profiling.images import ImageSize
 
 Work = dict[str, int]
 VECTOR = 16
-"""Channels. Runtimes pad to a multiple of this or of its half, or else take a slower path."""
+"""Runtimes pad channels to a multiple of this number or of half of it, or take a slower path."""
 
 
 def work_of(layers: Layers, size: ImageSize) -> Counter[str]:
@@ -36,7 +36,7 @@ def work_of(layers: Layers, size: ImageSize) -> Counter[str]:
 
 
 def is_fused(layers: Layers, index: int) -> bool:
-    """Whether the runtime does this layer's work inside the convolution before it."""
+    """Tell whether the runtime does this layer's work inside the convolution before it."""
     layer, before = layers[index], layers[index - 1] if index else None
     if isinstance(layer, Norm):
         return isinstance(before, Conv | FactorisedReduce) or is_pooled_norm(layers, index)
@@ -77,7 +77,7 @@ def _convolution(layer: Conv, size: ImageSize, after: ImageSize) -> Work:
     inputs, outputs = (-(-width // VECTOR) * VECTOR for width in (layer.inputs, layer.outputs))
     if layer.depthwise:
         kind = "depthwise 3x3" if (layer.kernel, layer.dilation) == (3, 1) else "depthwise"
-        # A pixel whose window overhangs the edge is taken by itself.
+        # A runtime handles each pixel separately if the pixel's window overhangs the edge.
         edge = min(after.width, 2 * layer.padding) * after.height
         padded = layer.kernel**2 * (outputs - layer.outputs) * after.pixels
         return {kind: macs, "edges": layer.params * edge, "depthwise padding": padded}

@@ -1,1 +1,1 @@
-"""Algorithm 1, and a folder for each kind of space that it can be run on."""
+"""This package has Algorithm 1, and a folder for each kind of search space."""

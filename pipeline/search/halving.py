@@ -1,18 +1,23 @@
-"""Choosing among a few networks by successive halving (Jamieson and Talwalkar 2016)."""
+"""Choose among a few networks by successive halving (Jamieson and Talwalkar 2016)."""
 
 import math
 from collections.abc import Callable, Sequence
 
 SHARE_OF_THE_NEXT = 0.4
 TIE = 0.015
-"""Losses within this share of each other do not tell two networks apart."""
+"""Two networks are tied if their losses are within this share of each other."""
 SAME_WORK = 0.05
 EARLY_LEAD = 0.12
-"""The power of their depths' ratio by which a shallower network must lead: 4% for two cells against
-three, which is about 2% ahead at a fifth of the schedule and ends a point behind."""
+"""A shallower network's loss is multiplied by the ratio of the depths, raised to this power.
+
+That is 4% for two cells against three. Two cells lead by about 2% at a fifth of the schedule, but
+finish a point behind.
+"""
 SMALL_LEAD = 0.032
-"""The like power of their parameters' ratio, among pretrained networks in the last round: 5% for a
-quarter as many. On validation images, such a one ends behind from a lead of 2%, and ahead from 6%.
+"""A smaller pretrained network's loss is multiplied by the ratio of parameters, to this power.
+
+In the last round, that is 5% for a quarter of the parameters. On validation images, such a network
+finishes behind if it leads by 2%, and ahead if it leads by 6%.
 """
 
 
@@ -22,22 +27,29 @@ def round_ends(finalists: int, last_step: float) -> list[int]:
 
 
 def handicap(depth: int, depth_to_beat: int) -> float:
-    """A factor on the loss of a network that is trained from nothing."""
+    """Return the factor on the loss of a shallower network that is trained from scratch."""
     return math.pow(max(1.0, depth_to_beat / depth), EARLY_LEAD)
 
 
 def tuning_handicap(params: int, params_to_beat: int, share_of_the_rounds: float) -> float:
-    """The same for a pretrained one. Fine-tuning first upsets a large network more than a small."""
+    """Return the factor on the loss of a smaller pretrained network.
+
+    Early in fine-tuning, a large network is disturbed more than a small one.
+    """
     power = SMALL_LEAD / math.sqrt(min(1.0, share_of_the_rounds))
     return math.pow(max(1.0, params_to_beat / params), power)
 
 
 def winner(work: Sequence[float], last_step: float, loss_at: Callable[[int, int], float]) -> int:
-    """`work` is each finalist's, for one image, and `loss_at` trains one as far as a step.
+    """Return the index of the winning finalist.
 
-    The first finalist is the one to beat. It stays to the last round, since a network that is quick
-    to begin need not end better. Where a round shows no spread, later ones would buy nothing. Speed
-    settles only the last: a slower one that barely leads before then may pull away.
+    `work` holds each finalist's MACs for one image. `loss_at(index, step)` trains a finalist up to
+    that step, and returns its loss.
+
+    The first finalist is the one to beat. It stays until the last round, because a network that
+    starts fast need not finish better. If all losses in a round are tied, later rounds would add
+    nothing, so that round is the last. Speed breaks ties only in the last round, since a slower
+    network that barely leads before then may still pull away.
     """
     left = list(range(len(work)))
     for step in round_ends(len(work), last_step):

@@ -1,4 +1,7 @@
-"""What Algorithm 1 can be run on. Only `supernet` may import PyTorch, since `plan` needs none."""
+"""Define a search space for Algorithm 1.
+
+Only the `supernet` method may import PyTorch, because the `plan` command runs without it.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -22,20 +25,20 @@ if TYPE_CHECKING:
     from pipeline.search.supernet import Supernet
 
 Scores = NDArray[np.float64]
-"""What a search learns: a log-probability for each operation on each edge."""
+"""A search learns scores: a log-probability for each operation on each edge."""
 Meter = Callable[[Candidate, Shape], Cost]
-"""A network's cost on a real file."""
+"""A meter measures a network's cost on a real exported file."""
 
 
 class SearchSpace(ABC):
-    """With a search's scores, or with a genotype, it becomes a family.
+    """A search space makes a family of networks, from a search's scores or from a genotype.
 
-    Its candidates are stored under the keys `genotype`, for what the search chose, and `plan`.
+    Its candidates are stored under two keys: `genotype`, for what the search chose, and `plan`.
     """
 
     @property
     def source_files(self) -> Sequence[str]:
-        """What `save_source` writes."""
+        """Return the names of the files that `save_source` writes."""
         return ()
 
     @abstractmethod
@@ -46,7 +49,7 @@ class SearchSpace(ABC):
 
     @abstractmethod
     def expected(self, spec: DesignSpec) -> Candidate:
-        """What stands in for the search's result before there is one."""
+        """Return a network that stands in for the search's result until there is one."""
 
     @abstractmethod
     def scores_shape(self, spec: DesignSpec) -> tuple[int, ...]: ...
@@ -58,51 +61,51 @@ class SearchSpace(ABC):
 
     @abstractmethod
     def decoded(self, scores: Scores, spec: DesignSpec) -> Family[Any]:
-        """The networks that `scores` favour, from a search in `spec`."""
+        """Return the networks that `scores` favour. The scores come from a search under `spec`."""
 
     def macros(
         self, spec: DesignSpec, photos: ImageSize, meter: Meter | None = None
     ) -> Iterable[MacroArchitecture]:
-        """Those to try beside the run's own, the most promising first."""
+        """Return macro-architectures to try besides the default, the most promising first."""
         return ()
 
     def within(self, macro: MacroArchitecture | None) -> "SearchSpace":
         return self
 
     def largest_input(self, photos: ImageSize) -> ImageSize:
-        """No outline's is larger."""
+        """Return an upper bound on the input size of every macro-architecture."""
         return photos
 
     def other_shapes(
         self, known: Sequence[Candidate], scores: Scores, spec: DesignSpec
     ) -> Iterable[Candidate]:
-        """Finalists beside the `known` ones, the most promising first."""
+        """Return more finalists to try besides the `known` ones, the most promising first."""
         return ()
 
     def given(self, genotype: Stored) -> Family[Any]:
         raise InputError("--genotype works only in a space of cells.")
 
     def whole(self) -> Candidate:
-        """The network that its candidates are subnets of."""
+        """Return the full network of which this space's candidates are subnets."""
         raise InputError("The baseline `source` is the whole of a --pretrained network: give one.")
 
     def input_size(
         self, spec: Callable[[], DesignSpec], photos: Callable[[], ImageSize], meter: Meter | None
     ) -> ImageSize | None:
-        """The size that it wants of photos of this size. None takes the data's own default."""
+        """Return the input size for photos of the given size, or None for the data's default."""
         return None
 
     def warning_about(self, found: Candidate, spec: DesignSpec) -> str | None:
-        """What the user should hear about `found` before it is trained."""
+        """Return a warning to show the user before `found` is trained, if one is needed."""
         return None
 
     def fetch(self) -> None:  # noqa: B027
-        """Get what it needs from outside, or refuse, before a run is made."""
+        """Download whatever the space needs, or raise an error, before a run is created."""
 
     def save_source(self, folder: Path) -> None:  # noqa: B027
-        """Put that in the run."""
+        """Copy what `fetch` downloaded into the run's folder."""
 
     def inherit_weights(  # noqa: B027
         self, candidate: Candidate, body: "torch.nn.Module", dataset: Dataset
     ) -> None:
-        """Give a candidate's module the weights that it inherits."""
+        """Load any pretrained weights that the candidate inherits into its module, `body`."""

@@ -1,4 +1,4 @@
-"""What Algorithm 1 needs of a supernet."""
+"""Define what Algorithm 1 needs from a supernet."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -12,12 +12,12 @@ from pipeline.networks.model import Normalise
 from pipeline.search.space import Scores
 
 Learning = Literal["weights", "alpha", "beta"]
-"""What a pass is for. β is the part of α that belongs to operations with weights."""
+"""This names what a pass trains. β is the part of α that belongs to operations with weights."""
 
 
 @dataclass(frozen=True)
 class Size:
-    """M, and the share of the tightest budget that the same network uses."""
+    """`params` is the paper's M, and `usage` is the network's share of the tightest limit."""
 
     params: int
     usage: float
@@ -28,12 +28,12 @@ class Size:
 
     @property
     def excess(self) -> float:
-        """M − Mc. For a budget in other units, the parameters that its overshoot stands for."""
+        """Return M − Mc. For a budget in other units, convert the overshoot to parameters."""
         return self.params * (1 - 1 / self.usage)
 
 
 class Snapshot(ABC):
-    """The architecture weights, copied to the host."""
+    """A snapshot is a copy of the architecture weights on the host."""
 
     alpha: Tensor
 
@@ -43,27 +43,32 @@ class Snapshot(ABC):
 
 class Supernet(ABC):
     network: nn.Module
-    """The weights, w."""
+    """This module holds the paper's weights, w."""
     normalise: Normalise
     architecture_weights: list[Tensor]
-    """α first."""
+    """The first of these tensors is α."""
 
     @abstractmethod
     def loss(
         self, images: Tensor, criterion: Callable[[Tensor], Tensor], learning: Learning
     ) -> Tensor:
-        """`images` are normalised, and `criterion` takes logits. Only what is learning need have
-        a gradient.
+        """Return the loss on normalised `images`. `criterion` turns logits into a loss.
+
+        Only the weights that `learning` names need a gradient.
         """
 
     @abstractmethod
     def read(self) -> Snapshot:
-        """The one moment in a step that waits for the device."""
+        """Copy the architecture weights to the host.
+
+        Nothing else in a step waits for the device.
+        """
 
     @abstractmethod
     def size(self, scores: Scores) -> Size:
-        """Of the network that `scores` decode to when the budget is ignored."""
+        """Return the size of the network that `scores` decode to when the budget is ignored."""
 
     @abstractmethod
     def change_priority(self, alpha: Tensor, generator: np.random.Generator) -> bool:
-        """Lower a random edge's leading operation in a snapshot's α. Says whether one was."""
+        """Lower a random edge's leading operation in a snapshot's α. Return False if none can be.
+        """

@@ -1,4 +1,4 @@
-"""From an fp32 ONNX file to an 8-bit one, with remedies if that costs over a point."""
+"""Make an 8-bit file from an fp32 ONNX file, with remedies if accuracy falls by over a point."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -17,7 +17,10 @@ from profiling.runtimes.registry import RUNTIMES, logits_of, predict
 
 MAX_POINTS_LOST = 1.0
 MAX_LOGIT_ERROR = 0.1
-"""Against their spread. More changes several answers in a hundred, which few images may hide."""
+"""This limits the mean error of the logits, as a share of their standard deviation.
+
+A larger error changes several answers in a hundred, which a small validation set may not reveal.
+"""
 NO_REMEDY = "none"
 CLIPPING = "equalised channels and tighter ranges"
 TUNING = "quantisation-aware fine-tuning"
@@ -30,8 +33,10 @@ _LAYER_GROUPS = 16
 
 
 class _Attempt(NamedTuple):
-    """The least is the best. On a few hundred images, a point of accuracy is mostly chance; the
-    logits' error is not.
+    """Attempts compare as tuples, and the least is the best.
+
+    The logits' error ranks ahead of accuracy, because on a few hundred images a point of accuracy
+    is mostly chance.
     """
 
     loses_too_much: bool
@@ -45,16 +50,19 @@ class _Attempt(NamedTuple):
 class EightBitFormat:
     encode: Callable[[Quantised], bytes]
     weight_limit: int
-    """The largest integer that a weight becomes."""
+    """No quantised weight is larger than this in magnitude."""
     runtime: str
-    """That scores it."""
+    """This runtime scores the file."""
     integer_only: bool = True
     from_black: bool = False
-    """Whether its input's zero point is black, as programs that read it expect."""
+    """If this is true, the input's zero point is black, as programs that feed the file expect."""
 
     def write(self, export: Export, path: Path, max_bytes: float = math.inf) -> dict[str, Any]:
-        """Layers may be kept in float, unless it is integer-only, up to `max_bytes`."""
-        # These import torch, which `plan` does not.
+        """Write the file, and return notes on the remedy that was used.
+
+        Unless the format is integer-only, layers may stay in float while the file fits `max_bytes`.
+        """
+        # These modules import torch, which the `plan` command must not load.
         from exporters.quantisation import quantiser
         from exporters.quantisation.equalisation import equalised
         from pipeline.training.quantisation_aware import fine_tuned
@@ -120,6 +128,6 @@ class EightBitFormat:
 
 
 def _sample(available: int, wanted: int) -> NDArray[np.int64]:
-    """Positions from all over a set, which may be sorted by class or take the classes in turn."""
+    """Pick rows at random, because a set may be sorted by class or cycle through its classes."""
     generator = np.random.default_rng(0)
     return np.sort(generator.choice(available, min(wanted, available), replace=False))

@@ -1,7 +1,7 @@
-"""Fitting a family to a budget. Searched models, controls and rivals all come through here.
+"""Fit a family of networks to a budget. Searched models, controls and rivals are all fitted here.
 
 Neither a file's size nor its latency depends on what the weights have learned. So the untrained
-network is exported and measured, and the fit is corrected before any time goes into training.
+network is exported and measured, and the fit is corrected before any time is spent on training.
 """
 
 from collections.abc import Callable, Collection
@@ -12,7 +12,7 @@ from profiling.errors import InputError
 
 ATTEMPTS = 6
 HEADROOM = {"file_bytes": 0.995, "latency_ms": 0.92}
-"""The share of a limit to use at most. The same file's median moves a little between timings."""
+"""A fit uses at most this share of a limit. A file's median latency varies between timings."""
 WELL_USED = {"latency_ms": 0.78}
 
 
@@ -21,7 +21,10 @@ class NothingFitsError(InputError):
 
 
 def fit(family: Family[Member], spec: DesignSpec) -> Member:
-    """The best-shaped member that fills the budget, or else the fullest, or else the smallest."""
+    """Return the best-shaped member that fills the budget.
+
+    If no member fills it, return the fullest one that fits. If none fits, return the smallest.
+    """
     usages: dict[Member, float] = {}
     for members in family.candidates(spec):
         costs = {member: spec.cost(member) for member in members}
@@ -39,7 +42,7 @@ def fit_measured(
     quantities: Collection[str],
     measure: Callable[[Member], Cost],
 ) -> tuple[Member, Cost]:
-    """The fullest member that fits when `quantities` are measured, and its cost with them."""
+    """Return the fullest member that fits when `quantities` are measured, and its measured cost."""
     budget = spec.budget
     aims = {name: budget.limits[name] * HEADROOM.get(name, 1) for name in quantities}
     strict = budget.changed(aims)
@@ -63,7 +66,7 @@ def fit_measured(
 
 
 def require_to_fit(spec: DesignSpec, smallest: object, cost: Cost, other_mend: str = "") -> None:
-    """Refuse a budget that the smallest network is over, and say what it needs."""
+    """Raise an error if even the smallest network is over the budget, and say what it needs."""
     if spec.budget.fits(cost):
         return
     needs = [

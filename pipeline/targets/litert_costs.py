@@ -1,4 +1,4 @@
-"""What a block takes in a LiteRT file and in TFLM's arena, from the operators that it becomes."""
+"""Estimate a block's share of a LiteRT file and of TFLM's arena, from the operators it becomes."""
 
 from collections.abc import Iterator
 from typing import assert_never
@@ -26,19 +26,20 @@ from pipeline.targets.boards.board import HOST, Board
 from profiling.images import ImageSize
 
 _FILE_BYTES = {"filter": 15, "weighted": 236, "plain": 154, "model": 1200}
-"""Fitted to real files."""
+"""These overheads are fitted to the sizes of real files."""
 _ONE = ImageSize(1, 1)
 
 _Step = tuple[Operator, int]
-"""With the bytes that are alive beside its own input and output."""
+"""A step is an operator, and the bytes that are alive apart from its own input and output."""
 
 
 def block_cost(layers: Layers, size: ImageSize, board: Board = HOST) -> Cost:
-    """Its file's size, the arena that it needs, and its time if the board's can be told."""
+    """Return the block's file size, its arena, and its time if the board has a model of time."""
     live, layers = split_live(layers)
     steps = list(_steps(layers, size))
     later = live.values + live.keeps_input * width_of(layers[0]) * size.pixels
-    # The last operator to read the block's input itself, or the ReLU of it that stands in for that.
+    # This is the index of the last operator that reads the block's input, or the shared ReLU that
+    # replaces the input. After it, an input that other blocks need counts as extra memory.
     reading = live.shares_relu * (1 + any(isinstance(x, FactorisedReduce) for x in layers))
     peaks = (
         each.reads
@@ -65,7 +66,10 @@ def _file_bytes(each: Operator) -> int:
 
 
 def _steps(layers: Layers, size: ImageSize) -> Iterator[_Step]:
-    """A BatchNorm or a ReLU is fused into the operator before it, if there is one."""
+    """Yield the layers' operators.
+
+    A BatchNorm or ReLU is fused into the operator before it, if any.
+    """
     for index, layer in enumerate(layers):
         if isinstance(layer, Norm) and index:
             is_fused = isinstance(layers[index - 1], Conv) or is_pooled_norm(layers, index)
@@ -93,7 +97,7 @@ def _steps_of(layer: Layer, size: ImageSize) -> Iterator[_Step]:
         return Operator("FULLY_CONNECTED", reads, _ONE, writes, _ONE)
 
     mean = Operator("AVERAGE_POOL_2D", inputs, size, inputs, _ONE, size.width, pads=False)
-    # At stride 2, PyTorch pads an even side otherwise than LiteRT does.
+    # At stride 2, PyTorch and LiteRT pad a side of even length differently.
     off_centre = layer.stride > 1 and not (size.height % 2 and size.width % 2)
     match layer:
         case Conv():

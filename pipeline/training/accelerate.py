@@ -1,4 +1,4 @@
-"""Whole training steps as CUDA graphs, which check themselves before they are trusted."""
+"""Run whole training steps as CUDA graphs, after checking each graph against the eager step."""
 
 import gc
 from collections.abc import Callable, Sequence
@@ -10,19 +10,26 @@ from pipeline.console import warn
 from pipeline.training.compute import Compute
 
 Step = Callable[..., Tensor]
-"""Takes tensors of fixed shapes, updates state in place, gives its loss, and never waits."""
+"""A step takes tensors of fixed shapes, updates state in place, and returns its loss.
+
+It must never wait for the device.
+"""
 
 WARM_UP_CALLS = 3
 LOSS_TOLERANCE = 0.02
 UPDATE_TOLERANCE = 0.5
 SHARE_THAT_MAY_MISS = 0.2
-"""Loose, since bf16 and atomic sums blur a small update; a broken graph misses most, entirely."""
+"""These tolerances are loose, because bf16 and atomic sums add noise to a small update.
+
+A broken graph is still caught, since it gets most of the updates entirely wrong.
+"""
 
 
 def accelerate(steps: Sequence[Step], state: Sequence[Tensor], compute: Compute) -> list[Step]:
-    """On CUDA, replay each step from a graph made at its first call. `state` is all they change.
+    """On CUDA, wrap each step so that it replays a graph that is captured at its first call.
 
-    The graphs share their memory, so a loss must be copied before the next step.
+    `state` must list every tensor that the steps change. The graphs share their memory, so copy a
+    step's loss before calling the next step.
     """
     if compute.device.type != "cuda" or not compute.settings.cuda_graphs:
         return list(steps)
@@ -31,7 +38,7 @@ def accelerate(steps: Sequence[Step], state: Sequence[Tensor], compute: Compute)
 
 
 class SelfChecked:
-    """Uses `build`'s version of a step if it does what the step does, and otherwise warns."""
+    """This wrapper uses `build`'s version of a step if the results agree, and otherwise warns."""
 
     def __init__(
         self,
@@ -66,7 +73,7 @@ class SelfChecked:
 
         expected = outcome(self.step)
         try:
-            # Built on blank inputs, so that a step which goes on reading those is caught.
+            # Build on zeros, so that the check catches a graph which ignores its later inputs.
             built = self.build(self.step, [torch.zeros_like(tensor) for tensor in inputs])
             if not _agree(*outcome(built), *expected):
                 raise RuntimeError("its result differs from the eager step's")
@@ -80,7 +87,11 @@ class SelfChecked:
 
 
 def _agree(loss: Tensor, updates: list[Tensor], true_loss: Tensor, true: list[Tensor]) -> bool:
-    """Each tensor counts alike, so that large statistics cannot hide the weights' small updates."""
+    """Tell whether two steps gave the same loss and updates.
+
+    Each tensor counts equally, so that large changes in running statistics cannot hide errors in
+    the small updates of the weights.
+    """
     sizes = torch.stack([update.norm() for update in true])
     misses = torch.stack([(a - b).norm() for a, b in zip(updates, true, strict=True)])
     wrong = (~(misses <= UPDATE_TOLERANCE * sizes)).sum()
@@ -93,17 +104,21 @@ class _Capture:
         self.stream, self.pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
         self.generator = torch.cuda.default_generators[device.index or 0]
         self.graphs: list[torch.cuda.CUDAGraph] = []
-        """Rejected ones too: freeing one frees the cuBLAS workspace that the others use."""
+        """Rejected graphs are kept too.
+
+        Freeing one would free the cuBLAS workspace that all share.
+        """
 
     def __call__(self, step: Step, held: Sequence[Tensor]) -> Step:
         graph, spare_state = torch.cuda.CUDAGraph(), self.generator.clone_state()
         self.graphs.append(graph)
-        # Collecting an earlier model's graph in the midst of a capture would break the capture.
+        # If the garbage collector freed an earlier model's graph during a capture, the capture
+        # would break.
         gc.collect()
         torch.cuda.empty_cache()
         self.stream.wait_stream(torch.cuda.current_stream())
         try:
-            # This context puts the current stream back even when a failed capture does not.
+            # This context restores the current stream, which a failed capture may not do.
             with torch.cuda.stream(self.stream):
                 for _ in range(WARM_UP_CALLS):
                     step(*held)
@@ -111,7 +126,7 @@ class _Capture:
                 with torch.cuda.graph(graph, pool=self.pool, stream=self.stream):
                     loss = step(*held)
         except RuntimeError:
-            # A failed capture can leave the generator refusing every later draw.
+            # After a failed capture, the random generator may refuse every later draw.
             self.generator.graphsafe_set_state(spare_state)
             self.pool = torch.cuda.graph_pool_handle()
             raise

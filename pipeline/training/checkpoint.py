@@ -1,4 +1,7 @@
-"""A trainer's tensors on disk. The last two checkpoints are kept, in case one is damaged."""
+"""Save and restore a trainer's tensors.
+
+The last two checkpoints are kept, in case one is damaged.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,7 +24,10 @@ def save(folder: Path, state: Mapping[str, Tensor], steps_done: int) -> None:
 
 
 def restore(folder: Path, state: Mapping[str, Tensor]) -> int:
-    """Load the newest sound checkpoint into `state`, and give its steps: 0 if there is none."""
+    """Load the newest intact checkpoint into `state`.
+
+    Return its steps done, or 0 if there is none.
+    """
     steps_done = torch.tensor(0)
     damaged: dict[Path, ValueError] = {}
     for path in filter(Path.exists, (folder / name for name in NAMES)):

@@ -1,4 +1,4 @@
-"""The loop that search and retraining share: steps, progress, checkpoints and signals."""
+"""The search and retraining share this loop, which handles progress, checkpoints and signals."""
 
 import signal
 import threading
@@ -18,11 +18,11 @@ from profiling.errors import RunError
 
 STEPS_BETWEEN_CHECKS = 100
 LEAST_SECONDS_AN_EPOCH = 5.0
-"""Epochs shorter than this are not each worth a checkpoint."""
+"""An epoch ends with a checkpoint only if at least this long has passed since the last one."""
 
 
 class Trainer(Protocol):
-    """What a step does depends only on its number and on `state`, which it changes in place."""
+    """A step depends only on its index and on `state`, which the step changes in place."""
 
     rate_setting: str
     total_steps: int
@@ -41,7 +41,7 @@ def run_steps(
     on_save: Callable[[], None] = lambda: None,
     until: int | None = None,
 ) -> None:
-    """Train to the end or `until` a step, from the checkpoint in `folder` if there is one."""
+    """Train to the end, or to the step `until`. Resume from any checkpoint in `folder`."""
     start, end = checkpoint.restore(folder, trainer.state), until or trainer.total_steps
     if start:
         info(f"{label}: going on from step {start}.")
@@ -82,7 +82,7 @@ def _require_finite(trainer: Trainer, label: str) -> None:
 
 @contextmanager
 def _deferred_signals() -> Iterator[threading.Event]:
-    """Hold Ctrl-C and SIGTERM until the step ends. A second one stops at once."""
+    """Defer Ctrl-C and SIGTERM until the current step ends. A second signal stops at once."""
     stop = threading.Event()
     if threading.current_thread() is not threading.main_thread():
         yield stop

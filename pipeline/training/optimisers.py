@@ -1,7 +1,8 @@
-"""SGD, Adam and Muon, with all state in tensors that exist from the start.
+"""Implement SGD, Adam and Muon, with all their state in tensors that exist from the start.
 
-That is what `torch.optim` does not give: such state can be saved without pickle, restored in
-place, and captured in a CUDA graph. The schedule's `rate_factor` is a tensor for that reason.
+`torch.optim` creates its state lazily. State that exists from the start can be saved without
+pickle, restored in place, and captured in a CUDA graph. The schedule's `rate_factor` is a tensor
+for the same reason.
 """
 
 import math
@@ -17,9 +18,9 @@ from pipeline.config.schema import Recipe
 
 MOMENTUM = 0.9
 ADAM_RATE_OF_MUON = 0.4
-"""Under Muon, Adam trains what is not a filter, at this share of the rate."""
+"""Under Muon, Adam trains every parameter that is not a filter, at this share of the rate."""
 USUAL_WEIGHT = 0.2
-"""The root mean square of MobileNetV2's filters, which the tuning rate suits."""
+"""This is the root mean square of MobileNetV2's filters. `train.tuning_rate` suits that size."""
 
 
 class Optimiser(Protocol):
@@ -45,7 +46,10 @@ class Sgd:
 
 
 class Adam:
-    """`decay` is added to the gradient, as in `torch.optim.Adam`. `shares` are of the rate."""
+    """`decay` is added to the gradient, as in `torch.optim.Adam`.
+
+    `shares` maps a parameter to a factor on its learning rate.
+    """
 
     def __init__(
         self,
@@ -79,7 +83,10 @@ class Adam:
 
 
 class Muon:
-    """Nesterov momentum, made orthogonal (Jordan et al. 2024), on filters; Adam on the rest."""
+    """Muon trains filters by orthogonalised Nesterov momentum (Jordan et al. 2024).
+
+    Adam trains the other parameters.
+    """
 
     def __init__(self, parameters: Sequence[Tensor], rate: float, decay: float) -> None:
         by_shape = defaultdict(list)
@@ -127,10 +134,10 @@ def optimiser_for(model: nn.Module, recipe: Recipe) -> Optimiser:
 
 
 def tuner_for(model: nn.Module, rate: float, inherited: Sequence[Tensor] = ()) -> Optimiser:
-    """For weights that began pretrained, which Adam moves less roughly than Muon does.
+    """Return an optimiser for pretrained weights: Adam, which disturbs them less than Muon does.
 
-    Adam's steps have one size, whatever the weights'. So where the `inherited` filters are small,
-    they learn more slowly, or they would forget what they knew.
+    Adam's steps have the same size however small the weights are. So if the `inherited` filters are
+    small, they get a lower rate. Otherwise they would forget their pretraining.
     """
     sizes = [float(p.detach().square().mean().sqrt()) for p in inherited]
     shares = dict.fromkeys(inherited, min(1.0, median(sizes or [1]) / USUAL_WEIGHT) ** 1.25)
@@ -140,7 +147,7 @@ def tuner_for(model: nn.Module, rate: float, inherited: Sequence[Tensor] = ()) -
 def gradient_step(
     loss: Tensor, optimiser: Optimiser, rate_factor: Tensor, clip: float = 0.0
 ) -> None:
-    """One step. Gradients are computed only for what the optimiser updates."""
+    """Take one step. Gradients are computed only for the parameters that the optimiser updates."""
     gradients = list(torch.autograd.grad(loss, optimiser.parameters, materialize_grads=True))
     if clip:
         norm = torch.stack(torch._foreach_norm(gradients)).norm()
@@ -149,7 +156,7 @@ def gradient_step(
 
 
 def rate_factor_at(step: int, total: int, recipe: Recipe) -> float:
-    """The share of the full learning rate: a linear warm-up, then down to zero."""
+    """Return the share of the full learning rate: it warms up linearly, and then decays to zero."""
     warm = int(recipe.warmup * total)
     if step < warm:
         return (step + 1) / warm

@@ -1,4 +1,4 @@
-"""Quantisation-aware fine-tuning: under rounding, a network learns to answer as it did."""
+"""Fine-tune a quantised network under simulated rounding, to match its own unrounded logits."""
 
 from dataclasses import replace
 
@@ -13,13 +13,13 @@ from profiling.runtimes.runner import Images
 
 BATCH = 16
 STEPS = 100
-"""Four times as many took only a twentieth more off the logits' error."""
+"""Four times as many steps reduce the logits' error by only a further twentieth."""
 RATE = 0.02
-"""In levels of the weight that it moves, at the first step."""
+"""The first step's learning rate is this share of one quantisation level of each weight."""
 
 
 def fine_tuned(quantised: Quantised, weight_limit: int, images: Images) -> Quantised:
-    """Only weights and biases change: the scales stay those that they were tuned for."""
+    """Return the tuned network. Only weights and biases change, and the scales stay fixed."""
     network, activations = quantised.network, quantised.activations
     exact, weights = weights_of(network), weights_of(network)
     scales, groups = {}, []

@@ -1,4 +1,4 @@
-"""The probability under which an answer is unsure."""
+"""Choose the probability below which an answer is unsure."""
 
 import math
 
@@ -9,7 +9,7 @@ Shares = NDArray[np.float64]
 SHARE_KEPT = 0.9
 LEAST_SHARE_KEPT = 0.1
 PRIOR_IMAGES = 2.0
-"""How much it counts that a temperature has already been fitted."""
+"""The probabilities are already calibrated. The fit trusts them as much as this many images."""
 
 
 def keeping(share: float, confidences: Shares) -> float:
@@ -17,16 +17,18 @@ def keeping(share: float, confidences: Shares) -> float:
 
 
 def for_accuracy(wanted: float, confidences: Shares, right: Shares) -> tuple[float, str | None]:
-    """The lowest at which sure answers are right this often; and why that is in doubt, if it is.
+    """Return the lowest threshold at which sure answers have the `wanted` accuracy, and any doubt.
 
-    `right` is how likely each answer is to be right. A few mistakes would decide a count, so the
-    chance of being right is taken from a logistic curve through them all (Platt 1999).
+    The doubt says why the held-out answers cannot support that accuracy, and is None if they can.
+    `right` is how likely each answer is to be right. A plain count would depend on a few mistakes,
+    so the chance of being right comes from a logistic curve fitted to all answers (Platt 1999).
     """
     order = np.argsort(-confidences, kind="stable")
     expected = np.cumsum(_chances(confidences, right)[order]) / np.arange(1, len(order) + 1)
     least = math.ceil(LEAST_SHARE_KEPT * len(order))
     kept = max(least, int((expected >= wanted).sum()))
-    needed = math.ceil(3 / (1 - wanted) - 1e-9)  # For even no mistake at all to show it.
+    # By the rule of three, it takes this many answers to show the accuracy even if none is wrong.
+    needed = math.ceil(3 / (1 - wanted) - 1e-9)
     doubt = None
     if expected[kept - 1] < wanted and len(order) >= needed:
         doubt = f"the surest tenth of held-out answers scores only {expected[kept - 1]:.0%}"
@@ -38,7 +40,7 @@ def for_accuracy(wanted: float, confidences: Shares, right: Shares) -> tuple[flo
 def _chances(confidences: Shares, right: Shares) -> Shares:
     odds = np.log(confidences) - np.log1p(-confidences.clip(max=1 - 1e-6))
     inputs, start = np.stack([odds, np.ones_like(odds)], axis=1), np.array([1.0, 0.0])
-    # No step of this size can overshoot, since a logistic curve's slope is at most a quarter.
+    # This step size cannot overshoot, because a logistic curve's slope is at most a quarter.
     step = np.linalg.inv(inputs.T @ inputs / 4 + PRIOR_IMAGES * np.eye(2))
     weights = start
     for _ in range(300):

@@ -1,5 +1,7 @@
-"""How photos differ in the field from those of the training set. All work on a batch of pixels
-from 0 to 1, with random numbers drawn on its device, so that a CUDA graph can capture them.
+"""Augment images with the ways in which photos in the field differ from training photos.
+
+Every function takes a batch of pixels from 0 to 1. Random numbers are drawn on the batch's device,
+so that a CUDA graph can capture them.
 """
 
 import math
@@ -10,9 +12,9 @@ from torch import Tensor
 from torch.nn import functional
 
 SHARE_CHANGED = 0.5
-"""By each change. So the usual view is still the one that the model sees most."""
+"""Each change applies to this share of the images, so the model still sees the usual view most."""
 ZOOM = 0.65, 1.05
-"""The share of each side that is seen."""
+"""A zoom shows a share of each side in this range."""
 STRETCH = 0.1
 SHIFT = 0.05
 TURN_DEGREES = 10
@@ -20,9 +22,9 @@ EXPOSURE = 0.5, 1.45
 CONTRAST = 0.8, 1.25
 WHITE_BALANCE = 1.06
 SHARPNESS = -1.0, 1.0
-"""How much of an image's fine detail is added to it. At -1 it is a 3x3 blur."""
+"""A multiple of the image's fine detail, in this range, is added to it. -1 gives a 3x3 blur."""
 NOISE = 0.03
-"""The most, as a standard deviation."""
+"""This is the largest standard deviation of the added noise."""
 SHARE_ALIASED = 0.3
 ALIASED_SHARPNESS = 1.5
 
@@ -32,7 +34,7 @@ def _between(images: Tensor, low: float, high: float, channels: int = 1) -> Tens
 
 
 def _sometimes(images: Tensor, low: float, high: float, channels: int = 1) -> Tensor:
-    """0 for the images that are left as they are."""
+    """Draw a value for each image, which is 0 for the images that are left unchanged."""
     return _between(images, low, high, channels) * (_between(images, 0, 1) < SHARE_CHANGED)
 
 
@@ -41,13 +43,16 @@ def _factor(images: Tensor, low: float, high: float, channels: int = 1) -> Tenso
 
 
 def speckle_like(images: Tensor) -> Tensor:
-    """Normal noise. On a CPU it is drawn five times as fast in plain order as channels-last."""
+    """Draw normal noise, channels-last.
+
+    On a CPU, drawing and then permuting is five times as fast.
+    """
     count, channels, height, width = images.shape
     return torch.randn(count, height, width, channels, device=images.device).permute(0, 3, 1, 2)
 
 
 def _detail(images: Tensor) -> Tensor:
-    """What a 3x3 blur takes away. On three channels, a pool is ten times slower than this."""
+    """Return the detail that a 3x3 blur removes. On three channels, a pool is ten times slower."""
     padded = functional.pad(images, (1, 1, 1, 1), mode="replicate")
     rows = padded[:, :, :-2] + padded[:, :, 1:-1] + padded[:, :, 2:]
     return images.sub(rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:], alpha=1 / 9)
@@ -70,8 +75,10 @@ def _moved(images: Tensor, zoom: bool, turn: bool) -> Tensor:
 
 
 def _aliased(images: Tensor) -> Tensor:
-    """A resize with no antialiasing keeps edges hard, and takes each pixel from a random place
-    near its own. So this adds the fine detail back, by a random amount at each pixel.
+    """Imitate a resize without antialiasing.
+
+    Such a resize keeps edges hard, and samples each pixel from a random place nearby. So this adds
+    fine detail to the image, by a random amount at each pixel.
     """
     chosen = _between(images, 0, 1) < SHARE_ALIASED
     strength = _between(images, 0, ALIASED_SHARPNESS) * chosen
@@ -108,7 +115,7 @@ _IN_PLACE: dict[str, Callable[[Tensor], Tensor]] = {
     "noise": _noise,
 }
 CHANGES = "zoom", "turn", *_IN_PLACE
-"""Each is also a switch in the `augment` settings."""
+"""Each of these names is also a switch in the `augment` settings."""
 
 
 def vary(images: Tensor, changes: Collection[str]) -> Tensor:

@@ -1,4 +1,4 @@
-"""Images of no class, on which a model is taught to be unsure."""
+"""Make images of no class, on which a model is taught to be unsure."""
 
 import math
 
@@ -10,11 +10,11 @@ from pipeline.data.augment.camera import speckle_like
 
 SHARE_OF_A_BATCH = 1 / 10
 GRIDS = 3, 7, 16
-"""Blotches are noise on grids of these sides, enlarged."""
+"""Blotches are made by drawing noise on grids with these sides, and enlarging it."""
 
 
 def outliers_like(images: Tensor) -> Tensor:
-    """A few to go with a batch: blank frames, noise, blotches, and its images in false colours."""
+    """Make a few outliers for a batch: blank frames, noise, blotches, and false-colour images."""
     count = math.ceil(SHARE_OF_A_BATCH * len(images))
     images = images[:count]
 
@@ -40,8 +40,9 @@ def outliers_like(images: Tensor) -> Tensor:
 
 
 def varied_widely(images: Tensor) -> Tensor:
-    """A few photos of no class must stand for all others, so half get other colours, and half lose
-    most of their detail.
+    """Vary photos of no class strongly, because a few of them must stand for every unknown object.
+
+    Half of the photos get other colours, and half lose most of their detail.
     """
 
     def draw(*shape: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""Varying a batch of training images, all at once and on the device."""
+"""Augment a whole batch of training images at once, on the training device."""
 
 from dataclasses import dataclass, replace
 
@@ -13,7 +13,7 @@ from profiling.images import ImageSize
 
 @dataclass(frozen=True)
 class Augmentation:
-    """In pixels of the images themselves."""
+    """`crop` and `cutout` are in the images' own pixels. `field` names changes from `camera`."""
 
     flip: bool
     crop: int
@@ -22,7 +22,7 @@ class Augmentation:
 
     @staticmethod
     def for_search(settings: SearchAugment, epochs: float, size: ImageSize) -> "Augmentation":
-        """Augmentation slows learning, and pays only once images come round many times."""
+        """Choose the crop by the number of epochs. It slows learning, and pays only over many."""
         by_schedule = 0 if epochs < 5 else 2 if epochs < 30 else 4
         crop = by_schedule if settings.crop is None else settings.crop
         field = tuple(name for name in CHANGES if getattr(settings, name))
@@ -35,7 +35,7 @@ class Augmentation:
         return replace(shared, cutout=round(cutout * size.side / 32))
 
     def __call__(self, images: Tensor, fill: Tensor) -> Tensor:
-        """Shift (padding with black), mirror, vary, and cut out a square, which becomes `fill`."""
+        """Mirror, shift (padding with black), apply `field`, and set a cutout square to `fill`."""
         count, height, width = images.shape[:3]
         lines = [torch.arange(side, device=images.device) for side in (height, width)]
 

@@ -1,1 +1,1 @@
-"""Networks of repeated cells: the `darts` and `edge` spaces, and their genotypes."""
+"""This package defines networks of repeated cells: the `darts` and `edge` spaces and genotypes."""

@@ -1,4 +1,4 @@
-"""The paper's space: a cell reads the two before it, and joins its nodes along channels."""
+"""In the paper's space, a cell reads the two previous cells and concatenates its nodes."""
 
 from functools import partial
 from typing import TYPE_CHECKING, Literal

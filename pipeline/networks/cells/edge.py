@@ -1,4 +1,4 @@
-"""A space for fast inference: a cell reads the one before it, and passes its last node on."""
+"""In this space for fast inference, a cell reads the previous cell and outputs its last node."""
 
 from typing import TYPE_CHECKING
 
@@ -27,7 +27,7 @@ class EdgeSpace(CellSpace):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """Every edge is kept, so there is no `none`."""
+        """Return the operations. Every edge is kept, so `none` is not among them."""
         return tuple(self.operations)
 
     @property
@@ -92,6 +92,6 @@ EDGE = EdgeSpace(
     nodes=2,
     typical_normal=_PLAIN_BLOCK,
     typical_reduce=_POOLING_BLOCK,
-    # The plain ResNet is second, so that a budget too tight for pooling falls back on it.
+    # The strided ResNet block ranks second, so a budget too tight for pooling falls back on it.
     head_starts=((0.4, _PLAIN_BLOCK, _PLAIN_BLOCK), (0.5, _PLAIN_BLOCK, _POOLING_BLOCK)),
 )

@@ -1,4 +1,7 @@
-"""Genotypes: which operation sits on which edge, and the forms in which users give them."""
+"""A genotype says which operation is on each edge.
+
+This module also parses those that users give.
+"""
 
 import ast
 import json
@@ -15,14 +18,14 @@ from pipeline.networks.cells.space import CellSpace, Edge
 from profiling.errors import InputError
 
 CELL_SPACES = {space.name: space for space in (DARTS, EDGE)}
-"""A genotype's file does not name its space, so each must keep another number of edges."""
+"""A genotype's file does not name its space, so no two spaces may keep the same number of edges."""
 MAX_FILE_BYTES = 100_000
 KEYS = ("normal", "normal_concat", "reduce", "reduce_concat")
 
 
 @dataclass(frozen=True)
 class Genotype:
-    """Each cell's edges, node by node."""
+    """A genotype lists the edges of the normal cell and of the reduction cell, node by node."""
 
     space: CellSpace
     normal: tuple[Edge, ...]
@@ -42,12 +45,12 @@ class Genotype:
 
 
 def typical(space: CellSpace) -> Genotype:
-    """A genotype of middling cost, by which a network is sized before its cells are known."""
+    """Return a genotype of middling cost, which sizes a network before its cells are known."""
     return Genotype(space, space.typical_normal, space.typical_reduce)
 
 
 def published() -> dict[str, dict[str, Any]]:
-    """The published genotypes by name, with their sources and counts."""
+    """Return the published genotypes by name, with their sources and parameter counts."""
     entries = json.loads(files("pipeline.networks.cells").joinpath("published.json").read_bytes())
     return {entry["name"]: entry for entry in entries}
 

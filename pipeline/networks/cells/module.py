@@ -1,4 +1,4 @@
-"""The PyTorch module that a genotype and a plan describe."""
+"""Build the PyTorch module that a genotype and a plan describe."""
 
 import torch
 from torch import Tensor, nn
@@ -38,7 +38,7 @@ def _drop(term: Tensor, probability: Tensor) -> Tensor:
 
 
 class CellNetwork(AuxiliaryNetwork):
-    """Takes normalised images and gives logits."""
+    """This network takes normalised images and returns logits."""
 
     def __init__(self, genotype: Genotype, plan: Plan, shape: Shape) -> None:
         super().__init__()
@@ -53,7 +53,7 @@ class CellNetwork(AuxiliaryNetwork):
     def forward_intermediate(
         self, images: Tensor, drop_path: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Also give the second reduction's output, which an auxiliary head reads."""
+        """Return the logits, and the second reduction cell's output for an auxiliary head."""
         outputs = [self.stem(images)] * 2
         for cell in self.cells:
             outputs.append(cell(outputs[-self.inputs :], drop_path))

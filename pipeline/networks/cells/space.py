@@ -1,4 +1,4 @@
-"""What the spaces of cells share. Each says how its cells are wired, and what an edge may do."""
+"""A cell space says how its cells are wired, and which operations an edge may have."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -13,19 +13,22 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Operation = Callable[[int, int, int], Layers]
-"""The layers on an edge, from its input width, output width and stride."""
+"""An operation returns an edge's layers, given the input width, the output width and the stride."""
 
 Edge = tuple[str, int]
-"""An operation's name, and the state that it reads: the cell's inputs, then its nodes."""
+"""An edge is an operation's name and the index of the state that it reads.
+
+The states are the cell's inputs, followed by its nodes.
+"""
 
 NONE = "none"
 REDUCTIONS = 2
 MIN_CELLS = REDUCTIONS + 1
-"""The fewest that include a normal cell."""
+"""A network needs this many cells to include a normal cell."""
 
 
 class State(NamedTuple):
-    """What the stem or a cell passes on."""
+    """A state is the feature map that the stem or a cell passes on."""
 
     width: int
     size: ImageSize
@@ -39,24 +42,24 @@ class CellSpace(ABC):
     typical_normal: tuple[Edge, ...]
     typical_reduce: tuple[Edge, ...]
     head_starts: tuple[tuple[float, tuple[Edge, ...], tuple[Edge, ...]], ...] = ()
-    """How far ahead α puts a normal and a reduction cell when a search starts."""
+    """Each entry is a lead, and the normal and reduction cells to which α first gives that lead."""
 
     inputs: ClassVar[int]
-    """How many of the cells before it a cell reads."""
+    """A cell reads this many of the cells before it."""
     stem_multiplier: ClassVar[int]
     fewest_cells: ClassVar[int]
-    """Where time or memory is short."""
+    """Under a limit on MACs, latency or RAM, a network may have as few cells as this."""
     pools_in_stem: ClassVar[bool]
 
     @property
     @abstractmethod
     def columns(self) -> tuple[str, ...]:
-        """The columns of α."""
+        """Return the names of α's columns."""
 
     @property
     @abstractmethod
     def concat(self) -> tuple[int, ...]:
-        """The states that make a cell's output."""
+        """Return the indices of the states that are concatenated into a cell's output."""
 
     @abstractmethod
     def after_stem(self, width: int) -> Layers: ...
@@ -65,11 +68,11 @@ class CellSpace(ABC):
     def prepare(
         self, older: State, newer: State, width: int, after_reduction: bool
     ) -> tuple[tuple[Block, ...], int]:
-        """What each input of a cell of `width` goes through, and the width that it then has."""
+        """Return the block that prepares each input of a cell, and the inputs' width afterwards."""
 
     @abstractmethod
     def joins(self, width: int) -> list[Layers]:
-        """The layers of `finish_node` and `finish_cell`, for pricing."""
+        """Return the layers that `finish_node` and `finish_cell` compute, for the cost model."""
 
     @abstractmethod
     def finish_node(self, terms: "list[Tensor]") -> "Tensor": ...
@@ -79,7 +82,7 @@ class CellSpace(ABC):
 
     @cached_property
     def convolutions(self) -> tuple[str, ...]:
-        """The operations that β covers: those with weights even at stride 1."""
+        """Return the operations that β covers, which are those with weights even at stride 1."""
         return tuple(
             name
             for name, operation in self.operations.items()
@@ -88,16 +91,16 @@ class CellSpace(ABC):
 
     @cached_property
     def edges(self) -> tuple[tuple[int, int], ...]:
-        """The rows of α, as (node, source state)."""
+        """Return the rows of α, as (node, source state)."""
         return tuple((n, source) for n in range(self.nodes) for source in range(self.inputs + n))
 
     @cached_property
     def edges_per_node(self) -> tuple[int, ...]:
-        """How many edges each node keeps."""
+        """Return how many edges each node keeps."""
         return tuple(min(2, self.inputs + node) for node in range(self.nodes))
 
     @cached_property
     def node_rows(self) -> tuple[slice, ...]:
-        """Each node's rows of α."""
+        """Return the rows of α that belong to each node."""
         starts = [self.edges.index((node, 0)) for node in range(self.nodes)]
         return tuple(slice(row, row + self.inputs + n) for n, row in enumerate(starts))

@@ -1,4 +1,4 @@
-"""The candidate of a space of cells: a genotype, stacked to a plan."""
+"""A stack is the candidate of a cell space: a genotype, repeated to a plan's depth and width."""
 
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Stack(Candidate):
-    """Its parameters are the paper's M."""
+    """A stack's parameter count is the paper's M."""
 
     genotype: Genotype
     plan: Plan
@@ -72,7 +72,7 @@ class Stack(Candidate):
 def _cell_blocks(
     slot: Slot, nodes: tuple[tuple[Edge, ...], ...], first: bool, last: bool
 ) -> tuple[Block, ...]:
-    """In the order that they run, each with the states that are still to be read."""
+    """Return a cell's blocks in running order, each with the tensors that must stay alive."""
     space, blocks, waiting = slot.space, [], 0
     given, made = slot.input_width * slot.size.pixels, slot.width * slot.output.size.pixels
     if space.inputs > 1:
@@ -82,7 +82,8 @@ def _cell_blocks(
             ((LiveTensors(0, True, True) if first else LiveTensors(before), *older), older_size)
         )
         blocks.append(((LiveTensors(given, not last, True), *newer), size))
-        waiting = 0 if last else before  # The next cell reads it too.
+        # The next cell also reads the previous cell's output, so that output stays alive.
+        waiting = 0 if last else before
     sources = [source for node in nodes for _, source in node]
     firsts = ((edge[1], slot.edge(*edge)[0][:1]) for node in nodes for edge in node)
     read_raw = {*space.concat, *(s for s, own in firsts if not own or not isinstance(own[0], Relu))}

@@ -1,1 +1,1 @@
-"""Subnets of a pretrained network, and reading one from timm."""
+"""This package reads a pretrained backbone from timm, and describes its subnets."""

@@ -1,4 +1,4 @@
-"""A pretrained network as plain data: a chain of blocks, of which the first is its stem."""
+"""Describe a pretrained backbone as plain data: a chain of blocks that starts with the stem."""
 
 import math
 from collections.abc import Iterator
@@ -26,31 +26,31 @@ from profiling.images import ImageSize
 
 _LAYERS = {kind.__name__: kind for kind in (Conv, Norm, Relu, HardSwish, SqueezeExcite, Pool)}
 DROPPED = 2
-"""The block whose stride may be dropped."""
+"""This is the index of the block whose stride may be dropped."""
 
 
 def is_dense(layer: Layer) -> bool:
-    """Whether it mixes channels, and so may change how many there are."""
+    """Tell whether the layer mixes channels, and so can change their number."""
     return isinstance(layer, Conv) and not layer.depthwise
 
 
 @dataclass(frozen=True)
 class BackboneBlock:
-    """One block. Its result is `after(main(x) + side(x))`."""
+    """A block computes `after(main(x) + side(x))`."""
 
     main: Layers
     side: Layers | None = None
-    """None where there is no shortcut, and empty where the input passes as it is."""
+    """This is None if there is no shortcut, and empty if the shortcut is the identity."""
     after: Layers = ()
 
     @cached_property
     def dense(self) -> tuple[int, ...]:
-        """The places in `main` of the convolutions that mix channels."""
+        """Return the indices in `main` of the convolutions that mix channels."""
         return tuple(index for index, layer in enumerate(self.main) if is_dense(layer))
 
     @cached_property
     def widths(self) -> tuple[int, ...]:
-        """What each of those gives. All but the last are inner widths."""
+        """Return the output width of each dense convolution. All but the last are inner widths."""
         return tuple(c.outputs for c in self.main if isinstance(c, Conv) and not c.depthwise)
 
     @property
@@ -59,7 +59,7 @@ class BackboneBlock:
 
     @property
     def expansion(self) -> "BackboneBlock":
-        """The layers that make its widest features, on which a network may end."""
+        """Return the layers up to the block's widest features, where a subnet may end."""
         layers = self.main[: self.dense[-1]] if len(self.dense) > 1 else self.main
         return BackboneBlock(tuple(takewhile(lambda x: not isinstance(x, SqueezeExcite), layers)))
 
@@ -77,7 +77,10 @@ class BackboneBlock:
 
 
 def _narrowed(layers: Layers, width: int, outputs: list[int]) -> Layers:
-    """With `width` channels coming in, and the dense convolutions giving `outputs` in turn."""
+    """Resize the layers for `width` input channels.
+
+    The dense convolutions get `outputs` in turn.
+    """
     result: list[Layer] = []
     later = iter(outputs)
     for layer in layers:
@@ -91,7 +94,7 @@ def _narrowed(layers: Layers, width: int, outputs: list[int]) -> Layers:
 
 @dataclass(frozen=True, eq=False)
 class Backbone:
-    """The last block is only ever an ending: a widening convolution, or nothing."""
+    """A backbone's last block can only end a subnet. It is a widening convolution, or is empty."""
 
     origin: Origin
     mean: tuple[float, ...]
@@ -101,14 +104,20 @@ class Backbone:
 
     @property
     def can_drop_a_stride(self) -> bool:
-        """Only after a stride in each early block are the maps small enough."""
+        """Tell whether every early block has a stride.
+
+        If not, the feature maps would be too large.
+        """
         early = self.blocks[: DROPPED + 1]
         return all(b.side is None and any(x.stride > 1 for x in b.main) for b in early)
 
     @cached_property
     def without_a_stride(self) -> "Backbone":
-        """The later maps are those of an input of twice the size, and the first, which set the peak
-        of RAM, are not. Dropping the stride before or the one after gained far less.
+        """Return the backbone with the stride of block DROPPED removed.
+
+        The later feature maps are then as large as for an input of twice the side. The first maps,
+        which set the peak of RAM, do not grow. Dropping the previous or the next stride instead
+        gains far less.
         """
         blocks = list(self.blocks)
         main = (replace(x, stride=1) if isinstance(x, Conv) else x for x in blocks[DROPPED].main)
@@ -117,8 +126,9 @@ class Backbone:
 
     @cached_property
     def repadded(self) -> "Backbone":
-        """Padded as LiteRT pads, which saves it a copy of each map that a stride reads. The same
-        weights serve, since the maps only move by a pixel.
+        """Return the backbone with LiteRT's padding, which saves a copy before each strided layer.
+
+        The same weights still work, because the feature maps move by only one pixel.
         """
 
         def moved(layer: Layer) -> Layer:
@@ -130,7 +140,7 @@ class Backbone:
 
     @cached_property
     def whole(self) -> tuple[int, ...]:
-        """Each block's width that a search may cut: the stem's own, or a block's inner one."""
+        """Return each block's full searchable width: the stem's output, or an inner width."""
         stem, *blocks, last = self.blocks
         inner = [block.widths[0] for block in blocks]
         return stem.widths[-1], *inner, (last.widths or blocks[-1].widths)[-1]
@@ -146,13 +156,13 @@ class Backbone:
         return math.prod(layer.stride for block in self.blocks[: last + 1] for layer in block.main)
 
     def blocks_reading(self, stride: int) -> int:
-        """How many read maps of this stride or finer."""
+        """Count the blocks whose input has a total stride of at most `stride`."""
         return sum(self.stride_at(index - 1) <= stride for index in range(len(self.blocks)))
 
     def block_at(
         self, index: int, inputs: int, width: int, ends: bool
     ) -> tuple[BackboneBlock, int]:
-        """A block cut to `width`, and how many channels it passes on."""
+        """Return a block narrowed to `width`, and the number of channels that it outputs."""
         block = self.blocks[index]
         if index == 0:
             return block.narrowed(inputs, block.widths[0], width), width

@@ -1,4 +1,4 @@
-"""From a timm model to a backbone and its weights, by the kinds of its blocks."""
+"""Convert a timm model to a backbone and its weights, by recognising the classes of its blocks."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, cast
@@ -24,7 +24,7 @@ _INVERTED = (
     *("EdgeResidual", "UniversalInvertedResidual"),
 )
 _RESIDUAL = {"BasicBlock": "act2", "Bottleneck": "act3"}
-"""Each kind, and its activation after the sum."""
+"""This maps each class of ResNet block to the name of its activation after the sum."""
 
 
 class _UnsupportedError(Exception):
@@ -32,7 +32,7 @@ class _UnsupportedError(Exception):
 
 
 class _Modules(NamedTuple):
-    """A block, as timm's own modules."""
+    """This holds the timm modules that make up one block."""
 
     main: list[Any]
     side: list[Any] | None = None
@@ -40,7 +40,7 @@ class _Modules(NamedTuple):
 
 
 def converted(source: TimmModel, model: nn.Module) -> tuple[Backbone, nn.ModuleList]:
-    """The backbone, and a module for each of its blocks with `model`'s weights."""
+    """Return the backbone, and a module for each of its blocks with `model`'s weights."""
     try:
         found = _merged(_blocks_of(model))
         blocks = tuple(map(_described, found))
@@ -71,7 +71,10 @@ def _blocks_of(model: Any) -> list[_Modules]:
 
 
 def _block(block: Any) -> _Modules:
-    """In each of these kinds, the children are listed in the order that they run."""
+    """Split a timm block into branches.
+
+    The supported classes list their children in running order.
+    """
     kind, children = type(block).__name__, dict(block.named_children())
     if kind in _INVERTED:
         return _Modules(_leaves(children.values()), [] if block.has_skip else None)
@@ -98,7 +101,7 @@ def _is_plain(block: _Modules) -> bool:
 
 
 def _merged(blocks: list[_Modules]) -> list[_Modules]:
-    """Two plain convolutions in a row make one block, with a width between them to search."""
+    """Merge two plain convolutions in a row into one block, whose inner width can be searched."""
     merged = blocks[:1]
     for block in blocks[1:-1]:
         if len(merged) > 1 and _is_plain(merged[-1]) and _is_plain(block):
@@ -157,7 +160,7 @@ def _with_weights(block: BackboneBlock, theirs: _Modules) -> BlockModule:
 
 @torch.no_grad()
 def _require_same_features(model: Any, blocks: nn.ModuleList) -> None:
-    """A block of a known kind may still have been changed."""
+    """Check the conversion against timm, since a block of a known class may be customised."""
     images = torch.randn(1, 3, 48, 64, generator=torch.Generator().manual_seed(0))
     try:
         expected, found = model.forward_features(images), nn.Sequential(*blocks)(images)

@@ -1,9 +1,10 @@
-"""Changing a network's hard-swishes so that it survives 8 bits. MobileNetV3 lost 12 points.
+"""Change a backbone's hard-swishes so that it survives 8 bits.
 
-Most channels of its stem vary by less than a level of their tensor's scale, and a hard-swish does
-not let them be rescaled. A ReLU does, and takes no RAM of its own. So each gets the hinge that fits
-best on the inputs that its BatchNorm implies. Later hard-swishes are capped, since a few values are
-a hundred times the usual. Fine-tuning mends both changes.
+Unchanged, MobileNetV3 loses 12 points. Most channels of its stem vary by less than one quantisation
+level, and a hard-swish prevents them from being rescaled. A ReLU allows rescaling, and needs no RAM
+of its own. So each channel of the stem gets the shifted and scaled ReLU that best fits its
+hard-swish, over the inputs that its BatchNorm implies. Later hard-swishes are capped, because a few
+of their values are a hundred times the usual size. Fine-tuning recovers from both changes.
 """
 
 from dataclasses import replace
@@ -20,9 +21,9 @@ from pipeline.networks.pretrained.module import BlockModule
 TOP = 12.0
 POINTS = 201
 KNEES = torch.linspace(-3.5, 2.5, 25)
-"""In standard deviations."""
+"""The fit tries these positions for the ReLU's knee, in standard deviations of its input."""
 REACH = 5.0
-"""A new channel's value at four standard deviations."""
+"""Each refitted channel is scaled to have this value at four standard deviations."""
 
 
 @torch.no_grad()
@@ -44,7 +45,10 @@ def _rebuilt(block: BlockModule, main: Layers) -> BlockModule:
 
 
 def _with_relu(stem: BlockModule, first: BlockModule) -> BlockModule:
-    """The new stem. The `first` block is changed to suit it, unless it has a shortcut."""
+    """Return the stem with a ReLU for its hard-swish, and adjust the `first` block to suit.
+
+    The stem stays unchanged unless `first` starts with a depthwise layer and has no shortcut.
+    """
     match stem.config.main, first.config.main, first.config.side:
         case (*before, Norm() as norm, HardSwish()), (Conv(depthwise=True), Norm(), *_), None:
             changed = _rebuilt(stem, (*before, norm, Relu(norm.channels)))
@@ -59,8 +63,11 @@ def _with_relu(stem: BlockModule, first: BlockModule) -> BlockModule:
 
 
 def _refit(norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
-    """Change `norm`, so that a slope times its ReLU, plus an offset, is about its hard-swish."""
-    # Logistic, since activations have heavier tails than a normal distribution.
+    """Change `norm` so that `slope * relu(new) + offset` approximates `hardswish(old)`.
+
+    Return the slope and the offset of each channel.
+    """
+    # Use logistic quantiles, because activations have heavier tails than a normal distribution.
     draws = torch.linspace(0.5, POINTS - 0.5, POINTS).div(POINTS).logit() / 1.8
     wanted = functional.hardswish(norm.bias[:, None] + norm.weight[:, None] * draws)
     hinges = torch.cat([(side * draws - KNEES[:, None]).relu() for side in (1, -1)])
@@ -76,7 +83,7 @@ def _refit(norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
 
 
 def _keep_size(reader: Convolution, norm: nn.BatchNorm2d, slope: Tensor) -> None:
-    """Each filter goes back to the size that it had, on which its rate of learning depends."""
+    """Rescale each filter to its original size, because its size affects how fast it learns."""
     factor = 1 / slope.abs().clamp(1e-2, 1e2)
     reader.weight *= factor[:, None, None, None]
     cast(Tensor, norm.running_mean).mul_(factor)

@@ -1,4 +1,4 @@
-"""The PyTorch module of a subnet of a pretrained network."""
+"""Build the PyTorch module for a subnet of a pretrained backbone."""
 
 from collections.abc import Iterable, Mapping
 from typing import cast
@@ -12,7 +12,7 @@ from pipeline.networks.modules import ClassifierHead, Convolution, Excitation, b
 from pipeline.networks.pretrained.backbone import BackboneBlock
 
 Filters = tuple[Tensor, Tensor]
-"""A convolution's weight and bias."""
+"""Filters are a convolution's weight and bias."""
 
 
 def folded(convolution: Convolution, norm: nn.BatchNorm2d) -> Filters:
@@ -22,7 +22,7 @@ def folded(convolution: Convolution, norm: nn.BatchNorm2d) -> Filters:
 
 
 def filters_at(layers: nn.Sequential, place: int) -> Filters:
-    """Those by which a convolution or an excitation reads its input's channels."""
+    """Return the filters with which the convolution or excitation at `place` reads its input."""
     if isinstance(module := layers[place], Excitation):
         return module.conv_reduce.weight, cast(Tensor, module.conv_reduce.bias)
     return folded(cast(Convolution, module), cast(nn.BatchNorm2d, layers[place + 1]))
@@ -31,7 +31,10 @@ def filters_at(layers: nn.Sequential, place: int) -> Filters:
 def run_folded(
     layers: Iterable[nn.Module], images: Tensor, filters: Mapping[nn.Module, Filters] | None = None
 ) -> Tensor:
-    """As in evaluation, in one pass a convolution. `filters` stand in for some of those."""
+    """Run the layers as in evaluation, with each BatchNorm folded into its convolution.
+
+    `filters` replaces the weight and bias of the modules that it lists.
+    """
     modules = iter(layers)
     for module in modules:
         if isinstance(module, Convolution):
@@ -53,7 +56,8 @@ class BlockModule(nn.Module):
         self.config, self.frozen = block, False
         self.main, self.side, self.after = map(build, (block.main, block.side or (), block.after))
         for layer in self.modules():
-            if isinstance(layer, nn.ReLU):  # In place, ReLU6 copies its input for the gradient.
+            if isinstance(layer, nn.ReLU):
+                # ReLU6 is left alone, because in place it would copy its input for the gradient.
                 layer.inplace = True
 
     def forward(self, images: Tensor) -> Tensor:
@@ -67,7 +71,7 @@ class BlockModule(nn.Module):
 class SubnetModule(nn.Module):
     def __init__(self, blocks: Mapping[int, BackboneBlock], classify: Classify) -> None:
         super().__init__()
-        # Stored weights have this name in their keys.
+        # Stored weights have "links" in their keys, so this attribute cannot be renamed.
         self.links = nn.ModuleDict(
             {str(index): BlockModule(block) for index, block in blocks.items()}
         )
@@ -80,7 +84,8 @@ class SubnetModule(nn.Module):
             and images.is_cpu
             and (frozen := [block for block in blocks if block.frozen])
         ):
-            # A few at a time, so that the largest maps never leave the cache.
+            # Run the frozen blocks on a few images at a time, so that the largest maps stay in the
+            # CPU's cache.
             fixed, blocks = nn.Sequential(*frozen), blocks[len(frozen) :]
             images = torch.cat([fixed(few) for few in images.split(4)])
         for block in blocks:
@@ -90,7 +95,10 @@ class SubnetModule(nn.Module):
 
     @torch.no_grad()
     def freeze(self, count: int) -> None:
-        """Fix the source's first blocks: most of the time, few weights."""
+        """Freeze the backbone's first `count` blocks.
+
+        They take much of the time but have few weights.
+        """
         for index, block in self.links.items():
             if int(index) < count:
                 cast(BlockModule, block).requires_grad_(False).frozen = True

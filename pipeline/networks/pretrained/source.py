@@ -1,4 +1,4 @@
-"""The network that a run searches within. Once the run has its own copy, timm is not needed."""
+"""Load the backbone that a run searches within. Once the run has a copy, timm is not needed."""
 
 import json
 from dataclasses import dataclass
@@ -19,17 +19,17 @@ FILES = NETWORK_FILE, WEIGHTS_FILE = "network.json", "weights.safetensors"
 @dataclass(frozen=True)
 class Source:
     given: str
-    """A timm name, or a folder."""
+    """This is the timm name or the folder that the user gave."""
     copy: Path | None
-    """Where the run keeps it."""
+    """The run keeps its copy of the backbone in this folder."""
 
     @cached_property
     def backbone(self) -> Backbone:
-        """Downloads nothing."""
+        """Return the backbone's structure, without downloading its weights."""
         return self._saved_backbone() or self._converted(with_weights=False)[0]
 
     def blocks_as(self, backbone: Backbone) -> "nn.ModuleList":
-        """For a backbone that differs from its own only in strides and padding."""
+        """Return the pretrained blocks for a variant that differs only in strides and padding."""
         from torch import nn
 
         from pipeline.networks.pretrained.module import BlockModule
@@ -39,7 +39,7 @@ class Source:
         return blocks
 
     def blocks(self) -> "nn.ModuleList":
-        """New modules with the pretrained weights."""
+        """Return new modules that hold the pretrained weights."""
         from torch import nn
 
         from pipeline.networks.pretrained.module import BlockModule

@@ -1,1 +1,1 @@
-"""The search of cells: their supernet, decoder and planner."""
+"""This package has the supernet, decoder and planner for searching cells."""

@@ -1,4 +1,4 @@
-"""The architecture weights: α and, with partial channels, one more weight for each edge."""
+"""The architecture weights are α and, with partial channels, one more weight for each edge."""
 
 from dataclasses import dataclass
 
@@ -14,11 +14,11 @@ INITIAL_SCALE = 1e-3
 
 @dataclass(frozen=True)
 class Mix:
-    """The softmaxed weights of one kind of cell."""
+    """A mix holds the softmaxed architecture weights of the normal or the reduction cell."""
 
     names: tuple[str, ...]
     operations: Tensor
-    """Edges x `names`."""
+    """This tensor has a row for each edge, and a column for each of `names`."""
     edges: Tensor | None
 
 
@@ -45,7 +45,7 @@ class Architecture:
         return [self.alpha] if self.edge_weights is None else [self.alpha, self.edge_weights]
 
     def mixes(self, only_beta: bool = False) -> tuple[Mix, Mix]:
-        """For the normal and the reduction cell: over all operations, or the convolutions alone."""
+        """Return the normal and the reduction cell's mixes. `only_beta` keeps only convolutions."""
         names, logits = self.space.columns, self.alpha
         if only_beta:
             names, logits = self.space.convolutions, self.alpha.index_select(2, self.beta_columns)
@@ -77,5 +77,5 @@ class CellSnapshot(Snapshot):
 
 
 def _by_node(space: CellSpace, edge_weights: Tensor) -> Tensor:
-    """The log-softmax over each node's inputs."""
+    """Return the log-softmax of the edge weights, taken over each node's inputs."""
     return torch.cat([edge_weights[:, rows].log_softmax(dim=1) for rows in space.node_rows], dim=1)

@@ -1,9 +1,8 @@
-"""From architecture weights to a genotype: as DARTS does it, or exactly under a budget.
+"""Decode architecture weights to a genotype, either as DARTS does or exactly under a budget.
 
-A genotype's score is the sum of its edges' log-probabilities. Its cost is the skeleton's plus a
-term for each edge, so the likeliest genotype under a budget is a knapsack over nodes.
-
-Scores are normal and reduction cell x edges x operations, without `none`.
+A genotype's score is the sum of its edges' log-probabilities. Its cost is the skeleton's cost plus
+a term for each edge. So finding the likeliest genotype under a budget is a knapsack problem over
+the nodes. Scores have the shape (normal and reduction cell, edges, operations), without `none`.
 """
 
 import math
@@ -25,7 +24,7 @@ _UNITS_OF_A_MILLISECOND = 1e6
 
 
 def strongest(space: CellSpace, scores: Scores) -> Genotype:
-    """DARTS's decoding: each edge's best operation, then each node's strongest edges."""
+    """Decode as DARTS does: take each edge's best operation, then each node's strongest edges."""
     names = list(space.operations)
 
     def cell(table: Scores) -> tuple[Edge, ...]:
@@ -50,10 +49,10 @@ def score_of(genotype: Genotype, scores: Scores) -> float:
 
 @dataclass(frozen=True)
 class _Choices:
-    """Ways to wire some nodes, a row each, the likeliest first and no two of equal cost.
+    """Each row is one way to wire some nodes. The likeliest is first, and no two have equal costs.
 
-    A row of `costs` has the limited quantities, then the number of convolutions. A row of `edges`
-    has pairs of an operation's index and a source.
+    A row of `costs` has the limited quantities, followed by the number of convolutions. A row of
+    `edges` has pairs of an operation's index and a source state.
     """
 
     costs: NDArray[np.int64]
@@ -85,10 +84,11 @@ def likeliest(
     min_usage: float = 0.0,
     min_convolutions: int = 0,
 ) -> Genotype | None:
-    """The best-scoring genotype that uses from `min_usage` to all of the budget, if there is one.
+    """Return the best-scoring genotype that uses from `min_usage` to all of the budget, or None.
 
-    `min_convolutions` is the fewest that each cell may have. An edge is priced alone, but others
-    wait in memory beside it. So while the whole is over a limit on RAM, its dearest is ruled out.
+    Each cell must have at least `min_convolutions` convolutions. The knapsack costs each edge's RAM
+    alone, though other tensors stay in memory while the edge runs. So as long as the whole network
+    is over a limit on RAM, its most demanding edge is ruled out and the knapsack is solved again.
     """
     slots, edge_ram = skeleton_of(space, plan, spec.shape).slots, math.inf
     while genotype := _knapsack(space, scores, plan, spec, min_usage, min_convolutions, edge_ram):
@@ -113,17 +113,17 @@ def _knapsack(
     min_convolutions: int,
     edge_ram: float,
 ) -> Genotype | None:
-    """Of the edges that need less than `edge_ram`."""
+    """Solve the knapsack, using only edges that need less RAM than `edge_ram`."""
     budget, skeleton = spec.budget, skeleton_of(space, plan, spec.shape)
     limited = {q: limit for q, limit in budget.limits.items() if QUANTITIES[q].adds_up}
     peaks = budget.changed(dict.fromkeys(limited))
     limited = limited or {"params": 2.0**40}
-    # Whole numbers, so that equal sums are equal.
+    # Costs are scaled to integers, so that equal sums compare as equal.
     scale = np.array([_UNITS_OF_A_MILLISECOND if q == "latency_ms" else 1 for q in limited])
     limits = np.array(list(limited.values())) * scale
 
     def vector(cost: Cost, too_much: float = math.inf) -> NDArray[np.int64]:
-        # A limit on a maximum rules a part out, whatever the others are.
+        # RAM is a maximum and not a sum, so a part that is over that limit is ruled out by itself.
         if not peaks.fits(cost) or cost.ram_bytes >= too_much:
             return np.array(limits + 1, np.int64)
         return np.array(np.ceil(scale * [getattr(cost, name) for name in limited]), np.int64)
@@ -156,7 +156,8 @@ def _knapsack(
 
     best, best_score = None, -np.inf
     for costs, score, edges in zip(normal.costs, normal.scores, normal.edges, strict=True):
-        # Both lists are in order of score, so only the head of `reduce` can still win.
+        # Both lists are sorted by score, so only the first rows of `reduce` can still beat the
+        # best.
         rivals = np.searchsorted(-reduce.scores, score - best_score)
         if not rivals:
             break

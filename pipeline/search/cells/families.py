@@ -1,4 +1,4 @@
-"""Stacks of cells as families: of one genotype, or of those that a search's scores favour."""
+"""These families stack one given genotype, or the genotypes that a search's scores favour."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -29,7 +29,7 @@ class _Stacks(Family[Stack]):
 
 @dataclass(frozen=True)
 class Given(_Stacks):
-    """A genotype that must stay as it is."""
+    """This family varies the depth and width, and never changes its genotype."""
 
     genotype: Genotype
 
@@ -44,7 +44,7 @@ class Given(_Stacks):
 
 
 def first_plan(planner: Planner, spec: DesignSpec) -> Plan:
-    """The plan that the search prices its genotypes at: one that a typical genotype fills."""
+    """Return the plan at which the search costs genotypes. A typical one fills the budget there."""
     plan = fit(Given(planner, typical(planner.space)), spec).plan
     useful = planner.least_useful(spec)
     too_narrow = plan.channels < useful.channels
@@ -57,7 +57,7 @@ def first_plan(planner: Planner, spec: DesignSpec) -> Plan:
 
 @dataclass(frozen=True)
 class Decoded(_Stacks):
-    """The networks that a search may end with."""
+    """This family holds the networks that a search may end with."""
 
     scores: Scores
     convolution_share: float
@@ -66,8 +66,9 @@ class Decoded(_Stacks):
         return self.planner.smallest(spec)
 
     def candidates(self, spec: DesignSpec) -> Iterator[Iterable[Stack]]:
-        """Decode at the first plan. Then spend what is left on depth and width, and only if that
-        leaves the budget unfilled, on operations that the search liked less.
+        """Decode at the first plan, and then spend the rest of the budget on depth and width.
+
+        Operations that the search ranked lower come in only if the budget is still not filled.
         """
         if not spec.fits(self.smallest(spec)):
             return
@@ -80,7 +81,7 @@ class Decoded(_Stacks):
         if not spec.plan.fill or not spec.budget.limits:
             yield [decoded]
             return
-        # A deep network of 8 channels fills any budget, but learns far less, so it comes last.
+        # A deep network of 8 channels can fill any budget but learns far less, so it is tried last.
         for narrowest in dict.fromkeys((min(plan.channels, USEFUL_CHANNELS), WIDTH_STEP)):
             stacks = self.planner.stacks(decoded.genotype, spec, spec.plan.max_cells, narrowest)
             yield list(stacks) or [decoded]
@@ -98,7 +99,7 @@ class Decoded(_Stacks):
         return likeliest(space, self.scores, plan, spec, usage, fewest)
 
     def _forced(self, spec: DesignSpec, fewest: int, narrowest: int) -> list[Stack]:
-        """The likeliest network that fills the budget, among a few well-shaped plans."""
+        """Return the likeliest network that fills the budget, among a few well-shaped plans."""
         dearest = self.planner.dearest(spec)
         stacks = self.planner.stacks(self.planner.cheapest(spec), spec, MAX_CELLS, narrowest)
         filling = (

@@ -1,6 +1,6 @@
-"""Every operation on every edge, with the forward pass written as the papers have it.
+"""This supernet has every operation on every edge, and a forward pass written as in the papers.
 
-Searches run `tuned.forward` on these same weights. This plain pass is the oracle for it.
+Searches run `tuned.forward` on the same weights. This plain pass is the reference for testing it.
 """
 
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from pipeline.networks.modules import build, shuffle_channels
 from pipeline.search.cells.architecture import Mix
 
 CHANNEL_GROUPS = 4
-"""With partial channels, the first of this many groups passes through the operations."""
+"""With partial channels, only the first of this many groups passes through the operations."""
 
 
 def bypass(rest: Tensor, stride: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""The depths, widths and stem strides that a genotype may be stacked to, and which are better."""
+"""List the depths, widths and stem strides at which a genotype may be stacked, and rank them."""
 
 import math
 from bisect import bisect_right
@@ -15,19 +15,22 @@ from pipeline.networks.family import DesignSpec
 
 WIDTH_STEP = 8
 USEFUL_CHANNELS = 16
-"""A narrower network runs no faster, since the runtime pads it to the vector size."""
+"""A network narrower than this runs no faster, because the runtime pads it to the vector size."""
 REACH = 1.4
-"""How far over budget a typical genotype may be, and cheaper operations still close the gap."""
+"""If a typical genotype uses up to this multiple of the budget, a cheaper one can still fit."""
 CHANNELS_WITHOUT_A_BUDGET = 32
 HEAD_WEIGHTS = 16
-"""The most, in squares of the last cell's width: about what one more cell would have."""
+"""The head's 1x1 convolution has at most this many times the last cell's width squared in weights.
+
+That is about as many weights as one more cell would have.
+"""
 PROPORTION_WEIGHT = 4.0
-"""A plan 1.65 times too deep or too wide is as bad as a width off the vector size."""
+"""With this weight, a plan 1.65 times too deep or wide is as bad as a width off the vector size."""
 
 
 @dataclass(frozen=True)
 class Planner:
-    """`cells` and `channels`, where given, stay as they are."""
+    """A planner chooses the depth and width, except where `cells` or `channels` fixes them."""
 
     space: CellSpace
     cells: int | None = None
@@ -36,7 +39,7 @@ class Planner:
     def stacks(
         self, genotype: Genotype, spec: DesignSpec, max_cells: int, narrowest: int = WIDTH_STEP
     ) -> Iterator[Stack]:
-        """Every stack of `genotype` that fits."""
+        """Yield every stack of `genotype` that fits the budget."""
         least, widths = (self.least_useful(spec), range(narrowest, MAX_CHANNELS + 1, WIDTH_STEP))
         for cells in [self.cells] if self.cells else range(least.cells, max_cells + 1):
             for channels in [self.channels] if self.channels else widths:
@@ -53,16 +56,19 @@ class Planner:
         return self._plan(spec, self.cells or cells, channels, spec.stem_strides[0])
 
     def smallest(self, spec: DesignSpec) -> Stack:
-        """A coarser stem saves time but has more weights, so the tightest limit decides."""
+        """Return the stack that uses the least of the budget.
+
+        A larger stem stride saves time but adds weights, so the tightest limit decides the stride.
+        """
         genotype = self.cheapest(spec)
         plans = (self._smallest_at(spec, stride) for stride in spec.stem_strides)
         return min((Stack(genotype, plan) for plan in plans), key=spec.usage)
 
     def least_useful(self, spec: DesignSpec) -> Plan:
-        """The smallest plan of useful width, at the finest stride that time and MACs allow.
+        """Return the smallest plan of useful width, at the smallest stem stride that fits.
 
-        Where they are short, `edge` gives up its normal cell before its pools or its resolution:
-        that cell reads the largest map with the fewest weights.
+        Under a tight limit on MACs, latency or RAM, `edge` drops its normal cell before it gives up
+        pooling or resolution. That cell reads the largest feature map and has the fewest weights.
         """
         timed = spec.limited_to(spec.budget.on_pixels)
         for stride in spec.stem_strides:
@@ -85,7 +91,7 @@ class Planner:
         return self._extreme(spec, -1)
 
     def _extreme(self, spec: DesignSpec, sign: int) -> Genotype:
-        """Each node's cheapest edges at the smallest plan or, with `sign` -1, its dearest."""
+        """Return the cheapest genotype at the smallest plan, or the costliest if `sign` is -1."""
         budget = spec.budget if spec.budget.limits else Budget(params=1)
         plan = self._smallest_at(spec, spec.stem_strides[-1])
         plan = replace(plan, cells=max(plan.cells, MIN_CELLS))
@@ -118,12 +124,13 @@ class Planner:
 
 
 def _with_head(stack: Stack, spec: DesignSpec) -> Iterator[Stack]:
-    """A cell or 8 more channels is a coarse step; a last 1x1 convolution is a fine one.
+    """Yield the stack with the widest final 1x1 convolution that fits, if any does.
 
-    Without it, which depths fill a budget is a matter of luck.
+    One more cell, or 8 more channels, is a coarse step in cost. This convolution gives fine steps.
+    Without it, only a few lucky depths would fill a given budget.
     """
     plan = stack.plan
-    features = 4 * plan.channels  # The last cell's width.
+    features = 4 * plan.channels  # This is the last cell's width.
     step = plan.channels if plan.channels <= 2 * WIDTH_STEP else 4 * WIDTH_STEP
     widest = HEAD_WEIGHTS * features // len(stack.genotype.space.concat)
     widths = range(features, widest + 1, step)
@@ -133,7 +140,7 @@ def _with_head(stack: Stack, spec: DesignSpec) -> Iterator[Stack]:
 
 
 def shape_penalty(plan: Plan, spec: DesignSpec) -> float:
-    """How far a plan is from the preset's proportions, and from widths that run well."""
+    """Score how far a plan is from the preset's proportions, and from widths that run fast."""
     proportion = plan.channels / plan.cells / spec.plan.channels_per_cell
     off_vector_size = 0.0 if plan.channels % 16 == 0 else 1.0
     too_deep = 10.0 * (plan.cells > spec.plan.max_cells)

@@ -1,4 +1,4 @@
-"""Checking a device's training arithmetic against the plain supernet on the CPU."""
+"""Check a device's training arithmetic against the plain supernet on the CPU."""
 
 import copy
 
@@ -15,9 +15,9 @@ TOLERANCE = 1e-6
 
 
 def gradient_error(device: torch.device) -> float:
-    """How far the tuned gradient is from the plain one, as a share of its length.
+    """Return the error of the tuned gradient, relative to the norm of the plain gradient.
 
-    In float64, so that rounding cannot hide a wrong kernel.
+    The check runs in float64, so that rounding errors cannot hide a wrong kernel.
     """
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)

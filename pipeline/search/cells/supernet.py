@@ -1,4 +1,4 @@
-"""The supernet of a space of cells, as Algorithm 1 uses it."""
+"""Adapt the supernet of a cell space to the interface that Algorithm 1 uses."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -25,7 +25,10 @@ MAX_DRAWS = 20
 
 
 class CellSupernet(Supernet):
-    """`size_of` prices a genotype at `plan`, whose stem the supernet shares."""
+    """`size_of` gives a genotype's size when stacked to `plan`.
+
+    The supernet has the plan's stem.
+    """
 
     network: MixedNetwork
 
@@ -68,8 +71,8 @@ class CellSupernet(Supernet):
 def change_priority(space: CellSpace, alpha: Tensor, generator: np.random.Generator) -> bool:
     """In each cell, lower a random edge's leading convolution to the edge's Nth largest weight.
 
-    N is one more than the number of convolutions, so at least one other operation passes it.
-    `none` counts as an operation here. Says whether any weight was lowered.
+    N is one more than the number of convolutions, so at least one other operation overtakes it.
+    `none` counts as an operation here. Return whether any weight was lowered.
     """
     lowered = False
     for cell in alpha:
@@ -78,7 +81,8 @@ def change_priority(space: CellSpace, alpha: Tensor, generator: np.random.Genera
             top = int(edge.argmax())
             if space.columns[top] in space.convolutions:
                 nth = edge.topk(len(space.convolutions) + 1).values[-1]
-                edge[top] = torch.nextafter(nth, nth - 1)  # It loses the tie.
+                # Go just below the Nth weight, so that the convolution loses the tie.
+                edge[top] = torch.nextafter(nth, nth - 1)
                 lowered = True
                 break
     return lowered

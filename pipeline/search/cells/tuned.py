@@ -1,8 +1,8 @@
-"""The supernet's forward pass, rearranged for speed. It computes what the plain one does.
+"""This forward pass computes the same result as the plain supernet, but is rearranged for speed.
 
-All edges that leave a state run together, side by side along channels. What has no weights (the
-first ReLU, the pools) is computed once for them all. The mixing weight is the last BatchNorm's
-scale, and `none` is left out.
+All the edges that leave a state run together, side by side along the channels. Layers without
+weights (the first ReLU, the pools) are computed once for all those edges. The mixing weight is
+applied as the last BatchNorm's scale, and `none` is skipped.
 """
 
 from collections.abc import Sequence
@@ -22,11 +22,11 @@ from pipeline.search.cells.architecture import Mix
 from pipeline.search.cells.mixed import CHANNEL_GROUPS, MixedEdge, MixedNetwork, SearchCell, bypass
 
 LEAST_GROUP = 32
-"""With fewer channels an edge, a grouped convolution is slow in channels-last."""
+"""A channels-last grouped convolution is slow if each edge has fewer channels than this."""
 
 
 def forward(supernet: MixedNetwork, images: Tensor, mixes: tuple[Mix, Mix], frozen: bool) -> Tensor:
-    """With `frozen`, the edges' weights take no part in the gradient."""
+    """Return the logits. With `frozen`, no gradient is computed for the edges' weights."""
     with torch.set_grad_enabled(not frozen):
         outputs = [supernet.stem(images)] * 2
     for cell in supernet.cells:
@@ -63,7 +63,7 @@ def _cell(cell: SearchCell, inputs: list[Tensor], mix: Mix, frozen: bool) -> Ten
         rows = list(range(node_rows.start, node_rows.stop))
         node = space.finish_node([mixed.pop(row) for row in rows])
         if mix.edges is not None:
-            # A shuffle commutes with the sum, so a node needs only one.
+            # A shuffle commutes with the sum, so each node needs only one shuffle.
             rest = space.finish_node([bypassed.pop(row) for row in rows])
             node = shuffle_channels([node, *rest.chunk(CHANNEL_GROUPS - 1, dim=1)], True)
         states.append(node)
@@ -73,10 +73,10 @@ def _cell(cell: SearchCell, inputs: list[Tensor], mix: Mix, frozen: bool) -> Ten
 def _mixed(
     state: Tensor, edges: list[MixedEdge], names: Sequence[str], weights: Tensor, frozen: bool
 ) -> Sequence[Tensor]:
-    """The output of each edge from `state`. `weights` is edges x `names`."""
+    """Return the output of each edge that reads `state`. `weights` is edges x `names`."""
     fan = _Fan(state.contiguous(memory_format=torch.channels_last), len(edges), frozen)
     width = edges[0].width
-    # Contiguous, since BatchNorm's backward pass misreads a scale that is an expanded view.
+    # The scales must be contiguous, because BatchNorm's backward pass misreads an expanded view.
     scales = weights.T[:, :, None].expand(-1, -1, width).contiguous().flatten(1).unbind()
     terms: list[Tensor] = []
     shared: list[Tensor] = []
@@ -96,15 +96,16 @@ def _mixed(
         matrix = (torch.stack(shared_scales, dim=1)[:, :, None] * identity[:, None]).flatten(1)
         terms.append(functional.conv2d(torch.cat(shared, dim=1), matrix[:, :, None, None]))
     pixels = reduce(Tensor.add_, terms).permute(0, 2, 3, 1)
-    # Split in this order so that the gradient is put together channels-last.
+    # Splitting with channels last makes the gradient come back channels-last too.
     return [part.permute(0, 3, 1, 2) for part in pixels.split(width, dim=3)]
 
 
 @dataclass
 class _Fan:
-    """Runs one operation for `count` edges that read the same state.
+    """A fan runs one operation for `count` edges that read the same state.
 
-    A tensor is either shared by the edges, or wide: each edge's channels in turn.
+    Each tensor is either shared by all the edges, or "wide". A wide tensor holds each edge's
+    channels side by side.
     """
 
     state: Tensor
@@ -118,7 +119,7 @@ class _Fan:
     def run(
         self, layers: Layers, modules: Sequence[nn.Sequential], scale: Tensor | None
     ) -> tuple[Tensor, bool]:
-        """The result, and whether it is wide. Only a wide one has been multiplied by `scale`."""
+        """Return the result and whether it is wide. Only a wide result is multiplied by `scale`."""
         tensor, wide = self.state, False
         for depth, (layer, *each) in enumerate(zip(layers, *modules, strict=True)):
             if isinstance(layer, Conv | FactorisedReduce):
@@ -156,7 +157,7 @@ class _Fan:
             weight = torch.cat([module.weight for module in modules])
             apart = wide and not layer.depthwise and self.count > 1
             grouped = apart and tensor.is_cpu and layer.inputs >= LEAST_GROUP and layer.kernel == 1
-            if apart and not grouped:  # Block-diagonal.
+            if apart and not grouped:  # A block-diagonal weight keeps the edges' channels apart.
                 blocks = weight.view(self.count, layer.outputs, 1, -1)
                 own = torch.eye(self.count, device=weight.device)[:, None, :, None]
                 weight = (blocks * own).view(len(weight), -1, layer.kernel, layer.kernel)
@@ -167,7 +168,7 @@ class _Fan:
 
 def _weightless(tensor: Tensor, layer: Layer, module: nn.Module, scale: Tensor | None) -> Tensor:
     if isinstance(layer, Norm):
-        # cuDNN is used only when there is a shift as well as a scale.
+        # PyTorch uses cuDNN only if there is a shift as well as a scale.
         shift = None if scale is None else torch.zeros_like(scale)
         return functional.batch_norm(tensor, None, None, scale, shift, training=True)
     result: Tensor = module(tensor)

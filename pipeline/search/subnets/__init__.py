@@ -1,1 +1,1 @@
-"""The search within a pretrained network: its widths, supernet and decoder."""
+"""This package has the widths, supernet and decoder for searching within a pretrained backbone."""

@@ -1,9 +1,11 @@
-"""Ranking a pretrained network's channels on the user's images, so that any width is a prefix.
+"""Rank a backbone's channels on the user's images, so that any width keeps a prefix of them.
 
-A channel's rank is by how much it adds to what the next convolution computes, given the channels
-before it. That convolution is refitted, by least squares, to make up for those that are cut. With
-the covariance's Cholesky factor L, the refit of W under a mask m is W L diag(m) L⁻¹, which is
-exact for every prefix and linear in m. So a mixture of widths is one mask.
+A channel is ranked by how much it adds to the next convolution's output, given the channels ranked
+before it. That convolution is refitted by least squares to make up for the channels that are cut.
+
+If L is the Cholesky factor of the channels' covariance, the refit of a weight W under a mask m is W
+L diag(m) L⁻¹. This is exact for every prefix, and linear in m. So a mixture of widths can be
+computed with a single mask.
 """
 
 from collections.abc import Iterator
@@ -26,10 +28,16 @@ IMAGES = 256
 BATCH = 16
 PIXELS_A_BATCH = 2048
 RIDGE = 1e-3
-"""As a share of the mean variance. It keeps a refit from leaning on a nearly dead channel."""
+"""The ridge is this share of the mean variance.
+
+It stops a refit relying on a nearly dead channel.
+"""
 
 Group = tuple[int, int]
-"""Channels that are cut together: the block whose width they have, and which convolution of it."""
+"""A group of channels is cut together.
+
+It is a block's index, and a convolution's index within it.
+"""
 
 
 class _Moments:
@@ -54,7 +62,7 @@ class _Moments:
 
 
 class Reconstruction(nn.Module):
-    """A convolution that reads channels which may be cut."""
+    """A reconstruction refits one convolution when some of its input channels are cut."""
 
     mean: Tensor
     factor: Tensor
@@ -70,7 +78,7 @@ class Reconstruction(nn.Module):
             self.register_buffer(name, tensor.float())
 
     def refit(self, weight: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """The new weight, and the constant that the cut channels gave on average."""
+        """Return the refitted weight, and a constant that restores the mean of the output."""
         new = (((weight.movedim(1, -1) @ self.factor) * mask) @ self.inverse).movedim(-1, 1)
         return new, (weight - new).sum(dim=(2, 3)) @ self.mean
 
@@ -78,14 +86,14 @@ class Reconstruction(nn.Module):
 @dataclass(frozen=True)
 class ChannelRanking:
     blocks: list[BlockModule]
-    """The source's first blocks, with their channels in order of rank."""
+    """These are the backbone's first blocks, with their channels sorted by rank."""
     reconstructions: dict[nn.Module, Reconstruction]
     lost: dict[int, Tensor]
-    """For each block and each width from 0, the share of its output's variance that is lost."""
+    """`lost[block][width]` is the share of the block's output variance lost at that width."""
 
     @torch.no_grad()
     def inherit_weights(self, subnet: Subnet, network: SubnetModule) -> None:
-        """Give a subnet's network its weights. Its classifier starts at zero."""
+        """Load the pretrained weights into a subnet's network. Its classifier starts at zero."""
         for index, block in network.links.items():
             source = self.blocks[int(index)]
             tensors = source.state_dict()
@@ -111,7 +119,7 @@ class ChannelRanking:
 def rank_channels(
     backbone: Backbone, modules: nn.ModuleList, depth: int, dataset: Dataset
 ) -> ChannelRanking:
-    """Of at least the first `depth` blocks, which it reorders in place."""
+    """Rank the channels of at least the first `depth` blocks, and reorder `modules` in place."""
     past_the_stem = next(
         i for i, block in enumerate(backbone.blocks) if i and not block.can_be_skipped
     )
@@ -129,7 +137,7 @@ def rank_channels(
     }
     moments = _observed(blocks, list(reads), normalise, dataset)
 
-    # A group is ranked for the last convolution on a main branch to read it.
+    # Each group is ranked by its effect on the last main-branch convolution that reads it.
     norms = {a: b for block in blocks for a, b in zip(block.main, block.main[1:], strict=False)}
     rankers = {
         group: module for module, group in reads.items() if module in norms and _mixes(module)
@@ -174,7 +182,7 @@ def _mixes(module: nn.Module) -> bool:
 def _wiring(
     backbone: Backbone, blocks: list[BlockModule]
 ) -> Iterator[tuple[nn.Module, Group | None, Group | None]]:
-    """Each layer, and the groups that it reads and writes. None is for channels that all stay."""
+    """Yield each layer, with the groups that it reads and writes. None means channels never cut."""
     stream: Group | None = None
     for index, module in enumerate(blocks):
         count = len(module.config.dense)
@@ -198,7 +206,7 @@ def _wiring(
 def _observed(
     blocks: list[BlockModule], readers: list[nn.Module], normalise: Normalise, dataset: Dataset
 ) -> dict[nn.Module, _Moments]:
-    """What each reader takes in, and what each block and its main branch give out."""
+    """Measure the moments of each reader's input, and of each block's and main branch's output."""
     givers: list[nn.Module] = [*blocks, *(block.main for block in blocks)]
     moments = {module: _Moments() for module in (*readers, *givers)}
 
@@ -218,7 +226,7 @@ def _observed(
 
 
 def _ranked(covariance: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Channels by greedy selection, and how much of the variance of `weight`'s output each adds."""
+    """Order the channels greedily. Return the order, and the output variance that each one adds."""
     count = len(covariance)
     factor, gains = covariance.new_zeros(count, count), covariance.new_zeros(count)
     unexplained, shared = covariance.diag().clone(), weight @ covariance
@@ -244,7 +252,7 @@ def _reorder(module: nn.Module, inputs: Tensor | None, outputs: Tensor | None) -
 
 
 def _read_grey(stem: BlockModule, backbone: Backbone, grey: Normalise) -> None:
-    """Make the stem give for one channel what it gave for three equal ones."""
+    """Change the stem so that one grey channel gives the same output as three equal colours did."""
     colour, (convolution, norm) = Normalise(backbone.mean, backbone.std), cast(Any, stem.main[:2])
     weight = convolution.weight
     norm.running_mean -= (weight * colour(grey.mean)).sum(dim=(1, 2, 3))

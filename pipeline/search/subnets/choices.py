@@ -1,5 +1,7 @@
-"""What α chooses among: each block is an edge with a skip and some widths, and one more edge
-chooses the block on which the network ends.
+"""Define the choices that α makes within a backbone.
+
+Each block is an edge whose operations are a skip and several widths. One more edge chooses the
+ending, which is the block on which the subnet ends.
 """
 
 from dataclasses import dataclass
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 
 SHARES = 1 / 16, 1 / 10, 1 / 7, 1 / 5, 1 / 4, 1 / 3, 5 / 12, 1 / 2, 5 / 8, 3 / 4, 7 / 8, 1
 SKIP = 0
-"""The first column of α. The others are `SHARES` of the block's width."""
+"""The skip is the first column of α. The other columns are `SHARES` of the block's width."""
 _THINNEST_USEFUL = 1 + SHARES.index(1 / 7)
 
 Flat = TypeVar("Flat", Scores, "Tensor")
@@ -27,15 +29,21 @@ Flat = TypeVar("Flat", Scores, "Tensor")
 
 @dataclass(frozen=True)
 class Choices:
-    """α is flat: a row of columns for each block, and then an entry for ending on each."""
+    """α is a flat vector.
+
+    It has a row of columns for each block, and then each block's ending score.
+    """
 
     backbone: Backbone
     last_block: int | None = None
-    """If that is settled."""
+    """This is set if the macro-architecture has already fixed the ending."""
 
     @cached_property
     def widths(self) -> NDArray[np.int64]:
-        """Blocks x columns. They are multiples of the vector size, off which runtimes are slow."""
+        """Return the width for each block and column.
+
+        Widths are multiples of the vector size, because runtimes are slow at other widths.
+        """
 
         def cut(index: int, whole: int, share: float) -> int:
             if share == 1 or not self.backbone.can_be_narrowed(index):
@@ -48,7 +56,7 @@ class Choices:
 
     @cached_property
     def allowed(self) -> NDArray[np.bool_]:
-        """Blocks x columns. Of columns with equal widths, only the last counts."""
+        """Return which columns each block may use. Among equal widths, only the last is allowed."""
         allowed: NDArray[np.bool_] = np.diff(self.widths, append=-1) != 0
         allowed[:, SKIP] = [block.can_be_skipped for block in self.backbone.blocks]
         return allowed
@@ -64,14 +72,14 @@ class Choices:
         return self.widths.size + len(self.widths)
 
     def split(self, flat: Flat) -> tuple[Flat, Flat]:
-        """Views: blocks x columns, and the endings."""
+        """Split a flat α into two views: the table of blocks x columns, and the endings."""
         return flat[: self.widths.size].reshape(self.widths.shape), flat[self.widths.size :]
 
     def subnet(self, columns: list[int]) -> Subnet:
         return Subnet(self.backbone, tuple(int(self.widths[at]) for at in enumerate(columns)))
 
     def strongest(self, scores: Scores) -> Subnet:
-        """Each edge's best operation, whatever it costs."""
+        """Return the subnet with the best operation on each edge, whatever it costs."""
         table, ends = self.split(scores)
         table = np.where(self.allowed, table, -np.inf)
         end = max(self.endings, key=lambda index: ends[index])
@@ -84,10 +92,11 @@ class Choices:
         return min(map(thinnest, self.endings), key=spec.usage)
 
     def plain_cut(self, spec: DesignSpec) -> Subnet:
-        """As many whole blocks as fit, ending on as much of the next as does.
+        """Return as many whole blocks as fit, followed by as much of the next block as fits.
 
-        A limit on RAM binds in the first blocks, whose maps are largest. Ending there would leave
-        nothing, so those are narrowed to it. At a settled depth all are whole, even if over.
+        A limit on RAM binds in the first blocks, whose feature maps are the largest. Ending there
+        would leave almost no network, so those blocks are narrowed to meet the limit instead. If
+        `last_block` is set, every block stays whole, even if the subnet is over the budget.
         """
         if self.last_block is not None:
             return self.subnet([-1] * (self.last_block + 1))
@@ -100,7 +109,10 @@ class Choices:
         return next(filter(spec.fits, cuts), None) or self.smallest(spec)
 
     def _within_ram(self, spec: DesignSpec, end: int) -> list[int] | None:
-        """The widest columns before `end`, or None if a block would be too thin to be useful."""
+        """Return the widest column that fits in RAM for each block before `end`.
+
+        Return None if any block would be too narrow to be useful.
+        """
         if not (limit := spec.budget.ram_bytes):
             return [-1] * end
         resident = spec.cost(self.subnet([-1] * end + [_THINNEST_USEFUL])).resident_bytes
@@ -118,7 +130,7 @@ class Choices:
         return columns
 
     def reach(self, spec: DesignSpec) -> int:
-        """The last block worth trying: the furthest that thin blocks can end on."""
+        """Return the last block worth trying: the deepest ending that fits with narrow blocks."""
         thin = (
             end for end in self.endings if spec.fits(self.subnet([_THINNEST_USEFUL] * (end + 1)))
         )

@@ -1,4 +1,4 @@
-"""The size of a pretrained subnet's input: the photos' shape, as large as the budget allows."""
+"""Choose a pretrained subnet's input size: the photos' shape, as large as the budget allows."""
 
 import math
 from dataclasses import replace
@@ -10,19 +10,22 @@ from pipeline.search.subnets.choices import Choices
 from profiling.images import ImageSize
 
 STEP = 12
-"""Of the short side. With it, 4:3 and 3:2 come out exact."""
+"""The short side is a multiple of this step, so that 4:3 and 3:2 come out exact."""
 LEAST_SIDE = 64
-"""Smaller photos are enlarged to this, since the network's strides would leave nothing of them."""
+"""Smaller photos are enlarged to this side, or the strides would leave too few pixels."""
 USEFUL_STRIDE = 16
-"""Resolution is given up before the first block of this stride is."""
+"""The input is shrunk before the subnet gives up its first block at this stride."""
 REACH = {"macs": 1.4, "latency_ms": 1.25, "ram_bytes": 2.5}
-"""How far over a limit whole blocks may be, and narrower ones still close the gap. For RAM, only
-the first few need narrowing. Latency has less, since a fit leaves headroom under its limit."""
+"""Whole blocks may use this multiple of a limit, because narrowing them can still close the gap.
+
+RAM allows the most, since only the first few blocks need narrowing. Latency allows the least, since
+a fit leaves headroom under that limit.
+"""
 MOST_OBLONG = 3.0
 
 
 def input_sizes(photos: ImageSize, most_side: int, step: int = STEP) -> list[ImageSize]:
-    """The largest first."""
+    """Return the possible input sizes, the largest first."""
     ratio = min(max(photos) / min(photos), MOST_OBLONG)
     side = min(most_side, max(photos.side, LEAST_SIDE))
     shorts = range(STEP * max(1, round(side / math.sqrt(ratio) / STEP)), 0, -step)
@@ -37,7 +40,11 @@ def input_size(
     most_side: int,
     meter: Meter | None = None,
 ) -> ImageSize:
-    """A size that is too large leaves only the first blocks, so `meter` has a say too."""
+    """Return the largest input size at which a useful depth nearly fits the budget.
+
+    Too large an input leaves room for only the first blocks. So if there is a `meter`, the measured
+    cost must fit as well as the estimated cost.
+    """
     sizes = input_sizes(photos, most_side)
     useful = useful_subnet(choices, spec)
     limits = spec.budget.on_pixels.limits
@@ -52,7 +59,7 @@ def input_size(
 
 
 def useful_subnet(choices: Choices, spec: DesignSpec) -> Subnet:
-    """The whole blocks that an input should leave room for."""
+    """Return the subnet of whole blocks that the input size should leave room for."""
     by_weights = spec.budget.changed(dict.fromkeys(spec.budget.on_pixels.limits))
     depth = min(len(choices.plain_cut(spec.limited_to(by_weights)).widths), _useful_depth(choices))
     return choices.subnet([-1] * depth)

@@ -1,4 +1,4 @@
-"""Ways to spend a budget on one source: a few depths, each on the largest input that it allows."""
+"""Propose macro-architectures for one backbone: a few depths, each at its largest allowed input."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,12 +14,14 @@ from pipeline.targets.fitting import is_well_used
 from profiling.images import ImageSize
 
 OVERREACH = {"params": 1.25, "file_bytes": 1.3, "macs": 1.08, "latency_ms": 1.0, "ram_bytes": 1.45}
-"""How far over a limit whole blocks are taken. Narrower ones close the gap. For RAM that costs
-little, since only a few set the peak."""
+"""Whole blocks may use this multiple of a limit, because narrowing them closes the gap.
+
+For RAM, narrowing costs little, since only a few blocks set the peak.
+"""
 GROWTH = 1.9
-"""In parameters, from one depth to the next that is tried."""
+"""Each depth in the ladder has at least this many times the parameters of the previous one."""
 LEAST_LAST_MAP = 10
-"""In pixels. Pretrained blocks score poorly on less."""
+"""Pretrained blocks score poorly if the last feature map has fewer pixels than this."""
 
 
 def macros_of(
@@ -29,7 +31,10 @@ def macros_of(
     sizes: Sequence[ImageSize],
     meter: Meter | None = None,
 ) -> Iterator[MacroArchitecture]:
-    """The deepest first. `sizes` are those allowed, the largest first."""
+    """Yield macro-architectures, the deepest first.
+
+    `sizes` are the allowed inputs, largest first.
+    """
     depths = _depths(backbone, spec)
     can_drop = bool(spec.budget.ram_bytes and backbone.can_drop_a_stride and sizes[1:])
 
@@ -38,7 +43,10 @@ def macros_of(
         return next((each.shape.size for each in specs if each.fits(whole)), None)
 
     def as_timed(whole: Subnet) -> Budget:
-        """In predicted time. The prices flatter one source more than another."""
+        """Return the budget with its latency limit corrected by a real timing of `whole`.
+
+        The latency model underestimates some backbones more than others.
+        """
         if not meter or not (size := largest(whole, spec.budget.on_pixels, sizes)):
             return spec.budget
         own = replace(spec, shape=spec.shape.at(size))
@@ -53,14 +61,18 @@ def macros_of(
 
     for last in depths:
         widths = backbone.whole[: last + 1]
-        if spec.budget.ram_bytes:  # Off the vector size, a board's kernels may want far more.
+        if spec.budget.ram_bytes:
+            # A board's kernels may need far more scratch space at widths that are not multiples of
+            # 16.
             widths = tuple(width // 16 * 16 or width for width in widths)
         eased = _eased(budget := as_timed(whole := Subnet(backbone, widths)))
-        # Where a stride can go, the stem sets the peak, and it cannot spare a channel.
+        # In a backbone that can drop a stride, the stem sets the peak of RAM and cannot spare a
+        # channel. So the limit on RAM is not eased.
         strict = eased.changed({"ram_bytes": budget.ram_bytes}) if can_drop else eased
         if not (size := largest(whole, strict, sizes)):
             continue
-        if can_drop and size != sizes[0]:  # Otherwise RAM has cost it no resolution.
+        if can_drop and size != sizes[0]:
+            # Dropping a stride helps only if the input had to shrink.
             finer = Subnet(backbone.without_a_stride, widths)
             own = largest(finer, eased, sizes[sizes.index(size) :])
             if own and is_promising(finer, own, budget):
@@ -74,7 +86,10 @@ def _eased(budget: Budget) -> Budget:
 
 
 def _depths(backbone: Backbone, spec: DesignSpec) -> list[int]:
-    """Last blocks: the deepest that the weights allow, and a ladder up to that."""
+    """Return the last blocks to try, the deepest first.
+
+    They are the deepest that the limits on weights allow, and a ladder of shallower ones.
+    """
     pixels = dict.fromkeys(spec.budget.on_pixels.limits)
     by_weights = spec.limited_to(_eased(spec.budget).changed(pixels))
     wholes = {

@@ -1,6 +1,7 @@
-"""A pretrained network as a supernet: its widths mixed as masks, and a classifier at each ending.
+"""Use a pretrained backbone as a supernet.
 
-The pretrained weights stay as they are, so w is the classifiers alone.
+Widths are mixed as masks, and each ending has a classifier. The pretrained weights stay fixed, so
+the paper's w is only the classifiers.
 """
 
 from collections.abc import Callable
@@ -21,11 +22,11 @@ from pipeline.search.subnets.choices import SKIP, Choices
 from pipeline.search.supernet import Learning, Size, Snapshot, Supernet
 
 LOSS_OF_VARIANCE = 1.0
-"""How far behind the whole width α starts one that would lose all of its block's variance."""
+"""In α, a width that loses all of its block's variance starts this far behind the full width."""
 LOSS_OF_THE_LAST = 1.0
-"""The same for a settled last block, all of whose channels the classifier reads."""
+"""This is the same penalty for a fixed last block, where the classifier reads every channel."""
 HEAD_START = 0.1
-"""How far ahead α starts the plain cut's ending."""
+"""The ending of the plain cut starts this far ahead in α."""
 OUT_OF_REACH = -50.0
 
 
@@ -34,7 +35,7 @@ class SubnetSnapshot(Snapshot):
     alpha: Tensor
 
     def scores(self) -> Scores:
-        """α itself: only differences within an edge count."""
+        """Return α itself, since only the differences within an edge matter."""
         return self.alpha.double().numpy()
 
 
@@ -67,7 +68,7 @@ class SubnetSupernet(Supernet):
     def loss(
         self, images: Tensor, criterion: Callable[[Tensor], Tensor], learning: Learning
     ) -> Tensor:
-        """Each ending has a loss of its own. All learn alike, and α weighs them."""
+        """Combine the endings' losses: equally to train the classifiers, and otherwise by α."""
         with torch.set_grad_enabled(learning != "weights"):
             features = self.features(images, only_beta=learning == "beta")
         heads = self.network.values()
@@ -78,14 +79,14 @@ class SubnetSupernet(Supernet):
         return (losses * endings.index_select(0, self._ending_rows).softmax(0)).sum()
 
     def features(self, images: Tensor, only_beta: bool = False) -> list[Tensor]:
-        """What each ending's classifier reads: pooled, standardised over the batch, and masked."""
+        """Return each ending's features, pooled, standardised over the batch, and masked."""
         return [
             functional.batch_norm(pooled.float(), None, None, training=True) * mask
             for pooled, mask in self.pooled(images, only_beta)
         ]
 
     def pooled(self, images: Tensor, only_beta: bool = False) -> list[tuple[Tensor, Tensor]]:
-        """One pass. For each ending, the mean of its maps, and its mask."""
+        """Run the backbone once. Return each ending's pooled features and its mask."""
         table = self.choices.split(self.architecture_weights[0])[0] + self._barred
         with torch.autocast(images.device.type, enabled=False):
             kept = 1 - table.softmax(dim=1)[:, SKIP]
@@ -116,7 +117,7 @@ class SubnetSupernet(Supernet):
         return Size(cost.params, self.spec.budget.usage(cost))
 
     def change_priority(self, alpha: Tensor, generator: np.random.Generator) -> bool:
-        """Lower a random edge's leading operation to just under the best of its cheaper ones."""
+        """Lower a random edge's leading operation to just below its best cheaper operation."""
         table, endings = self.choices.split(alpha)
         in_use = len(self.choices.strongest(SubnetSnapshot(alpha).scores()).widths)
         edges = [
@@ -142,7 +143,10 @@ class SubnetSupernet(Supernet):
         return filters
 
     def _starting_alpha(self) -> Tensor:
-        """On the plain cut, with each narrower width as far behind as its lost variance says."""
+        """Return an α that decodes to the plain cut.
+
+        Each narrower width starts behind in proportion to the variance that it loses.
+        """
         alpha = torch.zeros(self.choices.size)
         table, endings = self.choices.split(alpha)
         for index, widths in enumerate(self.choices.widths[: len(self.blocks)]):

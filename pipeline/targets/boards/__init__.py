@@ -1,1 +1,1 @@
-"""Microcontrollers, by what their own kernels take. A new one is a line in `table.BOARDS`."""
+"""This package models each board's kernels. To add a board, add a line to `table.BOARDS`."""

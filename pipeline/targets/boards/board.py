@@ -1,4 +1,4 @@
-"""One kind of microcontroller, as plain data."""
+"""Describe one kind of microcontroller as plain data."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,11 @@ from exporters.operators import Operator, Scratch
 
 
 class Resident(NamedTuple):
-    """Bytes of the arena that stay in use, for each of these. They are fitted to real TFLM's."""
+    """These are the bytes of arena that TFLM holds permanently. They are fitted to the real TFLM.
+
+    The fields give the bytes for each operator with weights, each operator without, the model as a
+    whole, each filter, and each output of a fully connected layer.
+    """
 
     weighted: int
     plain: int
@@ -22,9 +26,12 @@ class Board:
     scratch: Scratch
     resident: Resident
     condition: str = ""
-    """That holds in the C preprocessor when compiling for it."""
+    """This C preprocessor condition is true when the firmware is compiled for this board."""
     instructions: Callable[[Operator], float] | None = None
-    """Known for those that can be emulated."""
+    """This function estimates an operator's instructions.
+
+    Only boards that can be emulated have it.
+    """
     clock_mhz: int = 0
 
     def resident_bytes(self, operators: Sequence[Operator], with_the_model: bool = True) -> int:
@@ -37,7 +44,7 @@ class Board:
         )
 
     def latency_ms(self, operators: Sequence[Operator]) -> float | None:
-        """At one instruction a cycle."""
+        """Estimate the latency at one instruction a cycle, if the board has a model of its time."""
         if not self.instructions:
             return None
         return sum(map(self.instructions, operators)) / (1000 * self.clock_mhz)
@@ -52,4 +59,4 @@ def rounded_up(number: int, step: int) -> int:
 
 
 HOST = Board(no_scratch, Resident(252, 128, 850))
-"""TFLM's reference kernels, with pointers of 64 bits."""
+"""The host runs TFLM's reference kernels, with 64-bit pointers."""

@@ -1,4 +1,4 @@
-"""What CMSIS-NN takes on a Cortex-M: with the DSP instructions (M4, M7), or with Helium (M55)."""
+"""Model CMSIS-NN's scratch space and time on a Cortex-M, with DSP (M4, M7) or Helium (M55)."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ def helium_scratch(each: Operator) -> int:
 
 
 def _kernel(each: Operator) -> str:
-    """Which of CMSIS-NN's routines runs it."""
+    """Return the name of the CMSIS-NN routine that runs this operator."""
     match each:
         case Operator("CONV_2D"):
             return "pointwise" if each.kernel == 1 else "convolution"
@@ -44,7 +44,7 @@ def _kernel(each: Operator) -> str:
 
 
 def work_of(each: Operator, lanes: int) -> tuple[str, tuple[int, int, int]]:
-    """Its routine; and its inner steps, the values that it writes, and what it reads to do so."""
+    """Return the operator's routine, and its counts of inner steps, writes and reads."""
     kind, taps, pixels = _kernel(each), each.kernel**2, each.result.pixels
     if kind in ("pointwise", "convolution", "FULLY_CONNECTED"):
         window = rounded_up(taps * each.inputs, lanes)
@@ -57,11 +57,11 @@ def work_of(each: Operator, lanes: int) -> tuple[str, tuple[int, int, int]]:
 
 @dataclass(frozen=True)
 class Instructions:
-    """Fitted to counts in QEMU, with GCC 12 at -O2."""
+    """This model of an operator's instructions is fitted to counts in QEMU, with GCC 12 at -O2."""
 
     lanes: int
     each: Mapping[str, Sequence[float]]
-    """For each of the three counts of `work_of`."""
+    """This gives each routine's instructions for one unit of each of the counts of `work_of`."""
 
     def __call__(self, operator: Operator) -> float:
         kind, work = work_of(operator, self.lanes)

@@ -1,10 +1,10 @@
-"""The boards that `--board` names."""
+"""List the boards that `--board` accepts."""
 
 from pipeline.targets.boards import cortex, espressif
 from pipeline.targets.boards.board import Board, Resident, no_scratch
 
 _RESIDENT = Resident(166, 96, 1000)
-"""With pointers of 32 bits, and a few hundred bytes to spare."""
+"""These figures assume 32-bit pointers, and include a few hundred spare bytes."""
 _WITH_SUMS = _RESIDENT._replace(dense_output=4)
 _DSP = "__ARM_FEATURE_DSP"
 
@@ -16,4 +16,4 @@ BOARDS = {
     "cortex-m7": Board(cortex.dsp_scratch, _RESIDENT, _DSP, cortex.DSP, 480),
     "cortex-m55": Board(cortex.helium_scratch, _WITH_SUMS, "__ARM_FEATURE_MVE", cortex.HELIUM, 400),
 }
-"""Where two conditions hold, the later board's counts."""
+"""If the preprocessor conditions of two boards are both true, the later board wins."""
