@@ -21,7 +21,7 @@ Kind = Literal[
 """A `norm` is a BatchNorm that stands alone. It has the fields of a depthwise 1x1 convolution."""
 Dimensions = tuple[int, ...]
 """A tensor's dimensions are its channels, height and width."""
-_NOTHING = np.zeros(0, np.float32)
+_EMPTY = np.zeros(0, np.float32)
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class Operation:
     kind: Kind
     inputs: tuple[str, ...]
     output: str
-    weight: NDArray[Any] = field(default_factory=lambda: _NOTHING)
-    bias: NDArray[Any] = field(default_factory=lambda: _NOTHING)
+    weight: NDArray[Any] = field(default_factory=lambda: _EMPTY)
+    bias: NDArray[Any] = field(default_factory=lambda: _EMPTY)
     kernel: int = 1
     stride: int = 1
     dilation: int = 1
@@ -172,7 +172,7 @@ def _operation(
         **{"HardSwish": "hard_swish", "Mul": "multiply"},
     }
     if node.op_type not in plain:
-        raise RunError(f"The network has a {node.op_type} node, which has no 8-bit form here.")
+        raise RunError(f"The network has a {node.op_type} node, which cannot be made 8-bit.")
     return made(plain[node.op_type])
 
 

@@ -70,7 +70,7 @@ class Classifier:
         is_flat = isinstance(image, np.ndarray) and image.shape[2:] in ((), (1,))
         if is_flat and format is None and self._card.channels == 3:
             warnings.warn(
-                "This frame is taken for a grey picture, and the model learned from colour. "
+                "This frame is taken for a grey picture, but the model was trained on colour. "
                 'If it is YUV, give format="yuv420". If it is grey, give format="grey".',
                 stacklevel=2,
             )
@@ -84,9 +84,7 @@ def pixels_for(
     card: ModelCard, image: Picture, bgr: bool = False, format: str | None = None
 ) -> Images:
     if format is not None and not isinstance(image, np.ndarray):
-        raise InputError(
-            "Only an array has a format to name. Leave it out for a file or a picture."
-        )
+        raise InputError("`format` applies only to arrays. Leave it out for a file or a PIL image.")
     if isinstance(image, str | os.PathLike):
         return read_image(Path(image), card.image_size, card.channels, value_range=card.value_range)
     if not isinstance(image, Image.Image):
@@ -107,7 +105,7 @@ def answers(card: ModelCard, model: Path, logits: Floats) -> list[Answer]:
             f"Put the model's own {CARD_FILE} beside it."
         )
     if not np.isfinite(logits).all():
-        raise RunError(f"{model} overflows. Use the fp32 model.")
+        raise RunError(f"{model} overflows, so its logits are not finite. Use the fp32 model.")
     return [
         Answer(
             label=card.classes[row.argmax()],

@@ -45,7 +45,7 @@ def predict_command(parser: argparse.ArgumentParser) -> Command:
     """Classify image files, or all those in folders."""
     parser.add_argument("images", metavar="IMAGE", type=Path, nargs="+")
     parser.add_argument("--json", action="store_true", help="print the answers as JSON")
-    parser.add_argument("--model", type=Path, help="default: the one that fits the run's budget")
+    parser.add_argument("--model", type=Path, help="default: the file that fits the budget")
     parser.add_argument("--runtime", choices=RUNTIMES, help="default: the first that works")
     return _predict
 
@@ -60,7 +60,7 @@ def _predict(arguments: argparse.Namespace) -> int:
     runtime, *_ = _working_runtimes([model], named_runtimes, usual, first_only=True)
     wanted, rows, answered = _find_images(arguments.images), [], 0
     for start in range(0, len(wanted), _IMAGES_AT_ONCE):
-        paths, pixels = readable(card, wanted[start : start + _IMAGES_AT_ONCE], _say)
+        paths, pixels = readable(card, wanted[start : start + _IMAGES_AT_ONCE], _log)
         found = answers(card, model, predict(model, pixels, runtime)) if paths else []
         answered += len(paths)
         for path, answer in zip(paths, found, strict=True):
@@ -70,7 +70,7 @@ def _predict(arguments: argparse.Namespace) -> int:
                 continue
             print(f"{path}\t{answer.label}\t{answer.probability:.3f}")
             if answer.unsure:
-                _say(f"Unsure of {path}.")
+                _log(f"Unsure of {path}.")
     if arguments.json:
         print(json.dumps(rows, indent=1))
     return 0 if answered == len(wanted) else 2
@@ -99,7 +99,7 @@ def _files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
         if file.is_file():
             found.append(file)
         elif file.is_symlink():
-            _say(f"Passed over {file}: it is a link to nothing. Copy a run with `cp -rL`.")
+            _log(f"Skipped {file}: it is a broken link. Copy the run with `cp -rL`.")
     return found
 
 
@@ -119,7 +119,7 @@ def _benchmark(arguments: argparse.Namespace) -> int:
     check_out(arguments.out)
     runtimes = _working_runtimes(models, arguments.runtime or [], TIMED)
     models = [model for model in models if runtimes_for([model], runtimes)]
-    _say(
+    _log(
         f"Timing {len(models)} model(s) for {arguments.seconds:g} s each on {', '.join(runtimes)}."
     )
     measured = measure(
@@ -134,18 +134,18 @@ def _benchmark(arguments: argparse.Namespace) -> int:
             f"p99 {row['latency_p99_ms']:.3f} ms, load {row['load_ms']:.0f} ms{memory}"
         )
     for failure in measured["failures"]:
-        _say("{file} failed on {runtime}: {reason}".format_map(failure))
+        _log("{file} failed on {runtime}: {reason}".format_map(failure))
     if not measured["rows"]:
         raise RunError(f"No model could be timed, so {arguments.out} was not written.")
     write_json(arguments.out, measured)
-    _say(f"Wrote {arguments.out}. Give it to `pipeline report RUN --measurements FILE`.")
+    _log(f"Wrote {arguments.out}. Give it to `pipeline report RUN --measurements FILE`.")
     return 1 if measured["failures"] else 0
 
 
 def calibrate_command(parser: argparse.ArgumentParser) -> Command:
     """Time a few dozen networks, for `pipeline run --max-latency TIME --target FILE`."""
     _add_timing_options(parser)
-    parser.add_argument("--runtime", choices=TIMED, help="default: that of the run which made it")
+    parser.add_argument("--runtime", choices=TIMED, help="default: this bundle's own runtime")
     return _calibrate
 
 
@@ -168,10 +168,10 @@ def _calibrate(arguments: argparse.Namespace) -> int:
     with zipfile.ZipFile(io.BytesIO(packed[runtime].read_bytes())) as archive:
         networks = {name: archive.read(name) for name in archive.namelist()}
     wait = "until an engine is built for each" if RUNTIMES[runtime].on_gpu else "for a minute"
-    _say(f"Timing {len(networks) - 1} networks on {runtime}. Keep the device idle {wait}.")
+    _log(f"Timing {len(networks) - 1} networks on {runtime}. Keep the device idle {wait}.")
     calibration = calibrate(networks, runtime, arguments.threads, arguments.target)
     write_json(arguments.out, calibration)
-    _say(f"Wrote {arguments.out}. Give it to `pipeline run --max-latency TIME --target FILE`.")
+    _log(f"Wrote {arguments.out}. Give it to `pipeline run --max-latency TIME --target FILE`.")
     return 0
 
 
@@ -199,11 +199,11 @@ def _build_engines(arguments: argparse.Namespace) -> int:
         raise InputError(problem)
     status = 0
     for model in models:
-        _say(f"Building {engine_beside(model)}. This can take minutes.")
+        _log(f"Building {engine_beside(model)}. This can take minutes.")
         try:
             builder = build_engine(model, engine_beside(model))
         except RunError as error:
-            _say(str(error))
+            _log(str(error))
             status = 1
         else:
             gpu = builder["gpu"] or "no GPU, so it has not been run"
@@ -273,11 +273,11 @@ def _working_runtimes(
     if not working or (named and problems):
         raise InputError("\n".join(problems))
     for problem in problems:
-        _say(problem)
+        _log(problem)
     return working
 
 
-def _say(message: str) -> None:
+def _log(message: str) -> None:
     print(message, file=sys.stderr)
 
 
@@ -303,6 +303,6 @@ def main(folder: Path, words: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (InputError, RunError, OSError) as error:
-        _say(f"Error: {error}")
+        _log(f"Error: {error}")
         return 2 if isinstance(error, InputError) else 1
     return status

@@ -14,5 +14,5 @@ class RunError(Exception):
 
 def damaged(path: object, reason: object) -> InputError:
     """Return the error for a damaged file that its run can make again."""
-    mend = "Put back a copy, or delete it and run the run's command."
+    mend = "Restore it from a copy, or delete it and repeat the command that made the run."
     return InputError(f"{path} is damaged ({reason}). {mend}")

@@ -25,9 +25,9 @@ def picture_of(frame: Any, name: str | None, bgr: bool = False) -> Image.Image:
     if name is None:
         return _by_shape(frame, bgr)
     if (key := str(name).strip().lower()) not in FORMATS:
-        raise InputError(f"A frame's format is one of {', '.join(FORMATS)}, not {name!r}.")
+        raise InputError(f"The format must be one of {', '.join(FORMATS)}, not {name!r}.")
     if bgr:
-        raise InputError("Give a frame's format, or bgr, and not both.")
+        raise InputError("Give either `format` or `bgr` for a frame, not both.")
     if frame.dtype == np.uint16 and key != "grey":
         raise _refusal(frame, f"uint8 in {key}")
     return FORMATS[key](frame)
@@ -85,7 +85,7 @@ def _from_yuv(y: Frame, u: Frame, v: Frame, is_full_range: bool) -> Image.Image:
 def _refusal(frame: Any, wanted: str) -> InputError:
     is_array = isinstance(frame, np.ndarray)
     found = f"a {frame.dtype} array of shape {frame.shape}" if is_array else type(frame).__name__
-    return InputError(f"An image is {wanted}, not {found}.")
+    return InputError(f"The image must be {wanted}, not {found}.")
 
 
 FORMATS: dict[str, Callable[[Frame], Image.Image]] = {

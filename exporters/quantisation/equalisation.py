@@ -13,7 +13,7 @@ from profiling.runtimes.runner import Floats, Images
 MOST_FACTOR = 100.0
 STRENGTH = 0.7
 """This exponent is below 1, because equalising channels makes the next layer's weights uneven."""
-_PASSING = "mean", "max", "average", "pad", "multiply"
+_SCALE_PRESERVING = "mean", "max", "average", "pad", "multiply"
 """If a channel of their first input is scaled, these operations scale that output channel alike."""
 
 
@@ -45,7 +45,7 @@ def equalised(network: Network, images: Images) -> Network:
 
 def _readers(network: Network, name: str) -> Iterator[Operation]:
     for each in (each for each in network.operations if name in each.inputs):
-        if each.kind in _PASSING and name not in each.inputs[1:]:
+        if each.kind in _SCALE_PRESERVING and name not in each.inputs[1:]:
             yield from _readers(network, each.output)
         else:
             yield each

@@ -32,7 +32,7 @@ def activation_ranges(network: Network, images: Images, group: int = BATCH) -> R
     for start in range(0, len(images), BATCH):
         simulate(network, weights, images[start : start + BATCH], observe)
     if not all(np.isfinite(pairs).all() for pairs in extremes.values()):
-        raise RunError("The network's activations are not finite, so it cannot be 8 bits.")
+        raise RunError("The network's activations are not finite, so it cannot be quantised.")
     # The input and the logits keep their full range. Two clipped logits would tie.
     for name in (INPUT_NAME, network.output):
         extremes[name] = [(np.min(extremes[name]), np.max(extremes[name]))]

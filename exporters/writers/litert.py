@@ -37,9 +37,9 @@ def encode_litert(quantised: Quantised, scratch: Scratch | None = None) -> bytes
     writer.tensors[image].name = INPUT_NAME
     writer.tensors[tensors[network.output]].name = OUTPUT_NAME
     ends = {"inputs": [image], "outputs": [tensors[network.output]]}
-    graph = _made(schema.SubGraphT, tensors=writer.tensors, operators=writer.operators, **ends)
+    graph = _new(schema.SubGraphT, tensors=writer.tensors, operators=writer.operators, **ends)
     codes = [
-        _made(
+        _new(
             schema.OperatorCodeT,
             builtinCode=code,
             deprecatedBuiltinCode=code,
@@ -47,7 +47,7 @@ def encode_litert(quantised: Quantised, scratch: Scratch | None = None) -> bytes
         )
         for code in writer.codes
     ]
-    model = _made(
+    model = _new(
         schema.ModelT, version=3, subgraphs=[graph], operatorCodes=codes, buffers=writer.buffers
     )
     _plan_arena(model, scratch)
@@ -66,11 +66,11 @@ def _plan_arena(model: Any, scratch: Scratch | None) -> None:
     if offsets := arena.offsets([*tensors.values(), *buffers]):
         plan[list(tensors)] = offsets[: len(tensors)]
         words = np.array([0, 0, len(plan), *plan], "<i4")
-        model.metadata = [_made(schema.MetadataT, name=PLAN_NAME, buffer=len(model.buffers))]
-        model.buffers.append(_made(schema.BufferT, data=words.view(np.uint8)))
+        model.metadata = [_new(schema.MetadataT, name=PLAN_NAME, buffer=len(model.buffers))]
+        model.buffers.append(_new(schema.BufferT, data=words.view(np.uint8)))
 
 
-def _made(kind: Any, **fields: Any) -> Any:
+def _new(kind: Any, **fields: Any) -> Any:
     made = kind()
     vars(made).update(fields)
     return made
@@ -111,15 +111,15 @@ class _Writer:
         """
         channels, height, width = self.dimensions[name]
         scale, zero = self.quantised.activations[name]
-        grid = _made(schema.QuantizationParametersT, scale=[scale], zeroPoint=[zero - 128])
+        grid = _new(schema.QuantizationParametersT, scale=[scale], zeroPoint=[zero - 128])
         fields = {"shape": list(shape or (1, height, width, channels)), "quantization": grid}
-        self.tensors.append(_made(schema.TensorT, type=_TYPES["int8"], **fields))
+        self.tensors.append(_new(schema.TensorT, type=_TYPES["int8"], **fields))
         return len(self.tensors) - 1
 
     def constant(self, values: Any, scales: NDArray[Any] | None = None, axis: int = 0) -> int:
         values = values if isinstance(values, np.ndarray) else np.array(values, np.int32)
-        self.buffers.append(_made(schema.BufferT, data=np.frombuffer(values.tobytes(), np.uint8)))
-        tensor = _made(
+        self.buffers.append(_new(schema.BufferT, data=np.frombuffer(values.tobytes(), np.uint8)))
+        tensor = _new(
             schema.TensorT,
             type=_TYPES[values.dtype.name],
             shape=list(values.shape),
@@ -132,7 +132,7 @@ class _Writer:
                 "zeroPoint": zeros,
                 "quantizedDimension": axis,
             }
-            tensor.quantization = _made(schema.QuantizationParametersT, **fields)
+            tensor.quantization = _new(schema.QuantizationParametersT, **fields)
         self.tensors.append(tensor)
         return len(self.tensors) - 1
 
@@ -141,12 +141,12 @@ class _Writer:
     ) -> int:
         if (code := getattr(schema.BuiltinOperator, name)) not in self.codes:
             self.codes.append(code)
-        made = _made(
+        made = _new(
             schema.OperatorT, opcodeIndex=self.codes.index(code), inputs=inputs, outputs=[output]
         )
         if options:
             made.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
-            made.builtinOptions = _made(getattr(schema, f"{options}OptionsT"), **fields)
+            made.builtinOptions = _new(getattr(schema, f"{options}OptionsT"), **fields)
         self.operators.append(made)
         return output
 

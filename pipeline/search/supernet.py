@@ -70,5 +70,4 @@ class Supernet(ABC):
 
     @abstractmethod
     def change_priority(self, alpha: Tensor, generator: np.random.Generator) -> bool:
-        """Lower a random edge's leading operation in a snapshot's α. Return False if none can be.
-        """
+        """Lower a random edge's leading operation in a snapshot's α. Return True if one was."""

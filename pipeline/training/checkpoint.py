@@ -43,7 +43,7 @@ def restore(folder: Path, state: Mapping[str, Tensor]) -> int:
     if damaged:
         raise InputError(
             "; ".join(f"The checkpoint {p} is damaged ({e})" for p, e in damaged.items())
-            + ". Put back a copy, or delete it to train this one model from the start."
+            + ". Restore it from a copy, or delete it to train only this model from the start."
         )
     return 0
 

@@ -48,7 +48,7 @@ def gpu_problem() -> str | None:
     try:
         _device()
     except RunError as error:
-        return f"{error} It needs an NVIDIA GPU and its driver (in Docker: --gpus all)."
+        return f"{error} An NVIDIA GPU and its driver are needed (in Docker: --gpus all)."
     return None
 
 

@@ -125,10 +125,10 @@ def _capability_to_build(capability: tuple[int, int] | None) -> Any:
         return None
     if not hasattr(kinds, name := "SM{}{}".format(*capability)):
         raise RunError(
-            "TensorRT for RTX does not serve a GPU of compute capability {}.{}. ".format(
+            "TensorRT for RTX does not support a GPU of compute capability {}.{}. ".format(
                 *capability
             )
-            + f"The full TensorRT may. {tensorrt_runner.HOW_TO_INSTALL}"
+            + f"The full TensorRT may support it. {tensorrt_runner.HOW_TO_INSTALL}"
         )
     return getattr(kinds, name)
 

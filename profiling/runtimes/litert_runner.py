@@ -127,7 +127,5 @@ def _arena_bytes(file: str) -> int:
         interpreter.print_allocations()
         log.seek(0)
         if not (total := re.search(rb"Arena allocation total (\d+) bytes", log.read())):
-            raise RunError(
-                "TFLM did not say what it uses of its arena. Install the locked version."
-            )
+            raise RunError("TFLM did not report its arena's size. Install the locked tflite-micro.")
     return int(total[1])

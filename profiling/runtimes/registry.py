@@ -111,7 +111,7 @@ def runtime_problem(name: str) -> str | None:
         except RunError as error:
             return str(error)
     if relative_error(logits, expected) > 0.01:
-        return "It gave a wrong answer for a tiny model. Install it and its driver again."
+        return "It gave a wrong answer for a tiny test model. Reinstall the runtime and its driver."
     return None
 
 

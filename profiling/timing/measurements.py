@@ -81,7 +81,7 @@ def _from_firmware(log: bytes) -> dict[str, Any] | None:
     sha256, board, _ = found[-1]
     seconds = [int(own[2]) / 1e6 for own in found if own[:2] == (sha256, board)]
     if not all(seconds):
-        raise ValueError("a time is 0, so the clock that was given does not run")
+        raise ValueError("a time is 0, so the clock given to classifier_timing does not run")
     model = {"file": LITERT_FILE, "sha256": sha256, "runtime": "litert-micro", "hardware": board}
     row = model | summarize(seconds) | {"load_ms": None, "peak_memory_bytes": None}
     return {"format": FORMAT, "target": board, "conditions": {}, "rows": [row], "failures": []}

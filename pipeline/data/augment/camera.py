@@ -58,7 +58,7 @@ def _detail(images: Tensor) -> Tensor:
     return images.sub(rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:], alpha=1 / 9)
 
 
-def _moved(images: Tensor, zoom: bool, turn: bool) -> Tensor:
+def _zoom_and_turn(images: Tensor, zoom: bool, turn: bool) -> Tensor:
     height, width = images.shape[2:]
     zoomed = (_between(images, 0, 1) < SHARE_CHANGED) * zoom
     scale = 1 + (_between(images, *ZOOM) - 1) * zoomed
@@ -106,7 +106,7 @@ def _noise(images: Tensor) -> Tensor:
     return torch.addcmul(images, speckle_like(images), strength)
 
 
-_IN_PLACE: dict[str, Callable[[Tensor], Tensor]] = {
+_PIXEL_CHANGES: dict[str, Callable[[Tensor], Tensor]] = {
     "sharpness": _sharpness,
     "resize_filter": _aliased,
     "contrast": _contrast,
@@ -114,14 +114,14 @@ _IN_PLACE: dict[str, Callable[[Tensor], Tensor]] = {
     "exposure": _exposure,
     "noise": _noise,
 }
-CHANGES = "zoom", "turn", *_IN_PLACE
+CHANGES = "zoom", "turn", *_PIXEL_CHANGES
 """Each of these names is also a switch in the `augment` settings."""
 
 
 def vary(images: Tensor, changes: Collection[str]) -> Tensor:
     if "zoom" in changes or "turn" in changes:
-        images = _moved(images, "zoom" in changes, "turn" in changes)
-    for name, change in _IN_PLACE.items():
+        images = _zoom_and_turn(images, "zoom" in changes, "turn" in changes)
+    for name, change in _PIXEL_CHANGES.items():
         if name in changes:
             images = change(images)
     return images.clamp(0, 1)

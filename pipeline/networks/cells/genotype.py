@@ -121,5 +121,5 @@ def _cell(space: CellSpace, edges: Sequence[Any]) -> tuple[Edge, ...]:
                 if not 0 <= source < space.inputs + node:
                     raise InputError(f"Node {space.inputs + node} cannot read state {source}.")
             case _:
-                raise InputError(f"An edge is an operation and a state's number, not {edge!r}.")
+                raise InputError(f"An edge must be an operation and a state's index, not {edge!r}.")
     return tuple((name, source) for name, source in edges)

@@ -48,7 +48,7 @@ def converted(source: TimmModel, model: nn.Module) -> tuple[Backbone, nn.ModuleL
         _require_same_features(model, modules)
     except _UnsupportedError as error:
         raise InputError(
-            f"{source.name} cannot be searched within: {error}. These can: {SUPPORTED}. "
+            f"{source.name} cannot be used as a backbone: {error}. These can: {SUPPORTED}. "
             "Any timm classifier can be a --teacher."
         ) from None
     mean, std = (tuple(map(float, source.about[key])) for key in ("mean", "std"))
@@ -168,4 +168,4 @@ def _require_same_features(model: Any, blocks: nn.ModuleList) -> None:
     except RuntimeError:
         same = False
     if not same:
-        raise _UnsupportedError("its blocks do not compute on RGB what their kinds usually do")
+        raise _UnsupportedError("its blocks do not give the expected features for RGB images")
