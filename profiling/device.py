@@ -1,4 +1,7 @@
-"""The command line of device.pyz. To add a command, write its function and list it in COMMANDS."""
+"""This is the command line of device.pyz.
+
+To add a command, write a function and add it to COMMANDS.
+"""
 
 import argparse
 import codecs
@@ -32,7 +35,7 @@ from profiling.timing.benchmark import measure
 from profiling.timing.calibration import NETWORKS_FILE, calibrate
 
 Command = Callable[[argparse.Namespace], int]
-"""Returns the exit status. `arguments.folder` is the folder that holds device.pyz."""
+"""A command returns the exit status. `arguments.folder` is the folder that holds device.pyz."""
 
 _IMAGES_AT_ONCE = 1024
 _MODELS_HELP = "model files, or folders to look for them in (default: those beside this program)"
@@ -42,7 +45,7 @@ def predict_command(parser: argparse.ArgumentParser) -> Command:
     """Classify image files, or all those in folders."""
     parser.add_argument("images", metavar="IMAGE", type=Path, nargs="+")
     parser.add_argument("--json", action="store_true", help="print the answers as JSON")
-    parser.add_argument("--model", type=Path, help="default: the one that fits the run's budget")
+    parser.add_argument("--model", type=Path, help="default: the file that fits the budget")
     parser.add_argument("--runtime", choices=RUNTIMES, help="default: the first that works")
     return _predict
 
@@ -57,7 +60,7 @@ def _predict(arguments: argparse.Namespace) -> int:
     runtime, *_ = _working_runtimes([model], named_runtimes, usual, first_only=True)
     wanted, rows, answered = _find_images(arguments.images), [], 0
     for start in range(0, len(wanted), _IMAGES_AT_ONCE):
-        paths, pixels = readable(card, wanted[start : start + _IMAGES_AT_ONCE], _say)
+        paths, pixels = readable(card, wanted[start : start + _IMAGES_AT_ONCE], _log)
         found = answers(card, model, predict(model, pixels, runtime)) if paths else []
         answered += len(paths)
         for path, answer in zip(paths, found, strict=True):
@@ -67,7 +70,7 @@ def _predict(arguments: argparse.Namespace) -> int:
                 continue
             print(f"{path}\t{answer.label}\t{answer.probability:.3f}")
             if answer.unsure:
-                _say(f"Unsure of {path}.")
+                _log(f"Unsure of {path}.")
     if arguments.json:
         print(json.dumps(rows, indent=1))
     return 0 if answered == len(wanted) else 2
@@ -87,7 +90,7 @@ def _find_images(named: Sequence[Path]) -> list[Path]:
 
 
 def _files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """Nothing hidden, such as the `._model.onnx` that a Mac leaves on a memory stick."""
+    """List the files with these suffixes, except hidden ones such as a Mac's `._model.onnx`."""
     found = []
     for file in sorted(folder.rglob("*")):
         is_hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
@@ -96,7 +99,7 @@ def _files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
         if file.is_file():
             found.append(file)
         elif file.is_symlink():
-            _say(f"Passed over {file}: it is a link to nothing. Copy a run with `cp -rL`.")
+            _log(f"Skipped {file}: it is a broken link. Copy the run with `cp -rL`.")
     return found
 
 
@@ -116,7 +119,7 @@ def _benchmark(arguments: argparse.Namespace) -> int:
     check_out(arguments.out)
     runtimes = _working_runtimes(models, arguments.runtime or [], TIMED)
     models = [model for model in models if runtimes_for([model], runtimes)]
-    _say(
+    _log(
         f"Timing {len(models)} model(s) for {arguments.seconds:g} s each on {', '.join(runtimes)}."
     )
     measured = measure(
@@ -131,18 +134,18 @@ def _benchmark(arguments: argparse.Namespace) -> int:
             f"p99 {row['latency_p99_ms']:.3f} ms, load {row['load_ms']:.0f} ms{memory}"
         )
     for failure in measured["failures"]:
-        _say("{file} failed on {runtime}: {reason}".format_map(failure))
+        _log("{file} failed on {runtime}: {reason}".format_map(failure))
     if not measured["rows"]:
         raise RunError(f"No model could be timed, so {arguments.out} was not written.")
     write_json(arguments.out, measured)
-    _say(f"Wrote {arguments.out}. Give it to `pipeline report RUN --measurements FILE`.")
+    _log(f"Wrote {arguments.out}. Give it to `pipeline report RUN --measurements FILE`.")
     return 1 if measured["failures"] else 0
 
 
 def calibrate_command(parser: argparse.ArgumentParser) -> Command:
     """Time a few dozen networks, for `pipeline run --max-latency TIME --target FILE`."""
     _add_timing_options(parser)
-    parser.add_argument("--runtime", choices=TIMED, help="default: that of the run which made it")
+    parser.add_argument("--runtime", choices=TIMED, help="default: this bundle's own runtime")
     return _calibrate
 
 
@@ -165,10 +168,10 @@ def _calibrate(arguments: argparse.Namespace) -> int:
     with zipfile.ZipFile(io.BytesIO(packed[runtime].read_bytes())) as archive:
         networks = {name: archive.read(name) for name in archive.namelist()}
     wait = "until an engine is built for each" if RUNTIMES[runtime].on_gpu else "for a minute"
-    _say(f"Timing {len(networks) - 1} networks on {runtime}. Keep the device idle {wait}.")
+    _log(f"Timing {len(networks) - 1} networks on {runtime}. Keep the device idle {wait}.")
     calibration = calibrate(networks, runtime, arguments.threads, arguments.target)
     write_json(arguments.out, calibration)
-    _say(f"Wrote {arguments.out}. Give it to `pipeline run --max-latency TIME --target FILE`.")
+    _log(f"Wrote {arguments.out}. Give it to `pipeline run --max-latency TIME --target FILE`.")
     return 0
 
 
@@ -196,11 +199,11 @@ def _build_engines(arguments: argparse.Namespace) -> int:
         raise InputError(problem)
     status = 0
     for model in models:
-        _say(f"Building {engine_beside(model)}. This can take minutes.")
+        _log(f"Building {engine_beside(model)}. This can take minutes.")
         try:
             builder = build_engine(model, engine_beside(model))
         except RunError as error:
-            _say(str(error))
+            _log(str(error))
             status = 1
         else:
             gpu = builder["gpu"] or "no GPU, so it has not been run"
@@ -255,7 +258,7 @@ def _find_models(named: Sequence[Path], folder: Path) -> list[Path]:
 def _working_runtimes(
     models: Sequence[Path], named: Sequence[str], usual: Sequence[str], first_only: bool = False
 ) -> list[str]:
-    """The named runtimes, which must all work; or, with none named, whichever of `usual` do."""
+    """Return the `named` runtimes, which must all work, or else those of `usual` that work."""
     if idle := set(named).difference(runtimes_for(models, named)):
         raise InputError(f"{min(idle)} cannot run {models[0].name}. Leave out --runtime.")
     working, problems = [], []
@@ -270,11 +273,11 @@ def _working_runtimes(
     if not working or (named and problems):
         raise InputError("\n".join(problems))
     for problem in problems:
-        _say(problem)
+        _log(problem)
     return working
 
 
-def _say(message: str) -> None:
+def _log(message: str) -> None:
     print(message, file=sys.stderr)
 
 
@@ -288,17 +291,18 @@ def main(folder: Path, words: Sequence[str] | None = None) -> int:
         command.set_defaults(command=declare(command), folder=folder)
     arguments = parser.parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # A file's name need not be in the output's encoding, or in any.
+        # A file's name may not be encodable in the output's encoding, or valid in any encoding.
         is_utf8 = codecs.lookup(sys.stdout.encoding).name == "utf-8"
         sys.stdout.reconfigure(errors="surrogateescape" if is_utf8 else "backslashreplace")
     try:
         status: int = arguments.command(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
-        # The reader has all that it wants. Python would flush again as it exits, and complain.
+        # The reader has closed the pipe. Redirect stdout, or Python's last flush would print an
+        # error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (InputError, RunError, OSError) as error:
-        _say(f"Error: {error}")
+        _log(f"Error: {error}")
         return 2 if isinstance(error, InputError) else 1
     return status

@@ -1,7 +1,7 @@
-"""A quantised network as a LiteRT file, written through the official schema.
+"""Write a quantised network as a LiteRT file, directly through the official schema.
 
-The official converter, litert-torch, adds 964 MB and pins LiteRT. By default it lost three points,
-in a file half as large again.
+We do not use the official converter, litert-torch, because it adds 964 MB and pins LiteRT's
+version. With its defaults it also loses three points of accuracy, in a file that is 50% larger.
 """
 
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ _VERSIONS = {
     **{"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4},
     **{"RESHAPE": 1, "HARD_SWISH": 1},
 }
-"""At which each operator gained int8. For the others that is 2."""
+"""Each of these operators gained int8 at the given version. All others gained it at version 2."""
 _TYPES = {"int8": schema.TensorType.INT8, "int32": schema.TensorType.INT32}
 
 
@@ -37,9 +37,9 @@ def encode_litert(quantised: Quantised, scratch: Scratch | None = None) -> bytes
     writer.tensors[image].name = INPUT_NAME
     writer.tensors[tensors[network.output]].name = OUTPUT_NAME
     ends = {"inputs": [image], "outputs": [tensors[network.output]]}
-    graph = _made(schema.SubGraphT, tensors=writer.tensors, operators=writer.operators, **ends)
+    graph = _new(schema.SubGraphT, tensors=writer.tensors, operators=writer.operators, **ends)
     codes = [
-        _made(
+        _new(
             schema.OperatorCodeT,
             builtinCode=code,
             deprecatedBuiltinCode=code,
@@ -47,7 +47,7 @@ def encode_litert(quantised: Quantised, scratch: Scratch | None = None) -> bytes
         )
         for code in writer.codes
     ]
-    model = _made(
+    model = _new(
         schema.ModelT, version=3, subgraphs=[graph], operatorCodes=codes, buffers=writer.buffers
     )
     _plan_arena(model, scratch)
@@ -57,24 +57,30 @@ def encode_litert(quantised: Quantised, scratch: Scratch | None = None) -> bytes
 
 
 def _plan_arena(model: Any, scratch: Scratch | None) -> None:
-    """A plan leaves gaps for the board's scratch space, which TFLM then finds."""
+    """Store a plan of the arena.
+
+    It leaves gaps in which TFLM will put the board's scratch space.
+    """
     tensors, plan = lifetimes(model), np.full(len(model.subgraphs[0].tensors), -1)
     buffers = scratch_lifetimes(model, scratch) if scratch else []
     if offsets := arena.offsets([*tensors.values(), *buffers]):
         plan[list(tensors)] = offsets[: len(tensors)]
         words = np.array([0, 0, len(plan), *plan], "<i4")
-        model.metadata = [_made(schema.MetadataT, name=PLAN_NAME, buffer=len(model.buffers))]
-        model.buffers.append(_made(schema.BufferT, data=words.view(np.uint8)))
+        model.metadata = [_new(schema.MetadataT, name=PLAN_NAME, buffer=len(model.buffers))]
+        model.buffers.append(_new(schema.BufferT, data=words.view(np.uint8)))
 
 
-def _made(kind: Any, **fields: Any) -> Any:
+def _new(kind: Any, **fields: Any) -> Any:
     made = kind()
     vars(made).update(fields)
     return made
 
 
 class _Builder(flatbuffers.Builder):  # type: ignore[misc]
-    """Aligns weights for vector loads, and shares zero points, which take 8 bytes a filter."""
+    """This builder aligns weights for vector loads, and stores equal arrays of zero points once.
+
+    Zero points would otherwise take 8 bytes for each filter.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -99,18 +105,21 @@ class _Writer:
         self.codes: list[int] = []
 
     def activation(self, name: str, shape: Sequence[int] = ()) -> int:
-        """With the scale of `name`, and unless given its shape, which has channels last."""
+        """Add a tensor with the scale of `name`, and return its index.
+
+        Unless `shape` is given, the tensor also has the shape of `name`, with channels last.
+        """
         channels, height, width = self.dimensions[name]
         scale, zero = self.quantised.activations[name]
-        grid = _made(schema.QuantizationParametersT, scale=[scale], zeroPoint=[zero - 128])
+        grid = _new(schema.QuantizationParametersT, scale=[scale], zeroPoint=[zero - 128])
         fields = {"shape": list(shape or (1, height, width, channels)), "quantization": grid}
-        self.tensors.append(_made(schema.TensorT, type=_TYPES["int8"], **fields))
+        self.tensors.append(_new(schema.TensorT, type=_TYPES["int8"], **fields))
         return len(self.tensors) - 1
 
     def constant(self, values: Any, scales: NDArray[Any] | None = None, axis: int = 0) -> int:
         values = values if isinstance(values, np.ndarray) else np.array(values, np.int32)
-        self.buffers.append(_made(schema.BufferT, data=np.frombuffer(values.tobytes(), np.uint8)))
-        tensor = _made(
+        self.buffers.append(_new(schema.BufferT, data=np.frombuffer(values.tobytes(), np.uint8)))
+        tensor = _new(
             schema.TensorT,
             type=_TYPES[values.dtype.name],
             shape=list(values.shape),
@@ -123,7 +132,7 @@ class _Writer:
                 "zeroPoint": zeros,
                 "quantizedDimension": axis,
             }
-            tensor.quantization = _made(schema.QuantizationParametersT, **fields)
+            tensor.quantization = _new(schema.QuantizationParametersT, **fields)
         self.tensors.append(tensor)
         return len(self.tensors) - 1
 
@@ -132,12 +141,12 @@ class _Writer:
     ) -> int:
         if (code := getattr(schema.BuiltinOperator, name)) not in self.codes:
             self.codes.append(code)
-        made = _made(
+        made = _new(
             schema.OperatorT, opcodeIndex=self.codes.index(code), inputs=inputs, outputs=[output]
         )
         if options:
             made.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
-            made.builtinOptions = _made(getattr(schema, f"{options}OptionsT"), **fields)
+            made.builtinOptions = _new(getattr(schema, f"{options}OptionsT"), **fields)
         self.operators.append(made)
         return output
 
@@ -217,7 +226,10 @@ class _Writer:
         )
 
     def _pads_as_litert(self, each: Operation) -> bool:
-        """LiteRT puts an odd pixel of padding at the end. At stride 2, PyTorch's is first."""
+        """Tell whether LiteRT's SAME padding matches this operation's padding.
+
+        LiteRT puts an odd pixel of padding at the end. At stride 2, PyTorch puts it at the start.
+        """
         reach = each.dilation * (each.kernel - 1)
         sides = self.dimensions[each.inputs[0]][1:]
         return all(
@@ -254,13 +266,16 @@ class _Writer:
                 name, [source], self.activation(like), "Pool2D", padding=padding, **fields
             )
 
-        if each.kind == "mean":  # On a Cortex-M, the operator MEAN is 25 times slower.
+        if each.kind == "mean":
+            # A global mean is written as an average pool, because MEAN is 25 times slower on a
+            # Cortex-M.
             return pool(
                 source, each.output, self.dimensions[each.inputs[0]][1:], 1, schema.Padding.VALID
             )
         if self._pads_as_litert(each):
             return pool(source, each.output, [each.kernel] * 2, each.stride)
-        # PAD would add zeros that a pool then counts. So pool everywhere, and keep some.
+        # A PAD operator would add zeros that the pool would count as values. So pool at stride 1,
+        # and then subsample with a 1x1 pool.
         return pool(
             pool(source, each.inputs[0], [each.kernel] * 2, 1), each.output, (1, 1), each.stride
         )

@@ -1,4 +1,4 @@
-"""Reading a measurements file that a user brings back from a device."""
+"""Read and check a measurements file that a user brings back from a device."""
 
 import json
 import math
@@ -73,15 +73,15 @@ def read_measurements(
 
 
 def _from_firmware(log: bytes) -> dict[str, Any] | None:
-    """From the lines of `classifier_timing`, among whatever else a board printed."""
-    # PowerShell saves a program's output in UTF-16.
+    """Build measurements from the `classifier_timing` lines in a board's log, if it has any."""
+    # PowerShell saves a program's output in UTF-16, so remove the zero bytes.
     found = _FIRMWARE_LINE.findall(log.replace(b"\0", b"").decode("latin-1"))
     if not found:
         return None
     sha256, board, _ = found[-1]
     seconds = [int(own[2]) / 1e6 for own in found if own[:2] == (sha256, board)]
     if not all(seconds):
-        raise ValueError("a time is 0, so the clock that was given does not run")
+        raise ValueError("a time is 0, so the clock given to classifier_timing does not run")
     model = {"file": LITERT_FILE, "sha256": sha256, "runtime": "litert-micro", "hardware": board}
     row = model | summarize(seconds) | {"load_ms": None, "peak_memory_bytes": None}
     return {"format": FORMAT, "target": board, "conditions": {}, "rows": [row], "failures": []}
