@@ -1,0 +1,365 @@
+"""Finding the copies of a photo, and the frames of one clip, from small grey thumbnails.
+
+There are three steps. A short descriptor proposes a few likely partners for each thumbnail. Each
+such pair is aligned, and what still differs is measured. The pair is then judged against how much
+the set's other pictures differ, since some sets are far more uniform than others.
+
+A match is a row of three numbers: a query's index, a known picture's index, and the query's pose.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from profiling.runtimes.runner import Floats, Images
+
+SIDE, LEAST_SIDE = 36, 8
+"""Frames are sought only in thumbnails of the full side, and nothing is aligned under the least."""
+POSES = 8
+"""A picture can be turned in four ways, and each of the four can be mirrored."""
+COPY, FRAME = 0.15, 0.3
+"""The largest mismatch of a copy and of a frame, which is the share of their detail that differs."""
+SAVING_NOISE, EXPOSURE_WEIGHT = 0.35, 0.1
+"""Saving a photo again changes its blurred thumbnail by up to this many grey levels. A change of
+its mean brightness counts as a difference too, with this weight."""
+CLOSE, LEAD = 0.1, 0.5
+"""A copy may differ by the noise of saving, plus the share `CLOSE` of what its rivals differ by.
+It may never differ by more than the share `LEAD`, which is the limit that a fixed camera meets."""
+STANDS_OUT = 0.5
+"""A pair stands out if its mismatch is this much lower than is usual in the set."""
+RIVALS, NEAR_RANK, FAR_SHARE = 256, 4, 1 / 8
+"""A picture's rivals come from a sample of the set. The near ones follow the first few in its list
+of likely partners, since those may be its copies. The far ones follow this share of the list."""
+PARTNERS, LEAST_SCORE, LEAST_SCORE_IF_MANY = 4, 0.7, 0.97
+"""Each picture is aligned with this many partners at most, whose descriptors must score this much."""
+MOST_FOR_ALL_PAIRS, MOST_FOR_VIEWS, MOST_FOR_CLIPS, MOST_IF_TINY = 5_000, 20_000, 200_000, 20_000
+"""Past each of these numbers of pictures the search is narrowed, so that it stays affordable."""
+MOST_OF_A_CLASS = 0.7
+"""A chain of frames that holds more of its class than this is a fixed camera's view, not a clip."""
+_SHIFTS = [[[1, 0, y], [0, 1, x]] for y in (0, -0.035, 0.035) for x in (0, -0.035, 0.035)]
+_TILTS = [[[1, slope, 0], [-slope, 1, 0]] for slope in (-0.18, -0.09, 0.09, 0.18)]
+VIEWS = np.array(_SHIFTS + _TILTS, np.float32)
+"""The affine moves under which a picture is described. The first leaves it as it is."""
+CELLS, LENGTH = 12, 32
+"""A descriptor has `LENGTH` values, made from a grid of `CELLS` x `CELLS` grey levels."""
+
+Indices, Numbers = NDArray[np.intp], NDArray[np.int64]
+
+
+class Links(NamedTuple):
+    """Pairs of indices, as arrays of shape (n, 2). `frames` includes `copies`."""
+
+    copies: Indices
+    frames: Indices
+
+
+def thumbnails(images: Iterable[Images], side: int = SIDE) -> Images:
+    """Return the images in grey and `side` pixels square, or smaller if the images are smaller.
+
+    They are square so that the thumbnail of a turned photo is the photo's thumbnail, turned.
+    """
+    pixels = bytearray()
+    for image in images:
+        side = min(side, *image.shape[:2])
+        picture = Image.fromarray(image if image.shape[2] == 3 else image[..., 0]).convert("L")
+        pixels += picture.resize((side, side), Image.Resampling.BILINEAR).tobytes()
+    return np.frombuffer(pixels, np.uint8).reshape(-1, side, side, 1)
+
+
+def links_within(thumbnails: Images) -> Links:
+    """Return enough pairs to connect the copies of each photo, and the frames of each clip."""
+    firsts, same_as = _distinct(pictures := thumbnails[..., 0])
+    equal = np.c_[firsts[same_as], np.arange(len(pictures))]
+    # Flat pictures of two different colours can have the same grey thumbnail.
+    equal = equal[(equal[:, 0] != equal[:, 1]) & (np.ptp(pictures, axis=(1, 2)) > 0)]
+    count, side = (pictures := pictures[firsts]).shape[:2]
+    if count < 2 or side < LEAST_SIDE:
+        return Links(equal, equal)
+    own, found = (describe := _Describer(pictures))(pictures, poses=POSES), []
+    others = describe(pictures, len(VIEWS)) if count <= MOST_FOR_ALL_PAIRS else own[:1]
+    are_many = count > (MOST_FOR_CLIPS if side >= SIDE else MOST_IF_TINY)
+    least = LEAST_SCORE_IF_MANY if are_many else LEAST_SCORE
+    # A large set is cut into leaves of like pictures, in three ways, and each leaf is searched. The
+    # mean over the poses is the same for a mirrored or turned copy, which so lands in the same leaf.
+    size = 256 if are_many else max(512, MOST_FOR_ALL_PAIRS**2 // count)
+    for seed in range(1 if count <= size else 3):
+        for rows in _leaves(own.mean(axis=0), np.arange(count), size, np.random.default_rng(seed)):
+            matches = _nearest(own[:, rows], others[:, rows], range(PARTNERS), least, earlier=True)
+            found.append(np.c_[rows[matches[:, :2]], matches[:, 2]])
+    matches = np.unique(np.concatenate(found), axis=0)
+    _, is_copy, is_frame = _judged(pictures, pictures, matches)
+    kinds = is_copy, is_frame if side >= SIDE else is_copy
+    return Links(*(np.r_[equal, firsts[matches[kind, :2]]] for kind in kinds))
+
+
+def originals_of(queries: Images, known: Images) -> Indices:
+    """Return for each query the index in `known` of a photo that it is a copy of, or -1.
+
+    The thumbnails may differ in side and in channels. A query's answer does not depend on the other
+    queries, but each call has to describe `known` anew, so pass many queries at once.
+    """
+    originals, side = np.full(len(queries), -1, np.intp), min(queries.shape[1], known.shape[1])
+    if not len(queries) or not len(known) or side < LEAST_SIDE:
+        return originals
+    queries, known = (thumbnails(each, side)[..., 0] for each in (queries, known))
+    describe = _Describer(known := known[firsts := _distinct(known)[0]])
+    others = describe(known, len(VIEWS) if len(known) <= MOST_FOR_VIEWS else 1)
+    matches = _nearest(describe(queries, poses=POSES), others, range(PARTNERS), LEAST_SCORE)
+    differences, is_copy, _ = _judged(queries, known, matches)
+    copies = matches[is_copy][np.argsort(differences[is_copy])]
+    rows, closest = np.unique(copies[:, 0], return_index=True)
+    originals[rows] = firsts[copies[closest, 1]]
+    return originals
+
+
+def connected(hashes: NDArray[np.void], pairs: Indices) -> Numbers:
+    """Return a group number for each image. Equal hashes share a number, and so does each pair."""
+    groups, leaders = np.unique(hashes, return_inverse=True)[1], np.arange(len(hashes), dtype="i8")
+    ends = groups[pairs]
+    while len(ends := ends[ends[:, 0] != ends[:, 1]]):
+        np.minimum.at(leaders, ends.max(axis=1), ends.min(axis=1))
+        while (leaders != leaders[leaders]).any():
+            leaders = leaders[leaders]
+        ends = leaders[ends]
+    return leaders[groups]
+
+
+def split_groups(hashes: NDArray[np.void], labels: Numbers, links: Links) -> Numbers:
+    """Return a group number for each image, such that a group must stay in one split or fold.
+
+    Copies share a number whatever their labels. Frames share one only within a class, and not if
+    their chain holds most of that class, since the class could then not be split at all.
+    """
+    frames = links.frames[labels[links.frames[:, 0]] == labels[links.frames[:, 1]]]
+    chains = connected(hashes, np.r_[links.copies, frames]) * (labels.max(initial=0) + 1) + labels
+    _, places, sizes = np.unique(chains, return_inverse=True, return_counts=True)
+    is_clip = sizes[places] <= MOST_OF_A_CLASS * np.bincount(labels)[labels]
+    return connected(hashes, np.r_[links.copies, frames[is_clip[frames[:, 0]]]])
+
+
+def _distinct(pictures: Images) -> tuple[Indices, Indices]:
+    """Return an index for each distinct picture, and each picture's place among those.
+
+    They are sorted by a hash. So their first few are a fair sample, whatever order they came in.
+    """
+    hashes = b"".join(sha256(picture.tobytes()).digest() for picture in pictures)
+    return np.unique(np.frombuffer(hashes, "V32"), return_index=True, return_inverse=True)[1:]
+
+
+def _judged(queries: Images, known: Images, matches: Indices) -> tuple[NDArray[Any], ...]:
+    """Return each match's difference, whether it is a copy, and whether it is at least a frame."""
+    mismatches, differences, exposures = _compared(queries, known, matches)
+    differences += EXPOSURE_WEIGHT * exposures
+    is_copy, is_frame = mismatches <= COPY, mismatches <= FRAME
+    if len(known) < NEAR_RANK + 3 or not is_frame.any():
+        return differences, is_copy, is_frame
+    describe = _Describer(sample := known[:RIVALS])
+
+    def rivals(pictures: Images, rank: int) -> Floats:
+        """Return the least mismatch and difference of each picture's three rivals from `rank`."""
+        found = _nearest(describe(pictures, poses=POSES), describe(sample), range(rank, rank + 3))
+        measures = _compared(pictures, sample, found[np.argsort(found[:, 0])])
+        return np.asarray(measures[:2].reshape(2, -1, 3).min(axis=2))
+
+    # Near rivals can be frames of the same clip, so a varied set is also judged as a whole. The
+    # pictures whose far rivals are still their own copies have no say in what is usual.
+    far_mismatches, far_differences = rivals(
+        sample[:128], max(NEAR_RANK, int(FAR_SHARE * len(sample)))
+    )
+    close = CLOSE * np.quantile(far_differences, 0.8)
+    usual = np.quantile(far_mismatches[far_differences >= close], 0.25)
+    stands_out = mismatches < usual - STANDS_OUT
+    is_clear = stands_out & (differences < close)
+    if (in_doubt := is_frame & ~is_clear).any():
+        columns, places = np.unique(matches[in_doubt, 1], return_inverse=True)
+        near = rivals(known[columns], NEAR_RANK)[1, places]
+        limits = np.minimum(SAVING_NOISE + CLOSE * near, LEAD * near)
+        is_clear[in_doubt] = differences[in_doubt] < limits
+    return differences, is_copy & is_clear, is_frame & (is_clear | stands_out)
+
+
+class _Describer:
+    """Turns pictures into short vectors, whose dot product is high for a photo and its copy.
+
+    The vectors keep what tells the pictures of one set apart, and drop what a small move changes.
+    This is linear discriminant analysis, in which each picture and its moved self are one class.
+    """
+
+    def __init__(self, pictures: Images) -> None:
+        sample = pictures[np.arange(1024) % len(pictures)]
+        jitter = np.random.default_rng(0).normal(0, (0.05, 0.05, 0.025), (len(sample), 2, 3))
+        still, moved = (_cells(sample, moves) for moves in (VIEWS[0], VIEWS[0] + jitter))
+        values, vectors = np.linalg.eigh(np.cov((moved - still).T))
+        whiten = vectors / np.sqrt(values + 0.05 * values.mean() + 1e-9)
+        axes = whiten @ np.linalg.eigh(np.cov((moved @ whiten).T))[1][:, -LENGTH:]
+        self._mean, self._axes = moved.mean(axis=0), axes.astype(np.float32)
+
+    def __call__(self, pictures: Images, views: int = 1, poses: int = 1) -> Floats:
+        """Return an array of variants x pictures x `LENGTH`, for the first views or poses."""
+        found = np.empty((views, poses, len(pictures), LENGTH), np.float32)
+        orders = [_posed(np.arange(CELLS**2).reshape(CELLS, -1), n).ravel() for n in range(poses)]
+        for view, block in np.ndindex(views, -(-len(pictures) // 256)):
+            rows = slice(256 * block, 256 * (block + 1))
+            cells = _cells(pictures[rows], VIEWS[view])[:, orders].swapaxes(0, 1)
+            found[view, :, rows] = _unit((cells - self._mean) @ self._axes)
+        return found.reshape(views * poses, -1, LENGTH)
+
+
+def _cells(pictures: Images, moves: NDArray[Any]) -> Floats:
+    """Sample the middle of each picture on a coarse grid, at a standard brightness and contrast."""
+    points = (side := pictures.shape[1]) * moves @ _grid(np.linspace(-0.28, 0.28, CELLS))
+    cells = _sampled(_blurred(pictures, side / 30), points.astype(np.float32))
+    return _unit(cells - cells.mean(axis=1, keepdims=True))
+
+
+def _nearest(
+    own: Floats, others: Floats, ranks: range, least: float = -1, earlier: bool = False
+) -> Indices:
+    """Return the matches at `ranks` in each picture's list of `others`, where 0 is the likeliest.
+
+    `own` has descriptors for each pose, and `others` for each view. Matches that score under `least`
+    are left out. With `earlier`, both describe the same pictures, and each is matched only with
+    those before it. Then many copies of one photo form one tree, and not several cliques.
+    """
+    found, step = [], min(128, max(8, 500_000 // others.shape[1]))
+    for start in range(0, own.shape[1], step):
+        block, views = own[:, start : start + step], others[:, : start + step if earlier else None]
+        rows, scores = np.arange(block.shape[1]), (flat := block.reshape(-1, LENGTH)) @ views[0].T
+        for view in views[1:]:
+            np.maximum(scores, flat @ view.T, out=scores)
+        best = (scores := scores.reshape(POSES, len(rows), -1)).max(axis=0)
+        if earlier:
+            best[:, start:][rows[:, None] <= rows] = -np.inf
+        for rank in range(ranks.stop):
+            poses = scores[:, rows, columns := best.argmax(axis=1)].argmax(axis=0)
+            is_kept = (best[rows, columns] >= least) & (rank in ranks)
+            found.append(np.stack([start + rows, columns, poses], axis=1)[is_kept])
+            best[rows, columns] = -np.inf
+    return np.concatenate(found)
+
+
+def _leaves(
+    points: Floats, rows: Indices, size: int, rng: np.random.Generator
+) -> Iterator[Indices]:
+    """Halve `rows` along random directions, until each part has at most `size` nearby points."""
+    if len(rows) <= size:
+        yield np.sort(rows)
+    else:
+        # The line through two of the points tends to follow a direction in which they are spread.
+        one, another = points[rng.choice(rows, 2, replace=False)]
+        for half in np.array_split(rows[np.argsort(points[rows] @ (one - another))], 2):
+            yield from _leaves(points, half, size, rng)
+
+
+def _compared(queries: Images, known: Images, matches: Indices) -> Floats:
+    """Return the three measures of `_aligned` as rows, with a column for each match."""
+    found = np.zeros((3, len(matches)), np.float32)
+    for start in range(0, len(matches), 32):
+        part = matches[start : start + 32]
+        turned = np.array([_posed(queries[row], pose) for row, _, pose in part], np.float32)
+        found[:, start : start + 32] = _aligned(turned, known[part[:, 1]].astype(np.float32))
+    return found
+
+
+def _aligned(first: Floats, second: Floats) -> tuple[Floats, ...]:
+    """Move `second` onto `first` by the Lucas-Kanade method, and measure what still differs.
+
+    The mismatch is the share of their detail that differs, from 0 to 1. The difference includes
+    slow shading, but not brightness or contrast. The exposure is the change of mean brightness.
+    The last two are in grey levels. All leave out the margins, which a shift or a tilt spoils.
+    """
+    count, side = first.shape[:2]
+    margin, warps = round(side / 6), np.tile(VIEWS[0], (count, 1, 1))
+
+    def middle(pictures: Floats, stride: int = 1) -> Floats:
+        return pictures[:, margin:-margin:stride, margin:-margin:stride].reshape(count, 1, -1)
+
+    # A pass on coarse detail catches large moves, and a pass on fine detail makes the warp exact.
+    for narrow, wide, stride, steps in ((1.5, 2.2, 2, 5), (0.8, 1.3, 1, 3)):
+        own, other = _detail(first, narrow, wide), _blurred(_detail(second, narrow, wide), 0, 2)
+        points = _grid(np.arange(margin, side - margin, stride) - (side - 1) / 2)
+        slopes = [middle(slope, stride) * points for slope in np.gradient(own, axis=(1, 2))]
+        # The blurred term lets one picture be softer than the other, as a scaled copy is.
+        terms = np.hstack([middle(own, stride), middle(own - _blurred(own, 0.7), stride), *slopes])
+        solver = _solver(terms)
+        for _ in range(steps):
+            moved = _sampled(other, 2 * warps @ points)[:, None]
+            weights = solver @ moved.swapaxes(1, 2)
+            warps -= weights[:, 2:].reshape(-1, 2, 3)
+    inside = np.abs(warps @ points).max(axis=1, keepdims=True) < side / 2 - margin / 2
+    mismatch = (_residual(terms, moved, inside) + 1e-3) / ((moved**2 * inside).mean((1, 2)) + 1e-3)
+    # A picture is no copy of its negative, nor of one that it overlaps only in part.
+    mismatch[(weights[:, 0, 0] <= 0) | (inside.mean(axis=(1, 2)) < 0.7)] = 1
+
+    # A small error of alignment shows most at strong edges, so those count for less.
+    soft, moved = _blurred(first, 1), _sampled(_blurred(second, 1, 2), 2 * warps @ points)[:, None]
+    trust = inside / (4 + middle(np.abs(_blurred((first - soft) ** 2, 1))))
+    trust /= trust.mean(axis=2, keepdims=True) + 1e-9
+    own_mean, mean = ((x * trust).mean(axis=2, keepdims=True) for x in (middle(soft), moved))
+    terms = np.hstack([middle(soft) - own_mean, middle(soft - _blurred(first, 1.3))])
+    return mismatch, np.sqrt(_residual(terms, moved - mean, trust)), np.abs(mean - own_mean).ravel()
+
+
+def _detail(pictures: Floats, narrow: float, wide: float) -> Floats:
+    """Return a difference of Gaussians, scaled so that all edges over a grey level count alike."""
+    detail = _blurred(pictures, narrow) - _blurred(pictures, wide)
+    return np.asarray(detail / np.sqrt(np.abs(_blurred(detail**2, wide)) + 1))
+
+
+def _solver(terms: Floats) -> Floats:
+    """Return the matrices that fit a weighted sum of `terms` to any values, by least squares."""
+    normal, identity = terms @ terms.swapaxes(1, 2), np.eye(terms.shape[1])
+    return np.linalg.inv(normal * (1 + 1e-4 * identity) + 1e-3 * identity).astype("f4") @ terms
+
+
+def _residual(terms: Floats, values: Floats, trust: NDArray[Any]) -> Floats:
+    """Return the mean square of what `terms` cannot explain, with each pixel weighted by `trust`."""
+    terms, values = (each * np.sqrt(trust, dtype=np.float32) for each in (terms, values))
+    return np.asarray(
+        np.square(values - values @ _solver(terms).swapaxes(1, 2) @ terms).mean((1, 2))
+    )
+
+
+def _posed(picture: NDArray[Any], pose: int) -> NDArray[Any]:
+    """Mirror the picture along each axis and transpose it, as the three bits of `pose` say."""
+    return (picture.T if pose & 4 else picture)[:: -1 if pose & 2 else 1, :: -1 if pose & 1 else 1]
+
+
+def _blurred(pictures: NDArray[Any], sigma: float, zoom: int = 1) -> Floats:
+    """Apply a Gaussian blur of `sigma` pixels, and return `zoom` samples for each pixel."""
+    matrix = _blur_matrix(pictures.shape[-1], sigma, zoom)
+    return np.asarray(matrix @ pictures.astype(np.float32, copy=False) @ matrix.T)
+
+
+@cache
+def _blur_matrix(side: int, sigma: float, zoom: int) -> Floats:
+    """The blur is made in the cosine basis, which also interpolates without losing sharpness."""
+    waves, places = np.pi * np.arange(side) / side, np.arange(side * zoom - zoom + 1) / zoom + 0.5
+    gains = np.exp(-0.5 * (waves * sigma) ** 2) * np.where(waves > 0, 2, 1) / side
+    matrix = (np.cos(np.outer(places, waves)) * gains) @ np.cos(np.outer(waves, places[::zoom]))
+    return np.asarray(matrix.round(7), np.float32, order="F")
+
+
+def _grid(offsets: NDArray[Any]) -> Floats:
+    """Return the rows y, x and 1 of a square grid, so that a 2 x 3 matrix can move its points."""
+    return np.array(np.meshgrid(offsets, offsets, 1, indexing="ij"), np.float32).reshape(3, -1)
+
+
+def _sampled(pictures: Floats, points: Floats) -> Floats:
+    """Interpolate each picture at `points`, which are rows of y and x measured from its centre."""
+    count, side = pictures.shape[:2]
+    y, x = np.moveaxis((points + (side - 1) / 2).clip(0, side - 1.001), -2, 0)
+    top, left = np.floor(y), np.floor(x)
+    at = (top * side + left).astype(np.intp) + np.arange(count)[:, None] * side**2
+    a, b, c, d = (pictures.ravel()[step:].take(at) for step in (0, 1, side, side + 1))
+    upper, lower = a + (b - a) * (x - left), c + (d - c) * (x - left)
+    return np.asarray(upper + (lower - upper) * (y - top))
+
+
+def _unit(rows: Floats) -> Floats:
+    return np.asarray(rows / (np.linalg.norm(rows, axis=-1, keepdims=True) + 1e-2))
