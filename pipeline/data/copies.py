@@ -7,9 +7,10 @@ the set's other pictures differ, since some sets are far more uniform than other
 A match is a row of three numbers: a query's index, a known picture's index, and the query's pose.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cache
 from hashlib import sha256
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,28 +24,30 @@ SIDE, LEAST_SIDE = 36, 8
 POSES = 8
 """A picture can be turned in four ways, and each of the four can be mirrored."""
 COPY, FRAME = 0.15, 0.3
-"""The largest mismatch of a copy and of a frame, which is the share of their detail that differs."""
+"""The largest mismatch of a copy and of a frame. That is the share of their detail that differs."""
 SAVING_NOISE, EXPOSURE_WEIGHT = 0.35, 0.1
 """Saving a photo again changes its blurred thumbnail by up to this many grey levels. A change of
 its mean brightness counts as a difference too, with this weight."""
-CLOSE, LEAD = 0.1, 0.5
+CLOSE, LEAD, MOST_WITHOUT_RIVALS = 0.1, 0.5, 2.5
 """A copy may differ by the noise of saving, plus the share `CLOSE` of what its rivals differ by.
-It may never differ by more than the share `LEAD`, which is the limit that a fixed camera meets."""
-STANDS_OUT = 0.5
+It may never differ by more than the share `LEAD`, which is the limit that a fixed camera meets.
+In a set that is too small to have rivals, the limit is a number of grey levels."""
+STANDS_OUT = 0.4
 """A pair stands out if its mismatch is this much lower than is usual in the set."""
-RIVALS, NEAR_RANK, FAR_SHARE = 256, 4, 1 / 8
+RIVALS, NEAR_RANK, FAR_PARTS = 256, 4, 8
 """A picture's rivals come from a sample of the set. The near ones follow the first few in its list
-of likely partners, since those may be its copies. The far ones follow this share of the list."""
+of likely partners, since those may be its copies. The far ones follow the first eighth of the list."""
 PARTNERS, LEAST_SCORE, LEAST_SCORE_IF_MANY = 4, 0.7, 0.97
-"""Each picture is aligned with this many partners at most, whose descriptors must score this much."""
+"""Each picture is aligned with up to this many partners, whose descriptors score at least this."""
 MOST_FOR_ALL_PAIRS, MOST_FOR_VIEWS, MOST_FOR_CLIPS, MOST_IF_TINY = 5_000, 20_000, 200_000, 20_000
 """Past each of these numbers of pictures the search is narrowed, so that it stays affordable."""
 MOST_OF_A_CLASS = 0.7
 """A chain of frames that holds more of its class than this is a fixed camera's view, not a clip."""
 _SHIFTS = [[[1, 0, y], [0, 1, x]] for y in (0, -0.035, 0.035) for x in (0, -0.035, 0.035)]
-_TILTS = [[[1, slope, 0], [-slope, 1, 0]] for slope in (-0.18, -0.09, 0.09, 0.18)]
+_TILTS = [[[1, a / b, 0], [-a * b, 1, 0]] for a in (-0.16, 0.16) for b in (0.5, 1, 2)]
 VIEWS = np.array(_SHIFTS + _TILTS, np.float32)
-"""The affine moves under which a picture is described. The first leaves it as it is."""
+"""The affine moves under which a picture is described. The first leaves it as it is. A tilt comes
+in three forms, since a thumbnail squeezes a tall or a wide photo into a square."""
 CELLS, LENGTH = 12, 32
 """A descriptor has `LENGTH` values, made from a grid of `CELLS` x `CELLS` grey levels."""
 
@@ -65,8 +68,8 @@ def thumbnails(images: Iterable[Images], side: int = SIDE) -> Images:
     """
     pixels = bytearray()
     for image in images:
-        side = min(side, *image.shape[:2])
-        picture = Image.fromarray(image if image.shape[2] == 3 else image[..., 0]).convert("L")
+        side, mode = min(side, *image.shape[:2]), "RGB" if image.shape[2] == 3 else "L"
+        picture = Image.frombytes(mode, image.shape[1::-1], image.tobytes()).convert("L")
         pixels += picture.resize((side, side), Image.Resampling.BILINEAR).tobytes()
     return np.frombuffer(pixels, np.uint8).reshape(-1, side, side, 1)
 
@@ -77,24 +80,11 @@ def links_within(thumbnails: Images) -> Links:
     equal = np.c_[firsts[same_as], np.arange(len(pictures))]
     # Flat pictures of two different colours can have the same grey thumbnail.
     equal = equal[(equal[:, 0] != equal[:, 1]) & (np.ptp(pictures, axis=(1, 2)) > 0)]
-    count, side = (pictures := pictures[firsts]).shape[:2]
-    if count < 2 or side < LEAST_SIDE:
+    if len(pictures := pictures[firsts]) < 2 or (side := pictures.shape[1]) < LEAST_SIDE:
         return Links(equal, equal)
-    own, found = (describe := _Describer(pictures))(pictures, poses=POSES), []
-    others = describe(pictures, len(VIEWS)) if count <= MOST_FOR_ALL_PAIRS else own[:1]
-    are_many = count > (MOST_FOR_CLIPS if side >= SIDE else MOST_IF_TINY)
-    least = LEAST_SCORE_IF_MANY if are_many else LEAST_SCORE
-    # A large set is cut into leaves of like pictures, in three ways, and each leaf is searched. The
-    # mean over the poses is the same for a mirrored or turned copy, which so lands in the same leaf.
-    size = 256 if are_many else max(512, MOST_FOR_ALL_PAIRS**2 // count)
-    for seed in range(1 if count <= size else 3):
-        for rows in _leaves(own.mean(axis=0), np.arange(count), size, np.random.default_rng(seed)):
-            matches = _nearest(own[:, rows], others[:, rows], range(PARTNERS), least, earlier=True)
-            found.append(np.c_[rows[matches[:, :2]], matches[:, 2]])
-    matches = np.unique(np.concatenate(found), axis=0)
-    _, is_copy, is_frame = _judged(pictures, pictures, matches)
-    kinds = is_copy, is_frame if side >= SIDE else is_copy
-    return Links(*(np.r_[equal, firsts[matches[kind, :2]]] for kind in kinds))
+    _, is_copy, is_frame = _judged(pictures, pictures, matches := _matches_within(pictures))
+    copies, frames = (np.r_[equal, firsts[matches[kind, :2]]] for kind in (is_copy, is_frame))
+    return Links(copies, frames if side >= SIDE else copies)
 
 
 def originals_of(queries: Images, known: Images) -> Indices:
@@ -107,9 +97,9 @@ def originals_of(queries: Images, known: Images) -> Indices:
     if not len(queries) or not len(known) or side < LEAST_SIDE:
         return originals
     queries, known = (thumbnails(each, side)[..., 0] for each in (queries, known))
-    describe = _Describer(known := known[firsts := _distinct(known)[0]])
-    others = describe(known, len(VIEWS) if len(known) <= MOST_FOR_VIEWS else 1)
-    matches = _nearest(describe(queries, poses=POSES), others, range(PARTNERS), LEAST_SCORE)
+    describe = _describer(known := known[firsts := _distinct(known)[0]])
+    others = describe(known, len(VIEWS) if len(known) <= MOST_FOR_VIEWS else 1, 1)
+    matches = _nearest(describe(queries, 1, POSES), others, range(PARTNERS), LEAST_SCORE, False)
     differences, is_copy, _ = _judged(queries, known, matches)
     copies = matches[is_copy][np.argsort(differences[is_copy])]
     rows, closest = np.unique(copies[:, 0], return_index=True)
@@ -151,26 +141,50 @@ def _distinct(pictures: Images) -> tuple[Indices, Indices]:
     return np.unique(np.frombuffer(hashes, "V32"), return_index=True, return_inverse=True)[1:]
 
 
+def _matches_within(pictures: Images) -> Indices:
+    """Return the likeliest matches within a set, in time that grows about as its size does.
+
+    A large set is halved along random directions into leaves of like pictures, and each leaf is
+    searched alone. This is done three times, since a cut can part a picture from its copy.
+    """
+    count, describe, rng = len(pictures), _describer(pictures), np.random.default_rng(0)
+    own, found = describe(pictures, 1, POSES), []
+    others = describe(pictures, len(VIEWS), 1) if count <= MOST_FOR_ALL_PAIRS else own[:1]
+    size, least = max(512, MOST_FOR_ALL_PAIRS**2 // count), LEAST_SCORE
+    if count > (MOST_FOR_CLIPS if pictures.shape[1] >= SIDE else MOST_IF_TINY):
+        size, least = 128, LEAST_SCORE_IF_MANY
+    # The mean over the poses is the same for a mirrored or turned copy.
+    points, pending = own.mean(axis=0), [np.arange(count)] * (1 if count <= size else 3)
+    while pending:
+        if len(rows := np.sort(pending.pop())) > size:
+            one, another = points[rng.choice(rows, 2, replace=False)]
+            pending += np.array_split(rows[np.argsort(points[rows] @ (one - another))], 2)
+        else:
+            matches = _nearest(own[:, rows], others[:, rows], range(PARTNERS), least, once=True)
+            found.append(np.c_[rows[matches[:, :2]], matches[:, 2]])
+    return np.unique(np.concatenate(found), axis=0)
+
+
 def _judged(queries: Images, known: Images, matches: Indices) -> tuple[NDArray[Any], ...]:
     """Return each match's difference, whether it is a copy, and whether it is at least a frame."""
     mismatches, differences, exposures = _compared(queries, known, matches)
     differences += EXPOSURE_WEIGHT * exposures
     is_copy, is_frame = mismatches <= COPY, mismatches <= FRAME
-    if len(known) < NEAR_RANK + 3 or not is_frame.any():
-        return differences, is_copy, is_frame
-    describe = _Describer(sample := known[:RIVALS])
+    if len(known) <= NEAR_RANK or not is_frame.any():
+        return differences, is_copy & (differences < MOST_WITHOUT_RIVALS), is_frame
+    others = (describe := _describer(sample := known[:RIVALS]))(sample, 1, 1)
 
     def rivals(pictures: Images, rank: int) -> Floats:
         """Return the least mismatch and difference of each picture's three rivals from `rank`."""
-        found = _nearest(describe(pictures, poses=POSES), describe(sample), range(rank, rank + 3))
+        found = _nearest(
+            describe(pictures, 1, POSES), others, range(rank, rank + 3), -2, once=False
+        )
         measures = _compared(pictures, sample, found[np.argsort(found[:, 0])])
-        return np.asarray(measures[:2].reshape(2, -1, 3).min(axis=2))
+        return np.asarray(measures[:2].reshape(2, len(pictures), -1).min(axis=2))
 
     # Near rivals can be frames of the same clip, so a varied set is also judged as a whole. The
     # pictures whose far rivals are still their own copies have no say in what is usual.
-    far_mismatches, far_differences = rivals(
-        sample[:128], max(NEAR_RANK, int(FAR_SHARE * len(sample)))
-    )
+    far_mismatches, far_differences = rivals(sample[:128], max(NEAR_RANK, len(sample) // FAR_PARTS))
     close = CLOSE * np.quantile(far_differences, 0.8)
     usual = np.quantile(far_mismatches[far_differences >= close], 0.25)
     stands_out = mismatches < usual - STANDS_OUT
@@ -183,31 +197,30 @@ def _judged(queries: Images, known: Images, matches: Indices) -> tuple[NDArray[A
     return differences, is_copy & is_clear, is_frame & (is_clear | stands_out)
 
 
-class _Describer:
-    """Turns pictures into short vectors, whose dot product is high for a photo and its copy.
+def _describer(known: Images) -> Callable[[Images, int, int], Floats]:
+    """Return a function that gives pictures short vectors, whose dot product is high for copies.
 
-    The vectors keep what tells the pictures of one set apart, and drop what a small move changes.
-    This is linear discriminant analysis, in which each picture and its moved self are one class.
+    The vectors keep what tells the known pictures apart, and drop what a small move changes. This
+    is linear discriminant analysis, in which each picture and its moved self are one class.
     """
+    sample = known[np.arange(1024) % len(known)]
+    jitter = np.random.default_rng(0).normal(0, (0.05, 0.05, 0.025), (len(sample), 2, 3))
+    still, moved = (_cells(sample, moves) for moves in (VIEWS[0], VIEWS[0] + jitter))
+    values, vectors = np.linalg.eigh(np.cov((moved - still).T))
+    whiten = vectors / np.sqrt(values + 0.05 * values.mean() + 1e-9)
+    axes = (whiten @ np.linalg.eigh(np.cov((moved @ whiten).T))[1][:, -LENGTH:]).astype(np.float32)
+    mean, order = moved.mean(axis=0), np.arange(CELLS**2).reshape(CELLS, CELLS)
 
-    def __init__(self, pictures: Images) -> None:
-        sample = pictures[np.arange(1024) % len(pictures)]
-        jitter = np.random.default_rng(0).normal(0, (0.05, 0.05, 0.025), (len(sample), 2, 3))
-        still, moved = (_cells(sample, moves) for moves in (VIEWS[0], VIEWS[0] + jitter))
-        values, vectors = np.linalg.eigh(np.cov((moved - still).T))
-        whiten = vectors / np.sqrt(values + 0.05 * values.mean() + 1e-9)
-        axes = whiten @ np.linalg.eigh(np.cov((moved @ whiten).T))[1][:, -LENGTH:]
-        self._mean, self._axes = moved.mean(axis=0), axes.astype(np.float32)
-
-    def __call__(self, pictures: Images, views: int = 1, poses: int = 1) -> Floats:
+    def describe(pictures: Images, views: int, poses: int) -> Floats:
         """Return an array of variants x pictures x `LENGTH`, for the first views or poses."""
         found = np.empty((views, poses, len(pictures), LENGTH), np.float32)
-        orders = [_posed(np.arange(CELLS**2).reshape(CELLS, -1), n).ravel() for n in range(poses)]
-        for view, block in np.ndindex(views, -(-len(pictures) // 256)):
-            rows = slice(256 * block, 256 * (block + 1))
-            cells = _cells(pictures[rows], VIEWS[view])[:, orders].swapaxes(0, 1)
-            found[view, :, rows] = _unit((cells - self._mean) @ self._axes)
+        orders = np.array([_posed(order, pose).ravel() for pose in range(poses)])
+        for view, start in product(range(views), range(0, len(pictures), 256)):
+            cells = (_cells(pictures[start : start + 256], VIEWS[view])[:, orders]).swapaxes(0, 1)
+            found[view, :, start : start + 256] = _unit((cells - mean) @ axes)
         return found.reshape(views * poses, -1, LENGTH)
+
+    return describe
 
 
 def _cells(pictures: Images, moves: NDArray[Any]) -> Floats:
@@ -217,23 +230,21 @@ def _cells(pictures: Images, moves: NDArray[Any]) -> Floats:
     return _unit(cells - cells.mean(axis=1, keepdims=True))
 
 
-def _nearest(
-    own: Floats, others: Floats, ranks: range, least: float = -1, earlier: bool = False
-) -> Indices:
+def _nearest(own: Floats, others: Floats, ranks: range, least: float, once: bool) -> Indices:
     """Return the matches at `ranks` in each picture's list of `others`, where 0 is the likeliest.
 
-    `own` has descriptors for each pose, and `others` for each view. Matches that score under `least`
-    are left out. With `earlier`, both describe the same pictures, and each is matched only with
-    those before it. Then many copies of one photo form one tree, and not several cliques.
+    `own` has descriptors for each pose, and `others` for each view. Matches that score under
+    `least` are left out. With `once`, both describe the same pictures, and each is matched only
+    with those before it. Then many copies of one photo form one tree, and not several cliques.
     """
     found, step = [], min(128, max(8, 500_000 // others.shape[1]))
     for start in range(0, own.shape[1], step):
-        block, views = own[:, start : start + step], others[:, : start + step if earlier else None]
+        block, views = own[:, start : start + step], others[:, : start + step if once else None]
         rows, scores = np.arange(block.shape[1]), (flat := block.reshape(-1, LENGTH)) @ views[0].T
         for view in views[1:]:
             np.maximum(scores, flat @ view.T, out=scores)
         best = (scores := scores.reshape(POSES, len(rows), -1)).max(axis=0)
-        if earlier:
+        if once:
             best[:, start:][rows[:, None] <= rows] = -np.inf
         for rank in range(ranks.stop):
             poses = scores[:, rows, columns := best.argmax(axis=1)].argmax(axis=0)
@@ -241,19 +252,6 @@ def _nearest(
             found.append(np.stack([start + rows, columns, poses], axis=1)[is_kept])
             best[rows, columns] = -np.inf
     return np.concatenate(found)
-
-
-def _leaves(
-    points: Floats, rows: Indices, size: int, rng: np.random.Generator
-) -> Iterator[Indices]:
-    """Halve `rows` along random directions, until each part has at most `size` nearby points."""
-    if len(rows) <= size:
-        yield np.sort(rows)
-    else:
-        # The line through two of the points tends to follow a direction in which they are spread.
-        one, another = points[rng.choice(rows, 2, replace=False)]
-        for half in np.array_split(rows[np.argsort(points[rows] @ (one - another))], 2):
-            yield from _leaves(points, half, size, rng)
 
 
 def _compared(queries: Images, known: Images, matches: Indices) -> Floats:
@@ -291,15 +289,17 @@ def _aligned(first: Floats, second: Floats) -> tuple[Floats, ...]:
             moved = _sampled(other, 2 * warps @ points)[:, None]
             weights = solver @ moved.swapaxes(1, 2)
             warps -= weights[:, 2:].reshape(-1, 2, 3)
-    inside = np.abs(warps @ points).max(axis=1, keepdims=True) < side / 2 - margin / 2
+    # Pixels that fall near the edge of `second`, or past it, are left out unless they are many.
+    inside = np.abs(warps @ points).max(axis=1, keepdims=True) < (side - margin) / 2
+    inside[is_apart := inside.mean(axis=(1, 2)) < 0.7] = True
     mismatch = (_residual(terms, moved, inside) + 1e-3) / ((moved**2 * inside).mean((1, 2)) + 1e-3)
     # A picture is no copy of its negative, nor of one that it overlaps only in part.
-    mismatch[(weights[:, 0, 0] <= 0) | (inside.mean(axis=(1, 2)) < 0.7)] = 1
+    mismatch[(weights[:, 0, 0] <= 0) | is_apart] = 1
 
     # A small error of alignment shows most at strong edges, so those count for less.
     soft, moved = _blurred(first, 1), _sampled(_blurred(second, 1, 2), 2 * warps @ points)[:, None]
     trust = inside / (4 + middle(np.abs(_blurred((first - soft) ** 2, 1))))
-    trust /= trust.mean(axis=2, keepdims=True) + 1e-9
+    trust /= trust.mean(axis=2, keepdims=True)
     own_mean, mean = ((x * trust).mean(axis=2, keepdims=True) for x in (middle(soft), moved))
     terms = np.hstack([middle(soft) - own_mean, middle(soft - _blurred(first, 1.3))])
     return mismatch, np.sqrt(_residual(terms, moved - mean, trust)), np.abs(mean - own_mean).ravel()
@@ -318,11 +318,9 @@ def _solver(terms: Floats) -> Floats:
 
 
 def _residual(terms: Floats, values: Floats, trust: NDArray[Any]) -> Floats:
-    """Return the mean square of what `terms` cannot explain, with each pixel weighted by `trust`."""
+    """Return the mean square of what `terms` cannot explain, with pixels weighted by `trust`."""
     terms, values = (each * np.sqrt(trust, dtype=np.float32) for each in (terms, values))
-    return np.asarray(
-        np.square(values - values @ _solver(terms).swapaxes(1, 2) @ terms).mean((1, 2))
-    )
+    return np.asarray(((values - values @ _solver(terms).swapaxes(1, 2) @ terms) ** 2).mean((1, 2)))
 
 
 def _posed(picture: NDArray[Any], pose: int) -> NDArray[Any]:
@@ -333,7 +331,7 @@ def _posed(picture: NDArray[Any], pose: int) -> NDArray[Any]:
 def _blurred(pictures: NDArray[Any], sigma: float, zoom: int = 1) -> Floats:
     """Apply a Gaussian blur of `sigma` pixels, and return `zoom` samples for each pixel."""
     matrix = _blur_matrix(pictures.shape[-1], sigma, zoom)
-    return np.asarray(matrix @ pictures.astype(np.float32, copy=False) @ matrix.T)
+    return np.asarray(matrix @ np.tensordot(pictures, matrix.T, 1))
 
 
 @cache
