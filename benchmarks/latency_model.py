@@ -14,7 +14,7 @@ from arena import random_networks
 
 from pipeline.config.kinds import SOURCES
 from pipeline.data.dataset import noise_dataset
-from pipeline.networks.layers import split_live
+from pipeline.layers import split_live
 from pipeline.planning.measuring import untrained_model, write_source
 from pipeline.planning.setup import Setup
 from pipeline.runs.resolving import first_spec

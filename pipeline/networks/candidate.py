@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from pipeline.data.dataset import Shape
-from pipeline.networks.layers import Block
+from pipeline.layers import Block
 
 if TYPE_CHECKING:
     from torch import nn

@@ -9,8 +9,8 @@ from typing import Generic, Protocol, TypeVar
 from pipeline.budget import Budget, Cost
 from pipeline.config.schema import PlanSettings, TrainSettings
 from pipeline.data.dataset import Shape
+from pipeline.layers import Block, Layer
 from pipeline.networks.candidate import Candidate, Stored
-from pipeline.networks.layers import Block, Layer
 
 SMALLEST_FEATURE_SIZE = 7
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.grad import conv2d_weight
 
-from pipeline.networks.layers import Conv
+from pipeline.layers import Conv
 
 MOST_MACS_OF_A_PRODUCT = 15_000_000
 """A 1x1 convolution with at most this many MACs for a batch runs as a matrix product.

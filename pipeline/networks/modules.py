@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.networks.kernels import convolve, padded_after
-from pipeline.networks.layers import (
+from pipeline.layers import (
     Classify,
     Conv,
     FactorisedReduce,
@@ -21,6 +20,7 @@ from pipeline.networks.layers import (
     SqueezeExcite,
     is_pooled_norm,
 )
+from pipeline.networks.kernels import convolve, padded_after
 from pipeline.networks.units import Unit
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from pipeline.networks.layers import (
+from pipeline.layers import (
     Block,
     Join,
     Layers,

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import assert_never
 
-from pipeline.networks.layers import (
+from pipeline.layers import (
     Classify,
     Conv,
     FactorisedReduce,

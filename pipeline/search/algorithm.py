@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from pipeline.config.schema import SearchAugment, SearchRecipe
 from pipeline.data.augment.training import Augmentation
 from pipeline.data.batches import DeviceSplit, Rows, rows_at
 from pipeline.data.dataset import NO_LABEL, Dataset
 from pipeline.search.supernet import Learning, Size, Supernet
+from pipeline.tasks import task_of
 from pipeline.training.accelerate import accelerate
 from pipeline.training.compute import Compute
 from pipeline.training.objectives import class_weights
@@ -53,6 +53,7 @@ class Search:
         self.first_alpha_step = int(recipe.alpha_warmup * self.total_steps)
         epochs = self.total_steps / self.steps_per_epoch
         self.augmentation = Augmentation.for_search(augment, epochs, dataset.shape.size)
+        self.task = task_of(dataset.shape)
         self.class_weights = class_weights(dataset, device) if weighs_classes else None
 
         self.alpha = supernet.architecture_weights[0]
@@ -122,7 +123,7 @@ class Search:
         normalise = self.supernet.normalise
         images = normalise(self.augmentation(images, normalise.mean))
         with self.compute.autocast():
-            criterion = partial(functional.cross_entropy, target=labels, weight=self.class_weights)
+            criterion = partial(self.task.loss, labels=labels, weights=self.class_weights)
             return self.supernet.loss(images, criterion, learning)
 
     def _batch(self, index: int, rows: Rows) -> tuple[Tensor, Tensor]:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from pipeline.budget import FULL, Cost
+from pipeline.layers import Block
 from pipeline.networks.candidate import Stored
 from pipeline.networks.family import Family
 from pipeline.networks.fixed import FixedNetwork
-from pipeline.networks.layers import Block
 from pipeline.planning.measuring import fitted
 from pipeline.planning.setup import Setup
 from pipeline.search.space import Scores

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from exporters.operations import read_network
 from exporters.quantisation.quantised import Quantised
 from pipeline.targets.target import Export
+from pipeline.tasks import task_of
 from profiling.files import write_bytes
 from profiling.runtimes.registry import RUNTIMES, logits_of, predict
 
@@ -86,14 +87,12 @@ class EightBitFormat:
             return {}
         rows = _sample(len(val), _VALIDATION_IMAGES)
         images, labels = val.images[rows], val.labels[rows]
-        expected = predict(export.source, images)
+        expected, task = predict(export.source, images), task_of(export.dataset.shape)
 
         def attempt(trial: Quantised, remedy: str, count: int | None = None) -> _Attempt:
             content, wanted, right = self.encode(trial), expected[:count], labels[:count]
             logits = logits_of(RUNTIMES[self.runtime].load(content, None), images[:count])
-            lost = 100 * float(
-                np.mean(wanted.argmax(1) == right) - np.mean(logits.argmax(1) == right)
-            )
+            lost = 100 * (task.score(wanted, right) - task.score(logits, right))
             error = float(np.abs(logits - wanted).mean())
             is_off = lost > MAX_POINTS_LOST or error > MAX_LOGIT_ERROR * wanted.std()
             return _Attempt(bool(is_off), error, lost, remedy, content)

@@ -9,7 +9,7 @@ from typing import Any
 from exporters.bundle import Extras, filled
 from exporters.operators import Scratch
 from pipeline.budget import Cost
-from pipeline.networks.layers import Layers, split_live
+from pipeline.layers import Layers, split_live
 from pipeline.targets.eight_bit import EightBitFormat
 from pipeline.targets.latency.networks import calibration_files, in_litert
 from pipeline.targets.litert_costs import block_cost

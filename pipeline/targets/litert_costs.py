@@ -5,7 +5,7 @@ from typing import assert_never
 
 from exporters.operators import Operator
 from pipeline.budget import Cost
-from pipeline.networks.layers import (
+from pipeline.layers import (
     Classify,
     Conv,
     FactorisedReduce,

@@ -11,7 +11,7 @@ from exporters.operators import Scratch
 from pipeline.budget import Cost
 from pipeline.config.schema import TargetSpec
 from pipeline.data.sources.listing import grouped
-from pipeline.networks.layers import Classify, Conv, Layer, Layers
+from pipeline.layers import Classify, Conv, Layer, Layers
 from pipeline.targets.boards.board import HOST, Board
 from pipeline.targets.boards.table import BOARDS
 from pipeline.targets.litert import PACKAGE, LiteRt

@@ -12,7 +12,7 @@ from exporters.writers.qdq import encode_qdq
 from exporters.writers.uint8 import encode_uint8
 from pipeline.budget import Cost
 from pipeline.config.schema import TargetSpec
-from pipeline.networks.layers import (
+from pipeline.layers import (
     Classify,
     Conv,
     FactorisedReduce,

@@ -12,7 +12,7 @@ from exporters.bundle import Extras
 from pipeline.budget import Cost
 from pipeline.config.schema import Precision, TargetSpec
 from pipeline.data.dataset import Dataset
-from pipeline.networks.layers import Block, Layer, Layers, macs, split_live
+from pipeline.layers import Block, Layer, Layers, macs, split_live
 from profiling.card import ModelCard
 from profiling.images import ImageSize
 from profiling.runtimes.registry import EXACT_LITERT, predict, usual_runtime

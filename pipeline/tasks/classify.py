@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pipeline.data.dataset import NO_LABEL, Dataset, Shape
-from pipeline.networks.layers import Classify
+from pipeline.layers import Layers, head
 from pipeline.tasks.task import Labels
 from profiling.runtimes.runner import Floats
 
@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 
 class Classification:
-    def head(self, features: int, shape: Shape) -> Classify:
-        return Classify(features, shape.classes)
+    def head(self, features: int, channels: int, shape: Shape) -> Layers:
+        return head(features, channels, shape.classes)
 
     def label_weights(self, dataset: Dataset) -> Floats:
         labels = dataset.train.labels

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from numpy.typing import NDArray
 
 from pipeline.data.dataset import Dataset, Shape
-from pipeline.networks.layers import Layer
+from pipeline.layers import Layers
 from profiling.runtimes.runner import Floats
 
 if TYPE_CHECKING:
@@ -16,8 +16,10 @@ Labels = NDArray[Any]
 
 
 class Task(Protocol):
-    def head(self, features: int, shape: Shape) -> Layer:
-        """The last layer of every network, which reads a map with this many channels."""
+    def head(self, features: int, channels: int, shape: Shape) -> Layers:
+        """The layers that end every network. They read a map of `features` channels, and first
+        widen it to `channels` unless that is 0.
+        """
 
     def label_weights(self, dataset: Dataset) -> Floats:
         """The weights for `loss` that make each class count equally."""

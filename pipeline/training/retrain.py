@@ -15,6 +15,7 @@ from pipeline.data.batches import DeviceSplit, Rows, TrainingBatches, resized, t
 from pipeline.data.dataset import Dataset
 from pipeline.networks.model import AuxiliaryNetwork, Model, count_macs
 from pipeline.networks.modules import PooledNorm
+from pipeline.tasks import task_of
 from pipeline.training.accelerate import accelerate
 from pipeline.training.compute import Compute
 from pipeline.training.objectives import OBJECTIVES, Batch, Outputs, TrainingJob
@@ -171,10 +172,9 @@ class Retraining:
     @torch.no_grad()
     def _validate(self, index: int) -> None:
         """Score on the validation split: by class, if classes are weighted."""
-        weights, labels = self.weights | self.average, self.val.split.labels
-        right = self._val_logits(weights).argmax(1).numpy() == labels
-        by_class = 1 / np.bincount(labels)[labels] if self.settings.class_weights else None
-        self.accuracies[index] = float(np.average(right, weights=by_class))
+        weights, task = self.weights | self.average, task_of(self.dataset.shape)
+        outputs, labels = self._val_logits(weights).numpy(), self.val.split.labels
+        self.accuracies[index] = task.score(outputs, labels, self.settings.class_weights)
         if self._is_kept(index):
             for name, tensor in self.best.items():
                 tensor.copy_(weights[name])

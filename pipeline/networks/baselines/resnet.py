@@ -1,9 +1,10 @@
 """ResNet (He et al. 2016), for small images."""
 
 from pipeline.data.dataset import Shape
+from pipeline.layers import Join, Layers, Pool, Relu, conv_norm, conv_pool
 from pipeline.networks.baselines.rival import Rival
-from pipeline.networks.layers import Join, Layers, Pool, Relu, conv_norm, conv_pool, head
 from pipeline.networks.units import Unit
+from pipeline.tasks import task_of
 
 
 def residual(main: Layers, inputs: int, width: int, stride: int) -> Unit:
@@ -36,4 +37,4 @@ class ResNet(Rival):
         return Unit(side, main, unit.join)
 
     def head(self, shape: Shape) -> Layers:
-        return head(self.widths[-1], 0, shape.classes)
+        return task_of(shape).head(self.widths[-1], 0, shape)

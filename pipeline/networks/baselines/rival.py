@@ -8,9 +8,9 @@ from itertools import product
 from typing import TYPE_CHECKING, ClassVar
 
 from pipeline.data.dataset import Shape
+from pipeline.layers import Block, Layers, Relu, stem
 from pipeline.networks.candidate import Candidate, Stored
 from pipeline.networks.family import Baseline, DesignSpec
-from pipeline.networks.layers import Block, Layers, Relu, stem
 from pipeline.networks.units import Unit, chained
 
 if TYPE_CHECKING:

@@ -1,9 +1,10 @@
 """ShuffleNetV2 (Ma et al. 2018), for small images."""
 
 from pipeline.data.dataset import Shape
+from pipeline.layers import Join, Layers, Norm, Relu, conv_norm, depthwise
 from pipeline.networks.baselines.rival import Rival
-from pipeline.networks.layers import Join, Layers, Norm, Relu, conv_norm, depthwise, head
 from pipeline.networks.units import Unit
+from pipeline.tasks import task_of
 
 
 def shuffle_unit(inputs: int, width: int, stride: int) -> Unit:
@@ -27,4 +28,4 @@ class ShuffleNet(Rival):
         return shuffle_unit(inputs, width, stride)
 
     def head(self, shape: Shape) -> Layers:
-        return head(self.widths[-1], 2 * self.widths[-1], shape.classes)
+        return task_of(shape).head(self.widths[-1], 2 * self.widths[-1], shape)

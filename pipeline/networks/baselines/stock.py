@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 
 from pipeline.config.schema import TrainSettings
 from pipeline.data.dataset import Shape
+from pipeline.layers import Block, Pool, Relu, conv_norm
 from pipeline.networks.baselines.resnet import basic_unit, bottleneck_unit
 from pipeline.networks.baselines.shufflenet import shuffle_unit
 from pipeline.networks.candidate import Candidate, Stored
 from pipeline.networks.family import Baseline, DesignSpec
-from pipeline.networks.layers import Block, Pool, Relu, conv_norm, head
 from pipeline.networks.units import Unit, chained
+from pipeline.tasks import task_of
 
 if TYPE_CHECKING:
     from torch import nn
@@ -41,7 +42,9 @@ class Stock(Candidate, Baseline["Stock"]):
             units += [self.unit(width, outputs, stride)]
             units += [self.unit(outputs, outputs, 1)] * (depth - 1)
             width = outputs
-        return chained(stem, units, head(width, self.head_channels, shape.classes), shape.size)
+        return chained(
+            stem, units, task_of(shape).head(width, self.head_channels, shape), shape.size
+        )
 
     def build(self, shape: Shape) -> "nn.Module":
         import torchvision

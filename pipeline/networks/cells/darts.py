@@ -3,8 +3,7 @@
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
-from pipeline.networks.cells.space import MIN_CELLS, NONE, CellSpace, State
-from pipeline.networks.layers import (
+from pipeline.layers import (
     Block,
     FactorisedReduce,
     Join,
@@ -15,6 +14,7 @@ from pipeline.networks.layers import (
     conv_norm,
     depthwise,
 )
+from pipeline.networks.cells.space import MIN_CELLS, NONE, CellSpace, State
 
 if TYPE_CHECKING:
     from torch import Tensor

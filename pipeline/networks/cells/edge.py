@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from pipeline.networks.cells.space import REDUCTIONS, CellSpace, State
-from pipeline.networks.layers import (
+from pipeline.layers import (
     Block,
     Join,
     Layers,
@@ -14,6 +13,7 @@ from pipeline.networks.layers import (
     conv_pool,
     depthwise,
 )
+from pipeline.networks.cells.space import REDUCTIONS, CellSpace, State
 
 if TYPE_CHECKING:
     from torch import Tensor

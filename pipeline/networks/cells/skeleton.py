@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from pipeline.data.dataset import Shape
+from pipeline.layers import Block, Layers, size_after, stem
 from pipeline.networks.cells.space import CellSpace, State
-from pipeline.networks.layers import Block, Layers, head, size_after, stem
+from pipeline.tasks import task_of
 from profiling.images import ImageSize
 
 
@@ -71,7 +72,7 @@ def skeleton_of(space: CellSpace, plan: Plan, shape: Shape) -> Skeleton:
         slots.append(Slot(space, reduction, *prepared, width, newer.size))
         older, newer = newer, slots[-1].output
 
-    last = head(newer.width, plan.head_channels, shape.classes)
+    last = task_of(shape).head(newer.width, plan.head_channels, shape)
     blocks = [(first, shape.size), (last, newer.size)]
     for slot in slots:
         blocks += [*slot.prepare, *((join, slot.output.size) for join in space.joins(slot.width))]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
-from pipeline.networks.layers import Block, Layers
+from pipeline.layers import Block, Layers
 from profiling.images import ImageSize
 
 if TYPE_CHECKING:

@@ -5,11 +5,11 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from pipeline.data.dataset import Shape
+from pipeline.layers import Block, LiveTensors, Relu, width_of
 from pipeline.networks.candidate import Arc, Candidate, Stored, Wiring
 from pipeline.networks.cells.genotype import Genotype, from_json
 from pipeline.networks.cells.skeleton import Plan, Slot, skeleton_of
 from pipeline.networks.cells.space import MIN_CELLS, Edge
-from pipeline.networks.layers import Block, LiveTensors, Relu, width_of
 
 if TYPE_CHECKING:
     from torch import nn

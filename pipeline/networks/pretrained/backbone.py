@@ -7,8 +7,7 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
-from pipeline.networks.candidate import Origin, Stored
-from pipeline.networks.layers import (
+from pipeline.layers import (
     Block,
     Conv,
     HardSwish,
@@ -22,6 +21,7 @@ from pipeline.networks.layers import (
     branches,
     size_after,
 )
+from pipeline.networks.candidate import Origin, Stored
 from profiling.images import ImageSize
 
 _LAYERS = {kind.__name__: kind for kind in (Conv, Norm, Relu, HardSwish, SqueezeExcite, Pool)}

@@ -7,7 +7,7 @@ import torch
 from timm.layers import BatchNormAct2d, Conv2dSame, ConvNormAct
 from torch import nn
 
-from pipeline.networks.layers import Conv, HardSwish, Layer, Layers, Norm, Pool, Relu, SqueezeExcite
+from pipeline.layers import Conv, HardSwish, Layer, Layers, Norm, Pool, Relu, SqueezeExcite
 from pipeline.networks.pretrained.backbone import Backbone, BackboneBlock
 from pipeline.networks.pretrained.hard_swishes import for_eight_bits
 from pipeline.networks.pretrained.hub import TimmModel

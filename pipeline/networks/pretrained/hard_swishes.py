@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.networks.layers import Conv, HardSwish, Layers, Norm, Relu
+from pipeline.layers import Conv, HardSwish, Layers, Norm, Relu
 from pipeline.networks.modules import Convolution
 from pipeline.networks.pretrained.module import BlockModule
 

@@ -6,9 +6,9 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from pipeline.layers import Layers
 from pipeline.networks.kernels import convolve
-from pipeline.networks.layers import Classify
-from pipeline.networks.modules import ClassifierHead, Convolution, Excitation, build
+from pipeline.networks.modules import Convolution, Excitation, build
 from pipeline.networks.pretrained.backbone import BackboneBlock
 
 Filters = tuple[Tensor, Tensor]
@@ -69,13 +69,13 @@ class BlockModule(nn.Module):
 
 
 class SubnetModule(nn.Module):
-    def __init__(self, blocks: Mapping[int, BackboneBlock], classify: Classify) -> None:
+    def __init__(self, blocks: Mapping[int, BackboneBlock], head: Layers) -> None:
         super().__init__()
         # Stored weights have "links" in their keys, so this attribute cannot be renamed.
         self.links = nn.ModuleDict(
             {str(index): BlockModule(block) for index, block in blocks.items()}
         )
-        self.classifier = ClassifierHead(classify)
+        self.classifier = build(head)[0]
 
     def forward(self, images: Tensor) -> Tensor:
         blocks = list(self.links.values())

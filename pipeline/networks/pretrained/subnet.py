@@ -6,9 +6,10 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from pipeline.data.dataset import Shape
+from pipeline.layers import Block, size_after
 from pipeline.networks.candidate import Bars, Candidate, Origin, Statistics, Stored
-from pipeline.networks.layers import Block, Classify, size_after
 from pipeline.networks.pretrained.backbone import Backbone, BackboneBlock
+from pipeline.tasks import task_of
 
 if TYPE_CHECKING:
     from torch import nn
@@ -35,12 +36,12 @@ class Subnet(Candidate):
         for block in self.kept_blocks(shape).values():
             yield from block.with_sizes(size)
             size = size_after(block.main, size)
-        yield (Classify(self.widths[-1], shape.classes),), size
+        yield task_of(shape).head(self.widths[-1], 0, shape), size
 
     def build(self, shape: Shape) -> "nn.Module":
         from pipeline.networks.pretrained.module import SubnetModule
 
-        return SubnetModule(self.kept_blocks(shape), Classify(self.widths[-1], shape.classes))
+        return SubnetModule(self.kept_blocks(shape), task_of(shape).head(self.widths[-1], 0, shape))
 
     def to_json(self) -> Stored:
         genotype: Stored = {"pretrained": self.origin.name, "widths": list(self.widths)}

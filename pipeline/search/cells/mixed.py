@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pipeline.data.dataset import Shape
+from pipeline.layers import Layers, Norm, Pool
 from pipeline.networks.cells.skeleton import Plan, Slot, skeleton_of
 from pipeline.networks.cells.space import NONE, CellSpace
-from pipeline.networks.layers import Layers, Norm, Pool
 from pipeline.networks.modules import build, shuffle_channels
 from pipeline.search.cells.architecture import Mix
 

@@ -14,9 +14,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pipeline.layers import Conv, FactorisedReduce, Layer, Layers, Norm, Relu
 from pipeline.networks.cells.space import NONE
 from pipeline.networks.kernels import convolve
-from pipeline.networks.layers import Conv, FactorisedReduce, Layer, Layers, Norm, Relu
 from pipeline.networks.modules import shifted, shuffle_channels
 from pipeline.search.cells.architecture import Mix
 from pipeline.search.cells.mixed import CHANNEL_GROUPS, MixedEdge, MixedNetwork, SearchCell, bypass

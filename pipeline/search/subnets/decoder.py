@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.budget import FULL
+from pipeline.layers import size_after
 from pipeline.networks.family import DesignSpec, Family
-from pipeline.networks.layers import Classify, size_after
 from pipeline.networks.pretrained.subnet import Subnet
 from pipeline.search.space import Scores
 from pipeline.search.subnets.choices import SKIP, Choices
+from pipeline.tasks import task_of
 from profiling.images import ImageSize
 
 LEVELS = 200, 60, 25
@@ -103,9 +104,8 @@ class DecodedSubnets(Family[Subnet]):
             block, _ = choices.backbone.block_at(index, inputs, width, ends)
             blocks = list(block.with_sizes(size)) if width else []
             if ends:
-                blocks.append(
-                    ((Classify(width, spec.shape.classes),), size_after(block.main, size))
-                )
+                head = task_of(spec.shape).head(width, 0, spec.shape)
+                blocks.append((head, size_after(block.main, size)))
             cost = spec.cost_model.predict(blocks)
             shares.append([getattr(cost, name) / limit for name, limit in limits.items()])
             staying = replace(cost, ram_bytes=cost.resident_bytes)

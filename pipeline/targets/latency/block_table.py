@@ -7,7 +7,7 @@ from typing import assert_never
 
 import numpy as np
 
-from pipeline.networks.layers import (
+from pipeline.layers import (
     Classify,
     Conv,
     FactorisedReduce,

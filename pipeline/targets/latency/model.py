@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.networks.layers import Layers
+from pipeline.layers import Layers
 from pipeline.networks.work import work_of
 from pipeline.targets.latency.block_table import BLOCKS, BlockTable
 from profiling.errors import InputError

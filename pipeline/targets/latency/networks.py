@@ -18,8 +18,7 @@ from exporters.operations import Kind, Network, Operation
 from exporters.quantisation.quantised import Quantised
 from exporters.writers.fp16 import encode_fp16
 from exporters.writers.qdq import encode_qdq
-from pipeline.networks.cells.darts import DARTS
-from pipeline.networks.layers import (
+from pipeline.layers import (
     Classify,
     Conv,
     HardSwish,
@@ -36,6 +35,7 @@ from pipeline.networks.layers import (
     head,
     stem,
 )
+from pipeline.networks.cells.darts import DARTS
 from pipeline.networks.work import work_of
 from profiling.card import INPUT_NAME
 from profiling.images import ImageSize

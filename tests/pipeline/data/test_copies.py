@@ -42,7 +42,9 @@ def yard(number, has_visitor=False):
     generator, picture = np.random.default_rng(number), scene(999)
     if has_visitor:
         ImageDraw.Draw(picture).ellipse((50, 25, 65, 65), "black")
-    pixels = np.asarray(picture) * generator.uniform(0.8, 1.1) + generator.normal(0, 3, (90, 120, 1))
+    pixels = np.asarray(picture) * generator.uniform(0.8, 1.1) + generator.normal(
+        0, 3, (90, 120, 1)
+    )
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 from pipeline.data.dataset import Shape
+from pipeline.layers import Conv, Pool, live_values, macs
 from pipeline.networks.baselines.resnet import ResNet
 from pipeline.networks.baselines.rival import Matched
 from pipeline.networks.baselines.shufflenet import ShuffleNet
@@ -18,7 +19,6 @@ from pipeline.networks.cells.edge import EDGE
 from pipeline.networks.cells.genotype import CELL_SPACES, Genotype, from_json, published, typical
 from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
-from pipeline.networks.layers import Conv, Pool, live_values, macs
 from pipeline.networks.model import count_macs, count_params
 from pipeline.planning.catalogue import BASELINES
 from pipeline.search.cells.decoder import strongest

@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch.nn import functional
 
+from pipeline.layers import Conv
 from pipeline.networks.cells.genotype import CELL_SPACES
 from pipeline.networks.kernels import convolve
-from pipeline.networks.layers import Conv
 from pipeline.networks.modules import shuffle_channels
 
 CONVOLUTIONS = {

@@ -17,7 +17,7 @@ import pipeline
 from exporters.activations import with_shapes
 from pipeline.budget import Cost
 from pipeline.config.options import checked
-from pipeline.networks.layers import Conv, Norm, Relu, split_live
+from pipeline.layers import Conv, Norm, Relu, split_live
 from pipeline.networks.work import work_of
 from pipeline.planning.catalogue import BASELINES
 from pipeline.planning.measuring import sized

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from itertools import count, takewhile
 
+from pipeline.layers import Classify, Relu, conv_norm
 from pipeline.networks.candidate import Candidate
 from pipeline.networks.family import Baseline
-from pipeline.networks.layers import Classify, Relu, conv_norm
 from pipeline.networks.modules import build
 
 

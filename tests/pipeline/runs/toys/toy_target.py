@@ -3,7 +3,7 @@
 import onnx
 
 from pipeline.budget import Cost
-from pipeline.networks.layers import Classify
+from pipeline.layers import Classify
 from pipeline.targets.target import ModelFile, Target
 
 NOTES = "n" * 8000
