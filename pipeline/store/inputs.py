@@ -139,7 +139,7 @@ class Searching(Inputs):
     search: SearchRecipe
     augment: SearchAugment
     class_weights: bool = _named("train.class_weights")
-    macro: MacroArchitecture | None = field(metadata={"name": "outline"})
+    macro: MacroArchitecture | None = _named("outline")  # noqa: RUF009 (it returns a field)
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,7 @@ class Fitting(Inputs):
 class Found(Inputs):
     network: Candidate
     pretrained: str | None
-    macro: MacroArchitecture | None = field(metadata={"name": "outline"})
+    macro: MacroArchitecture | None = _named("outline")  # noqa: RUF009 (it returns a field)
 
 
 @dataclass(frozen=True)
