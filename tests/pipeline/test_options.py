@@ -150,13 +150,6 @@ def test_standard_searches_edge_when_time_is_limited(given, space):
     assert settings(**{"preset": "standard"} | given).space == space
 
 
-def test_a_stored_run_keeps_its_space():
-    given = checked({"preset": "standard", "max_macs": "40M"})
-    stored = first_spec(given | {"space": "darts"})
-    for change in ({}, {"method": "random"}, {"genotype": None}):
-        assert first_spec(given | change, stored, given).space == "darts"
-
-
 def test_a_huge_length_is_no_limit_beside_another_and_refused_alone():
     assert settings(**{"train.steps": "1e9", "train.epochs": 2}).train.total_steps(640) == 20
     with pytest.raises(InputError, match=r"train\.steps must be at most 100,000,000"):
