@@ -1,10 +1,15 @@
 import shutil
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import pipeline
+from pipeline.search.algorithm import Search
+from pipeline.store.jobs import Job
+from pipeline.training.retrain import Retraining
 
 CLASSES = ("=1+1", "<script>alert(1)<", "$a_b$ | [bold]*x*\x1b[31m")
 TINY = {
@@ -24,6 +29,42 @@ TINY = {
     "profile.runtimes": "onnxruntime-cpu",
     "compute.checkpoint_seconds": 0,
 }
+
+
+@dataclass
+class Work:
+    """The names of the jobs that did their work, and the indices of the steps that ran."""
+
+    jobs: list = field(default_factory=list)
+    steps: dict = field(default_factory=lambda: {"search": [], "training": []})
+
+    def clear(self):
+        for each in (self.jobs, *self.steps.values()):
+            each.clear()
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """Record the work that this process does during the test. A job is noted when it begins."""
+    work, recorded = Work(), Job.recorded
+
+    @contextmanager
+    def noted_job(job, *arguments, **named):
+        work.jobs.append(job.name)
+        with recorded(job, *arguments, **named):
+            yield
+
+    def noted_step(kind, step):
+        def noted(trainer, index):
+            step(trainer, index)
+            work.steps[kind].append(index)
+
+        return noted
+
+    monkeypatch.setattr(Job, "recorded", noted_job)
+    monkeypatch.setattr(Search, "step", noted_step("search", Search.step))
+    monkeypatch.setattr(Retraining, "step", noted_step("training", Retraining.step))
+    return work
 
 
 @pytest.fixture(scope="session")
