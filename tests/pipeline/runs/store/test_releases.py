@@ -65,7 +65,7 @@ def images(tmp_path_factory):
 
 @pytest.fixture
 def copy_of(tmp_path):
-    return lambda name: shutil.copytree(RELEASES / name, tmp_path / "run")
+    return lambda name: shutil.copytree(RELEASES / name, tmp_path / Path(name).name)
 
 
 @pytest.fixture
@@ -119,9 +119,10 @@ def test_a_finished_run_opens_whole_evaluates_and_serves_from(
     assert (status, json.loads(out)["images"]) == (0, 60)
 
     work.clear()
-    assert command("run", "--from", run, "--data", grown, "--out", tmp_path / "next")[0] == 0
+    room = f"--max-params={record['settings']['max_params'] + 100}"  # This is for the new class.
+    assert command("run", "--from", run, "--data", grown, room, "--out", tmp_path / "next")[0] == 0
     assert stored(tmp_path / "next/bundle/model.json")["classes"][2] == "washers"
-    assert "search" not in work.steps or not work.steps["search"]
+    assert not work.steps["search"]
     trained = {row[0] for row in rows if row[4] == "train"}
     later = stored(tmp_path / "next/manifest.json")["data"]["rows"]
     assert {row[4] for row in later if row[0] in trained} == {"train"}
