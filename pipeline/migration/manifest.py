@@ -108,4 +108,5 @@ def rebuilt_photos(today: Manifest, own: ImageIndex, taken: set[str], is_unknown
             row = row._replace(split="test" * is_scored, left_out=NOT_IN_THE_RUN * (not is_scored))
         rows.append(row)
     said = f"The scores may be too high: the run learned from {leaks:,} photos {OF_HELD_OUT}."
-    return today.model_copy(update={"rows": tuple(rows), "warnings": (said,) * bool(leaks)})
+    warnings = today.warnings if tuple(rows) == today.rows else (said,) * bool(leaks)
+    return today.model_copy(update={"rows": tuple(rows), "warnings": warnings})
