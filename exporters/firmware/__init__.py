@@ -1,4 +1,4 @@
-"""A LiteRT file as C source, with a classifier for LiteRT for Microcontrollers."""
+"""Writes a LiteRT file as C source, with a classifier for LiteRT for Microcontrollers."""
 
 import hashlib
 import math
@@ -10,10 +10,9 @@ from string import Template
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from numpy.typing import NDArray
 
 from profiling.card import ModelCard
-from profiling.images import ImageSize, fit_image
 from profiling.runtimes.litert_runner import LiteRtRunner
 from profiling.runtimes.runner import Images, model_input
 
@@ -22,7 +21,10 @@ FILES = (
     *("CMakeLists.txt", "idf_component.yml", "library.properties"),
 )
 TEST_SIDE = 24
-"""Of the stored image, which is enlarged to the input."""
+"""The side of the self-test's stored image, which the firmware resizes to the model's input."""
+TEST_SPREAD = 100
+"""How far apart the test image's highest and lowest outputs should be, in int8 levels."""
+_PATCHES = 300
 _BYTES_A_LINE = 24
 _RESOLVER_NAMES = {
     "CONV_2D": "Conv2D",
@@ -30,32 +32,26 @@ _RESOLVER_NAMES = {
     "MAX_POOL_2D": "MaxPool2D",
     "AVERAGE_POOL_2D": "AveragePool2D",
 }
-"""Any other operator's is its own in camel case."""
+"""The resolver's name for any other operator is that operator's name in camel case."""
 
 
 class BoardArena(NamedTuple):
     condition: str
-    """That holds in the C preprocessor when compiling for the board."""
+    """A macro that the C preprocessor defines when it compiles for this board."""
     name: str
     arena_bytes: int
 
 
-def firmware_files(
-    content: bytes, card: ModelCard, image: Images, arenas: Sequence[BoardArena]
-) -> dict[str, str]:
-    """By their names. `content` is the LiteRT file, and `image` is for its self-test.
+def firmware_files(content: bytes, card: ModelCard, arenas: Sequence[BoardArena]) -> dict[str, str]:
+    """Return the text of each firmware file by its name. `content` is the LiteRT file.
 
-    The first of `arenas` whose condition holds counts, or else the last.
+    The firmware uses the first of `arenas` whose condition holds, or else the last one.
     """
     from exporters.writers.litert_reading import about_file, peak_tensor_bytes  # Needs LiteRT.
 
     operators, scale, zero = about_file(content)
     calls = (_RESOLVER_NAMES.get(name) or name.title().replace("_", "") for name in operators)
-    stored = fit_image(Image.fromarray(image.squeeze()), ImageSize.of(TEST_SIDE), card.channels)
-    rows, columns = (np.arange(side) * TEST_SIDE // side for side in card.image_size)
-    logits = LiteRtRunner(content, reference=True).run(
-        model_input(stored[None, rows][:, :, columns])
-    )
+    stored, levels = _test_image(content, card, scale)
     values = {
         **card.image_size._asdict(),
         "channels": card.channels,
@@ -69,7 +65,7 @@ def firmware_files(
         "crc32": f"0x{zlib.crc32(content):08x}u",
         "test_side": TEST_SIDE,
         "test_image": _array(stored.tobytes()),
-        "test_output": _array(np.rint(logits[0] / scale + zero).astype(int).tolist()),
+        "test_output": _array((levels + zero).tolist()),
         "unsure_below": f"{card.unsure_below or 0:.7e}f",
         "odds_a_level": f"{math.exp(-min(scale, 80)):.8e}f",
         "operator_count": len(operators),
@@ -81,8 +77,30 @@ def firmware_files(
     return {name: Template(text).substitute(values) for name, text in templates.items()}
 
 
+def _test_image(content: bytes, card: ModelCard, scale: float) -> tuple[Images, NDArray[np.int64]]:
+    """Draw the self-test's image, and return it with the model's logits in int8 levels.
+
+    The image is generated, so that no photo of the user's ships in the firmware. Plain noise would
+    make a weak test: a model may have learnt to give every class the same logit on noise, and most
+    wrong weights then leave those logits as they are. So random patches are painted over the noise,
+    and a patch is kept unless it takes the spread of the logits further from `TEST_SPREAD`.
+    """
+    runner, generator = LiteRtRunner(content, reference=True), np.random.default_rng(0)
+    rows, columns = (np.arange(side) * TEST_SIDE // side for side in card.image_size)
+    grain = generator.integers(0, 32, (TEST_SIDE, TEST_SIDE, card.channels), np.uint8)
+    image, least_miss = grain + 112, math.inf
+    for _ in range(_PATCHES):
+        painted, corners = image.copy(), generator.integers(0, TEST_SIDE, (2, 2))
+        patch = tuple(slice(start, start + 2 + length // 2) for start, length in corners)
+        painted[patch] = grain[patch] + generator.choice((0, 112, 224), card.channels)
+        levels = np.rint(runner.run(model_input(painted[None, rows][:, :, columns]))[0] / scale)
+        if (miss := abs(np.ptp(levels) - TEST_SPREAD)) <= least_miss:
+            image, output, least_miss = painted, levels.astype(np.int64), miss
+    return image, output
+
+
 def _by_board(arenas: Sequence[BoardArena]) -> str:
-    """The last is written first, for a reader who wants one figure."""
+    """Define each board's arena in C. The fallback comes first, where a reader will look."""
 
     def defined(each: BoardArena) -> Iterable[str]:
         return f"#define MODEL_ARENA_BYTES {each.arena_bytes}", f'#define MODEL_BOARD "{each.name}"'
@@ -101,6 +119,9 @@ def _array(values: Sequence[int]) -> str:
 
 
 def _literal(text: str) -> str:
-    """In UTF-8. Octal escapes end after three digits, and leave no quote, trigraph or comment."""
+    """Write text as a C string in UTF-8, in which no quote, trigraph or comment can appear.
+
+    The escapes are octal, because a hexadecimal escape would run on into the next character.
+    """
     escaped = re.sub(rb"[^\w .,-]", lambda byte: b"\\%03o" % byte[0][0], text.encode())
     return f'"{escaped.decode()}"'

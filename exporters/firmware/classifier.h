@@ -12,25 +12,27 @@
 extern "C" {
 #endif
 
-/* In a static arena of MODEL_ARENA_BYTES. False if this board's kernels need more. */
+/* Starts the model in a static arena of MODEL_ARENA_BYTES. Returns false if this board's kernels
+   need a larger arena. */
 bool classifier_start(void);
 
-/* The same in your own arena, such as from malloc or in PSRAM, which must outlive its use. */
+/* Starts the model in your own arena, such as one from malloc or in PSRAM. Keep the arena for as
+   long as you use the classifier. */
 bool classifier_start_in(uint8_t *arena, size_t bytes);
 
-/* Whether the model's bytes are intact, and a stored image gives the logits that it gave when the
-   model was made. False before a start. */
+/* Returns true if the model's bytes are intact, and a generated test image gives the logits that it
+   gave when the model was made. Returns false if the classifier has not been started. */
 bool classifier_self_test(void);
 
-/* The name of the frame's class, or NULL if the model is unsure or could not run. */
+/* Returns the name of the frame's class, or NULL if the model is unsure or could not run. */
 const char *classify(const uint8_t *frame, int width, int height, model_format format);
 
-/* The same for a frame whose rows start `row_bytes` apart. */
+/* Like classify, for a frame whose rows start `row_bytes` apart. */
 const char *classify_rows(const uint8_t *frame, int width, int height, int row_bytes,
                           model_format format);
 
-/* Times one image by your clock. Print the line that it gives, save the output to a file, and give
-   that to `pipeline report RUN --measurements FILE`. */
+/* Times one image by your clock, and returns a line of text. Print the line, save it to a file, and
+   give the file to `pipeline report RUN --measurements FILE`. */
 const char *classifier_timing(uint32_t (*microseconds)(void));
 
 #ifdef __cplusplus

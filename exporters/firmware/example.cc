@@ -11,12 +11,12 @@
 
 namespace {
 
-// Only the operations that the model uses, so that no other's code takes flash.
+// The resolver lists only the operations that the model uses, so that no others take flash.
 using Resolver = tflite::MicroMutableOpResolver<$operator_count>;
 alignas(Resolver) unsigned char resolver_bytes[sizeof(Resolver)];
 alignas(tflite::MicroInterpreter) unsigned char interpreter_bytes[sizeof(tflite::MicroInterpreter)];
 tflite::MicroInterpreter* interpreter = nullptr;
-// The linker drops this if nothing calls classifier_start.
+// The linker drops this arena if nothing calls classifier_start.
 alignas(16) uint8_t arena[MODEL_ARENA_BYTES];
 
 bool run_test_image() {
@@ -77,7 +77,7 @@ const char* classifier_timing(uint32_t (*microseconds)(void)) {
 }  // extern "C"
 }  // namespace classifier
 
-// For C++ programs that declare these two themselves, and do not include classifier.h.
+// These two serve C++ programs that declare them themselves, and do not include classifier.h.
 bool classifier_start() { return classifier::classifier_start(); }
 
 const char* classify(const uint8_t* frame, int width, int height, model_format format) {

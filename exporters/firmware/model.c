@@ -17,9 +17,9 @@ const char *const model_class_names[MODEL_CLASSES] = {
 $class_names
 };
 
-/* The pixels of a frame's row or column that one of the model's is a weighted mean of. The weights
-   make a triangle, as in Pillow's antialiased bilinear filter. A pixel of the frame is 2 x `to`
-   units wide, which makes every place a whole number. */
+/* Each pixel of the model's input is a weighted mean of a window of the frame's pixels, along a row
+   or a column. The weights form a triangle, as in Pillow's antialiased bilinear filter. A pixel of
+   the frame is 2 x `to` units wide, so that every position is a whole number. */
 typedef struct {
     int32_t first, last, centre, reach, to;
 } window;
@@ -119,9 +119,10 @@ int model_answer(const int8_t *output, float *probability) {
 }
 
 #define TEST_SIDE $test_side
-/* In levels of the output. Kernels that round in another way may differ by this much. */
+/* Kernels that round in another way may change an output by this many int8 levels. */
 #define TEST_TOLERANCE 3
 
+/* This image is generated from the model alone. It holds no part of any photo. */
 static const uint8_t test_image[TEST_SIDE * TEST_SIDE * MODEL_CHANNELS] = {
 $test_image
 };
@@ -130,7 +131,7 @@ $test_output
 };
 
 int model_is_intact(void) {
-    /* Volatile, so that the compiler does not work it out in advance. */
+    /* The pointer is volatile, so that the compiler does not compute the checksum in advance. */
     const volatile unsigned char *bytes = model_data;
     uint32_t crc = 0xffffffffu;
     for (size_t i = 0; i < MODEL_BYTES; i++) {

@@ -12,7 +12,7 @@
 extern "C" {
 #endif
 
-/* The input is int8, height x width x channels, and each value is a pixel's less 128. */
+/* The input is int8, height x width x channels, and each value is a pixel's value minus 128. */
 #define MODEL_HEIGHT $height
 #define MODEL_WIDTH $width
 #define MODEL_CHANNELS $channels
@@ -20,22 +20,22 @@ extern "C" {
 
 #define MODEL_BYTES $model_bytes
 #define MODEL_SHA256 "$sha256"
-/* The tensor arena, for the board that this is compiled for. Align it to 16 bytes. */
+/* The size of the tensor arena on the board that this is compiled for. Align it to 16 bytes. */
 $arenas
-/* The model's tensors alone, with which no board starts. */
+/* The size of the model's tensors alone. Every board needs a larger arena than this. */
 #define MODEL_LEAST_ARENA_BYTES $least_arena_bytes
 /* An answer with a lower probability is unsure. */
 #define MODEL_UNSURE_BELOW $unsure_below
 #define MODEL_MAX_FRAME_SIDE 8192
 
 extern const unsigned char model_data[MODEL_BYTES];
-/* In UTF-8. */
+/* The names are in UTF-8. */
 extern const char *const model_class_names[MODEL_CLASSES];
 
 typedef enum {
     MODEL_RGB888,           /* Three bytes a pixel, red first. */
     MODEL_RGB565,           /* Two bytes a pixel, the low one first. */
-    MODEL_RGB565_HIGH_FIRST, /* The high one first, as many cameras send it. */
+    MODEL_RGB565_HIGH_FIRST, /* The high byte first, as many cameras send it. */
     MODEL_GREY,             /* One byte a pixel. */
     MODEL_BGR888,           /* Three bytes a pixel, blue first, as esp32-camera's fmt2rgb888 writes. */
     MODEL_YUV422            /* Y, U, Y, V for each two pixels: BT.601, with Y from 16 to 235. */
@@ -46,18 +46,20 @@ typedef enum {
    if a frame in YUV422 has an odd width. */
 int model_prepare(const uint8_t *frame, int width, int height, model_format format, int8_t *input);
 
-/* The same for rows that start `row_bytes` apart, or with no gap if that is 0. Returns -1 too if
-   they would overlap. */
+/* Like model_prepare, for rows that start `row_bytes` apart. A `row_bytes` of 0 means no gap.
+   Also returns -1 if the rows would overlap. */
 int model_prepare_rows(const uint8_t *frame, int width, int height, int row_bytes,
                        model_format format, int8_t *input);
 
-/* The parts of a self-test: whether model_data has its checksum, a stored image as the model's
-   input, and whether an output is that image's. */
+/* These make up the self-test. The first says whether model_data has the right checksum. The second
+   writes a generated test image as the model's input. The third says whether an output is the one
+   that the test image should give. */
 int model_is_intact(void);
 void model_test_input(int8_t *input);
 int model_test_matches(const int8_t *output);
 
-/* The likeliest class, from the model's output. Its probability is stored unless that is NULL. */
+/* Returns the index of the likeliest class in the model's output, and stores the probability of
+   that class unless `probability` is NULL. */
 int model_answer(const int8_t *output, float *probability);
 
 #ifdef __cplusplus

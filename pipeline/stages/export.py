@@ -43,8 +43,8 @@ def ship(context: Context) -> None:
     shipped = context.target.files[run.shipped()].name
     threshold = checked(context, folder / shipped).unsure_below
     card = replace(card_of(context.dataset), model=shipped, unsure_below=threshold)
-    measured, image = run.files(SEARCHED)[run.shipped()], context.dataset.train.images[0]
-    card, extras = context.target.finish(card, folder / shipped, measured, image)
+    measured = run.files(SEARCHED)[run.shipped()]
+    card, extras = context.target.finish(card, folder / shipped, measured)
     if context.settings.preset == "smoke":
         extras = replace(extras, readme=_ONLY_A_TEST + extras.readme)
     before = _hashes(bundle := run.folder / "bundle")

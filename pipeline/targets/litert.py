@@ -1,4 +1,4 @@
-"""LiteRT on a small computer, such as a Raspberry Pi. The ONNX files are still written."""
+"""The target for LiteRT on a small computer, such as a Raspberry Pi. It also writes ONNX files."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -20,14 +20,13 @@ from profiling.errors import InputError, RunError
 from profiling.images import ImageSize
 from profiling.runtimes import litert_runner
 from profiling.runtimes.registry import EXACT_LITERT
-from profiling.runtimes.runner import Images
 
 KEY = "tflite"
 PACKAGE = "ai-edge-litert"
 
 
 class LiteRt(OnnxCpu):
-    """The modules that write its file need the `litert` extra, so they are imported when used."""
+    """The modules that write LiteRT files need the `litert` extra, so they are imported late."""
 
     runtime = "litert"
     sized_file = timed_file = main_file = calibrated_file = KEY
@@ -65,7 +64,7 @@ class LiteRt(OnnxCpu):
         return KEY
 
     def finish(
-        self, card: ModelCard, path: Path, measured: Mapping[str, Any], image: Images
+        self, card: ModelCard, path: Path, measured: Mapping[str, Any]
     ) -> tuple[ModelCard, Extras]:
         networks = {**self._for_the_cpu(), self.runtime: self._networks()}
         extras = Extras({}, filled("litert_readme.md", card), PACKAGE, networks)
@@ -76,7 +75,7 @@ class LiteRt(OnnxCpu):
 
     @property
     def _scratch(self) -> Scratch | None:
-        """That its file's plan of the arena leaves room for."""
+        """The kernels' scratch space, for which the file's plan of the arena leaves room."""
         return None
 
     def _write(self, export: Export, path: Path) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""LiteRT for Microcontrollers (TFLM), where a limit on RAM is about the tensor arena."""
+"""The target for LiteRT for Microcontrollers (TFLM). A limit on RAM applies to the tensor arena."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -21,10 +21,9 @@ from profiling.errors import InputError
 from profiling.images import ImageSize
 from profiling.runtimes.litert_runner import arena_bytes, has_micro
 from profiling.runtimes.registry import EXACT_LITERT
-from profiling.runtimes.runner import Images
 
 MARGIN_SHARE, MARGIN_BYTES = 0.02, 2048
-"""With no board named: its kernels may want scratch space that the host's do not."""
+"""Added to the arena if no board is named, as a board's kernels may need more scratch space."""
 _MARGIN = f"a margin of {MARGIN_SHARE:.0%} and {MARGIN_BYTES:,} bytes"
 
 
@@ -69,7 +68,7 @@ class LiteRtMicro(LiteRt):
         return isinstance(layer, Conv) and layer.dilation > 1
 
     def finish(
-        self, card: ModelCard, path: Path, measured: Mapping[str, Any], image: Images
+        self, card: ModelCard, path: Path, measured: Mapping[str, Any]
     ) -> tuple[ModelCard, Extras]:
         content, arena = path.read_bytes(), measured["ram_bytes"]
         # With no board named, the header never gives less than the report promised.
@@ -86,7 +85,7 @@ class LiteRtMicro(LiteRt):
             for condition, names in sharing.items()
         ]
         other = BoardArena("", self.settings.board or "microcontroller", arena)
-        files = firmware_files(content, card, image, [*arenas, other])
+        files = firmware_files(content, card, [*arenas, other])
         readme = filled("firmware/readme.md", card, arena=" ".join(self._arenas(path, measured)))
         extras = Extras(
             files, readme + filled("litert_readme.md", card), PACKAGE, self._for_the_cpu()
@@ -133,7 +132,7 @@ class LiteRtMicro(LiteRt):
 
 
 def arena_on(board: Board, content: bytes) -> int:
-    """For a LiteRT file."""
+    """Return the size in bytes of the arena that a LiteRT file needs on a board."""
     from exporters.writers.litert_reading import operators_of, planned_bytes, unpacked
 
     model = unpacked(content)

@@ -1,4 +1,4 @@
-"""ONNX Runtime on a CPU. Its files are also the ones that TensorRT takes."""
+"""The target for ONNX Runtime on a CPU. TensorRT builds its engines from the same files."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -37,14 +37,14 @@ from pipeline.targets.target import Export, ModelFile, Target
 from profiling.card import MODEL_FILES, ModelCard
 from profiling.errors import InputError
 from profiling.images import ImageSize
-from profiling.runtimes.runner import Images
 
-# In an ONNX file: the bytes for a weight, for a filter (its bias, and its scale in int8), and for
-# the nodes and names of a layer with weights. BatchNorm is folded into the filters before it.
+# These are the bytes that an ONNX file spends on a weight, on a filter (its bias, and its scale in
+# int8), and on the nodes and names of a layer with weights. BatchNorm takes none, because it is
+# folded into the filters before it.
 _BYTES = {"fp32": (4, 4, 80), "fp16": (2, 2, 80), "int8": (1, 9, 220), "uint8": (1, 8, 250)}
 _BYTES_OF_A_NODE = 30
 _BYTES_OF_A_VALUE = {"fp32": 4, "fp16": 2, "int8": 4, "uint8": 1}
-"""In the int8 file, all but the convolutions work in float."""
+"""In the int8 file, every layer except the convolutions works in floating point."""
 
 
 _WEIGHT_LIMIT = 64
@@ -84,7 +84,7 @@ class OnnxCpu(Target):
 
     @property
     def files_held_to_size(self) -> list[str]:
-        """Both 8-bit files, so that the CPU's and TensorRT's each fit."""
+        """Both 8-bit files must fit, because a CPU runs uint8 and TensorRT runs int8."""
         both = ["uint8", "int8"]
         return (
             [key for key in both if key in self.files]
@@ -119,7 +119,7 @@ class OnnxCpu(Target):
         return self._host.latency_ms(path)
 
     def finish(
-        self, card: ModelCard, path: Path, measured: Mapping[str, Any], image: Images
+        self, card: ModelCard, path: Path, measured: Mapping[str, Any]
     ) -> tuple[ModelCard, Extras]:
         return card, Extras(networks=self._for_the_cpu())
 
@@ -152,7 +152,7 @@ class OnnxCpu(Target):
         return calibration_files()
 
     def _for_the_cpu(self) -> dict[str, Mapping[str, bytes]]:
-        """Any bundle can calibrate ONNX Runtime."""
+        """Every bundle holds the networks that calibrate ONNX Runtime on a device's CPU."""
         return {OnnxCpu.runtime: calibration_files()}
 
     def _latency_ms(self, layers: Layers, size: ImageSize) -> float:
@@ -163,7 +163,10 @@ class OnnxCpu(Target):
         return {}
 
     def _write_int8(self, export: Export, path: Path) -> dict[str, Any]:
-        """A layer in float would change the memory and the time that were measured."""
+        """A sensitive layer may stay in floating point if the size limit leaves room for it.
+
+        No layer may if the file's RAM or latency is limited, since both would then change.
+        """
         settings = self.settings
         if not export.held_to_budget:
             return INT8.write(export, path)

@@ -1,4 +1,6 @@
-"""Where a model will run. A target predicts its cost there, writes its files and measures them."""
+"""A target is where a model will run. It predicts the model's cost there, writes the model's
+files, and measures them.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
@@ -21,13 +23,13 @@ from profiling.runtimes.runner import Floats, Images
 
 @dataclass(frozen=True)
 class Export:
-    """What a file is made from."""
+    """Everything that a model's file is made from."""
 
     source: Path
     """The model's fp32 ONNX file."""
     dataset: Dataset
     trained: bool
-    """If not, the file is only to be sized or timed."""
+    """An untrained model's file is written only to measure its size or its latency."""
     held_to_budget: bool
 
 
@@ -36,20 +38,20 @@ class ModelFile:
     name: str
     precision: str
     write: Callable[[Export, Path], Mapping[str, Any]]
-    """Gives what metrics.json should note about the file."""
+    """Writes the file, and returns what metrics.json should record about it."""
 
 
 def file_cost(measured: Mapping[str, Any]) -> Cost:
-    """From a file's entry in metrics.json."""
+    """Read a file's size and RAM from its entry in metrics.json."""
     ram_bytes = measured.get("ram_bytes", measured["peak_activation_bytes"])
     return Cost(file_bytes=measured["file_bytes"], ram_bytes=ram_bytes)
 
 
 class Target(ABC):
     runtime: ClassVar[str]
-    """The one of `profiling.runtimes.registry.RUNTIMES` that times its files."""
+    """The key in `profiling.runtimes.registry.RUNTIMES` of the runtime that times the files."""
     is_timed_here = True
-    """If not, this machine's times say nothing of it, and speed is compared in MACs."""
+    """Whether this machine's timings apply to the target. If not, speed is compared in MACs."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -58,17 +60,17 @@ class Target(ABC):
     @property
     @abstractmethod
     def files(self) -> Mapping[str, ModelFile]:
-        """What each model is exported as, by the keys of metrics.json."""
+        """The files that each model is exported as, under their keys in metrics.json."""
 
     @property
     @abstractmethod
     def sized_file(self) -> str:
-        """The key of the file that limits on size and RAM are about."""
+        """The key of the file to which limits on size and RAM apply."""
 
     @property
     @abstractmethod
     def timed_file(self) -> str:
-        """The key of the file that a limit on latency is about."""
+        """The key of the file to which a limit on latency applies."""
 
     @property
     def files_held_to_size(self) -> list[str]:
@@ -91,39 +93,39 @@ class Target(ABC):
 
     @abstractmethod
     def estimate(self, layers: Layers, size: ImageSize) -> Cost:
-        """A block's file size, latency and RAM. Parameters and MACs are counted alike for all."""
+        """Estimate a block's file size, latency and RAM. `predict` adds parameters and MACs."""
 
     def ram_bytes(self, path: Path) -> int:
         return self.activation_bytes(path)
 
     def require_to_work(self) -> None:  # noqa: B027
-        """Refuse if this machine cannot write its files."""
+        """Raise an InputError if this machine cannot write the target's files."""
 
     def activation_bytes(self, path: Path) -> int:
         return peak_activation_bytes(path)
 
     def is_slow(self, layer: Layer) -> bool:
-        """Whether a search should leave it out, since its MACs understate its time."""
+        """Whether a search should avoid the layer, because its MACs understate its time."""
         return False
 
     def finish(
-        self, card: ModelCard, path: Path, measured: Mapping[str, Any], image: Images
+        self, card: ModelCard, path: Path, measured: Mapping[str, Any]
     ) -> tuple[ModelCard, Extras]:
-        """What the bundle needs for the shipped file, of which metrics.json has `measured`.
+        """Return the bundle's card, and what else the bundle needs for the shipped file at `path`.
 
-        `image` is one that it trained on.
+        `measured` is that file's entry in metrics.json.
         """
         return card, Extras()
 
     def notes(self, path: Path, measured: Mapping[str, Any]) -> list[str]:
-        """For a report, on the searched model's `sized_file`."""
+        """Return sentences for the report about the searched model's `sized_file`."""
         return []
 
     def predict(self, blocks: Iterable[Block]) -> Cost:
         return sum((self._block_cost(*block) for block in blocks), Cost())
 
     def shipped(self, measured: Mapping[str, Mapping[str, Any]]) -> str:
-        """The key of the most precise file that fits the budget, by metrics.json's figures."""
+        """Return the key of the most precise file whose measured cost fits the budget."""
 
         def fits(key: str) -> bool:
             return self.settings.budget.fits(file_cost(measured[key]))
@@ -138,12 +140,12 @@ class Target(ABC):
         return predict(path, images, usual_runtime(path, EXACT_LITERT))
 
     def latency_ms(self, path: Path) -> float:
-        """Of a file, here. Asked only under a limit on latency, and if `is_timed_here`."""
+        """Time a file on this machine. This needs a limit on latency, and `is_timed_here`."""
         raise NotImplementedError
 
     @property
     def measurable(self) -> list[str]:
-        """The limits that can be checked here on a real file. Another device's latency cannot."""
+        """The limits that this machine can check on a real file, unlike another device's speed."""
         can = {"file_bytes": True, "latency_ms": self.is_timed_here and not self.settings.target}
         can["ram_bytes"] = self.can_measure_ram
         return [quantity for quantity in self.settings.budget.limits if can.get(quantity)]

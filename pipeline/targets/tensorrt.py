@@ -1,4 +1,4 @@
-"""TensorRT, as on a Jetson. Every budget is held on the ONNX file that its engine is built from."""
+"""The target for TensorRT, as on a Jetson. Budgets apply to the ONNX file behind the engine."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,10 +11,9 @@ from pipeline.targets.onnx_cpu import OnnxCpu
 from profiling.card import ModelCard
 from profiling.errors import InputError
 from profiling.runtimes.registry import runtime_problem
-from profiling.runtimes.runner import Images
 
 PRECISIONS: tuple[Precision, ...] = "fp16", "fp32", "int8"
-"""The first that the run exports is the one, unless `budget_precision` names another."""
+"""Budgets apply to the first of these that the run exports, unless `budget_precision` is set."""
 
 
 class TensorRt(OnnxCpu):
@@ -37,7 +36,7 @@ class TensorRt(OnnxCpu):
             )
 
     def finish(
-        self, card: ModelCard, path: Path, measured: Mapping[str, Any], image: Images
+        self, card: ModelCard, path: Path, measured: Mapping[str, Any]
     ) -> tuple[ModelCard, Extras]:
         return card, Extras(networks={**self._for_the_cpu(), self.runtime: self._networks()})
 

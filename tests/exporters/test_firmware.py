@@ -21,7 +21,6 @@ pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 
 CLASSES = '"; /* ??/', "café1 \\n\n猫", "$model_data"
 RGB888, RGB565, RGB565_HIGH_FIRST, GREY, BGR888, YUV422 = range(6)
-IMAGE = np.random.default_rng(0).integers(0, 256, (18, 24, 3), np.uint8) // np.uint8([1, 2, 4])
 ARENAS = BoardArena("SOME_CHIP", "chip", 5000), BoardArena("", "microcontroller", 4096)
 
 
@@ -45,9 +44,7 @@ def model_for(card):
 def built(request, tmp_path_factory):
     card = ModelCard(CLASSES, ImageSize(18, 24), request.param, unsure_below=0.5)
     folder = tmp_path_factory.mktemp("micro")
-    for name, text in firmware_files(
-        model_for(card), card, IMAGE[..., : card.channels], ARENAS
-    ).items():
+    for name, text in firmware_files(model_for(card), card, ARENAS).items():
         (folder / name).write_text(text)
     flags = "-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "-shared", "-fPIC"
     subprocess.run(["gcc", *flags, "model.c", "-o", "model.so"], cwd=folder, check=True)
@@ -145,7 +142,7 @@ def test_the_self_test_passes_in_tflm_and_fails_on_another_output(built, in_tflm
 @pytest.mark.parametrize(("flag", "arena"), [("-DSOME_CHIP", 5000), ("-DANOTHER", 4096)])
 def test_a_changed_byte_is_noticed_and_each_board_has_its_arena(tmp_path, flag, arena):
     card = ModelCard(CLASSES, ImageSize(18, 24), 3)
-    files = firmware_files(model_for(card), card, IMAGE, ARENAS)
+    files = firmware_files(model_for(card), card, ARENAS)
     files["model.c"] = files["model.c"].replace(",84,70,76,51,", ",84,70,76,50,")
     files["main.c"] = f"""#include "classifier.h"
 int main(void) {{ return model_is_intact() || MODEL_ARENA_BYTES != {arena}; }}"""
