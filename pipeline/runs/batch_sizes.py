@@ -1,4 +1,4 @@
-"""Sizing batches to the memory, from what a forward pass keeps for the backward one."""
+"""Fits batch sizes to the memory, by measuring what a forward pass keeps for the backward pass."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -19,11 +19,17 @@ from pipeline.networks.model import Model
 from pipeline.runs.catalogue import BASELINES, SPACE_BASELINES, is_scaled
 from pipeline.runs.setup import Setup
 from pipeline.targets.fitting import fit
+from pipeline.training.compute import choose_device
 from profiling.machine import memory_limit_bytes
 
 OVERHEAD = 1.5
 """Peak memory, as a multiple of what the forward pass keeps for the backward one."""
 SHARE_OF_MEMORY = 0.6
+GRAPHED_SEARCH_FACTOR = 2
+"""A search has three kinds of step. The CUDA graph of the first keeps a step's memory in a private
+pool, while each later kind is checked and warmed up outside that pool. Training has one kind of
+step, and gives its memory back before the capture, so it needs no such allowance.
+"""
 _TRIAL_BATCH = 2
 
 
@@ -39,9 +45,11 @@ def fit_batch_sizes(setup: Setup, given: Values, shape: Shape, memory_bytes: int
             (n for task, n in needs.items() if (task == "search") == (section == "search")),
             default=0,
         )
-        if section == "train":  # Images of no class come on top of the batch.
+        if section == "train":  # Images that belong to no class are added to each batch.
             added = (SHARE_OF_A_BATCH, settings.augment.outliers), (UNKNOWN_SHARE, settings.unknown)
             need *= 1 + sum(share for share, is_on in added if is_on)
+        elif settings.compute.cuda_graphs and choose_device(settings.device).type == "cuda":
+            need *= GRAPHED_SEARCH_FACTOR
         size = recipe.batch_size
         while size >= 4 and size * need > SHARE_OF_MEMORY * memory_bytes:
             size //= 2
@@ -52,10 +60,11 @@ def fit_batch_sizes(setup: Setup, given: Values, shape: Shape, memory_bytes: int
 
 
 def memory_of(device: torch.device) -> int:
-    """All of it, not what is free, so that one machine always chooses the same batch size."""
+    """Return the total memory, not the free memory, so that a machine always chooses alike."""
     if device.type == "cuda":
         return int(torch.cuda.get_device_properties(device).total_memory)
-    return memory_limit_bytes() if hasattr(os, "sysconf") else 2**62  # On Windows, presets stand.
+    # Windows has no sysconf, so the preset's batch sizes are never reduced there.
+    return memory_limit_bytes() if hasattr(os, "sysconf") else 2**62
 
 
 def models_to_train(setup: Setup, shape: Shape) -> Iterator[tuple[str, Candidate]]:
@@ -84,7 +93,7 @@ def bytes_an_image(setup: Setup, dataset: Dataset) -> dict[str, float]:
 
 
 def _kept_bytes(forward: Callable[[], Tensor]) -> int:
-    """The size of the activations that `forward` keeps for its gradient."""
+    """Return the size of the activations that `forward` keeps for the backward pass."""
     kept = {}
 
     def note(tensor: Tensor) -> Tensor:

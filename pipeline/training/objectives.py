@@ -1,6 +1,7 @@
-"""The terms of a classifier's loss. A new one is a class here, and a line in OBJECTIVES.
+"""The terms of a classifier's loss. To add a term, write a class here and list it in OBJECTIVES.
 
-Their methods run inside a CUDA graph, so they keep to fixed shapes and never wait for the device.
+The methods run inside a CUDA graph. So they must keep to fixed shapes, never wait for the device,
+and keep no tensor with an autograd graph after the step.
 """
 
 from abc import ABC, abstractmethod
@@ -33,43 +34,41 @@ class TrainingJob:
     recipe: TrainRecipe
     augment: AugmentSettings
     device: torch.device
-    teacher: Model | None
-    """One that was fine-tuned. A frozen one's answers are the dataset's targets."""
 
 
 class Batch(NamedTuple):
     pixels: Tensor
-    """Augmented, from 0 to 1."""
+    """The augmented images, with values from 0 to 1."""
     labels: Tensor
-    """NO_LABEL for an image that has none."""
+    """An image without a label has NO_LABEL here."""
     targets: Tensor
-    """As in `Targets`."""
+    """The teacher's logits and then its features for each image, as in `Targets`."""
     unknown: Tensor
-    """The pixels of some photos of no class."""
+    """The pixels of some photos that belong to no class."""
 
 
 class Outputs(NamedTuple):
     logits: Tensor
-    """Of the batch."""
+    """The logits of the batch's own images."""
     added_logits: Tensor
-    """Of the images that this objective added."""
+    """The logits of the images that this objective added."""
     intermediate: Tensor | None
-    """Features from part of the way up, for the batch and then all that was added."""
+    """A middle layer's features, for the batch's images and then for all the added images."""
 
 
 class Objective(ABC):
     def __init__(self, job: TrainingJob) -> None:
         self.job = job
         self.modules: dict[str, nn.Module] = {}
-        """That train with the model. Checkpoints hold them under these names."""
+        """Modules that train along with the model. Checkpoints hold them under these names."""
 
     @staticmethod
     @abstractmethod
     def weight(job: TrainingJob) -> float:
-        """In the sum. At 0 it is not made at all."""
+        """Return this term's weight in the total loss. A term of weight 0 is never built."""
 
     def added_images(self, batch: Batch) -> Tensor:
-        """Pixels that go through the network with the batch."""
+        """Return extra images, which go through the network together with the batch."""
         return batch.pixels[:0]
 
     @abstractmethod
@@ -77,7 +76,7 @@ class Objective(ABC):
 
 
 def class_weights(dataset: Dataset, device: torch.device) -> Tensor:
-    """Weights that give each class an equal say."""
+    """Return weights that make each class count equally in the loss."""
     labels = dataset.train.labels
     counts = np.bincount(labels[labels != NO_LABEL], minlength=len(dataset.classes))
     return torch.tensor(counts.mean() / counts, dtype=torch.float32, device=device)
@@ -90,7 +89,7 @@ class CrossEntropy(Objective):
 
     @staticmethod
     def weight(job: TrainingJob) -> float:
-        return 1 - TEACHER_SHARE if job.teacher or job.dataset.targets else 1
+        return 1 - TEACHER_SHARE if job.dataset.targets else 1
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
         each = functional.cross_entropy(
@@ -104,31 +103,30 @@ class CrossEntropy(Objective):
 
 
 class Distillation(CrossEntropy):
-    """Towards a teacher's softened answers (Hinton et al. 2015)."""
+    """Trains the model towards a teacher's softened answers (Hinton et al. 2015)."""
 
     @staticmethod
     def weight(job: TrainingJob) -> float:
-        return TEACHER_SHARE if job.teacher or job.dataset.targets else 0
+        return TEACHER_SHARE if job.dataset.targets else 0
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
-        teacher, logits = self.job.teacher, outputs.logits.float() / TEMPERATURE
-        with torch.no_grad():
-            answers = teacher(batch.pixels) if teacher else batch.targets[:, : logits.shape[1]]
-            wanted = (answers.float() / TEMPERATURE).softmax(dim=1)
-        if self.by_class is not None and not teacher:
+        logits = outputs.logits.float() / TEMPERATURE
+        wanted = (batch.targets[:, : logits.shape[1]].float() / TEMPERATURE).softmax(dim=1)
+        if self.by_class is not None:
             wanted = wanted * self.by_class[wanted.argmax(dim=1), None]
         return TEMPERATURE**2 * functional.cross_entropy(logits, wanted)
 
 
 class FeatureMatching(Objective):
-    """A linear map of the pooled features learns to point as a frozen teacher's do."""
+    """Trains a linear map of the pooled features to point the same way as a teacher's features."""
 
     def __init__(self, job: TrainingJob) -> None:
         super().__init__(job)
         assert job.dataset.targets
         linear = job.model.get_submodule(classifier_name(job.model))
-        linear.register_forward_pre_hook(lambda _, inputs: setattr(self, "pooled", inputs[0]))
-        self.pooled, self.classes = torch.zeros(0), len(job.dataset.classes)
+        linear.register_forward_pre_hook(self._keep_pooled)
+        self.pooled: list[Tensor] = []
+        self.classes = len(job.dataset.classes)
         width, wanted = cast(nn.Linear, linear).in_features, job.dataset.targets.train.shape[1]
         self.modules["projection"] = nn.Sequential(
             nn.BatchNorm1d(width), nn.Linear(width, wanted - self.classes)
@@ -139,12 +137,18 @@ class FeatureMatching(Objective):
         return FEATURE_WEIGHT if job.dataset.targets else 0
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
-        found = self.modules["projection"](self.pooled[: len(batch.labels)]).float()
+        # Features that outlived the step would keep its autograd graph alive, and the next step
+        # could then not be captured as a CUDA graph.
+        found = self.modules["projection"](self.pooled.pop()[: len(batch.labels)]).float()
         return 1 - functional.cosine_similarity(found, batch.targets[:, self.classes :]).mean()
+
+    def _keep_pooled(self, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        """Validation also runs the classifier, but without gradients, and leaves nothing here."""
+        self.pooled = [inputs[0]] if torch.is_grad_enabled() else []
 
 
 class AuxiliaryHead(CrossEntropy):
-    """A second classifier, two thirds of the way up. It is never counted or exported."""
+    """Trains a second classifier two thirds of the way up, which is never counted or exported."""
 
     def __init__(self, job: TrainingJob) -> None:
         super().__init__(job)
@@ -167,7 +171,7 @@ class AuxiliaryHead(CrossEntropy):
 
 
 class OutlierExposure(Objective):
-    """Even probabilities for drawn images of no class (Hendrycks et al. 2019)."""
+    """Trains towards equal probabilities on generated images (Hendrycks et al. 2019)."""
 
     @staticmethod
     def weight(job: TrainingJob) -> float:
@@ -181,7 +185,7 @@ class OutlierExposure(Objective):
 
 
 class UnknownExposure(OutlierExposure):
-    """The same for the user's own photos of no class."""
+    """Trains towards equal probabilities on the user's photos that belong to no class."""
 
     @staticmethod
     def weight(job: TrainingJob) -> float:
@@ -199,4 +203,4 @@ OBJECTIVES: list[type[Objective]] = [
     OutlierExposure,
     UnknownExposure,
 ]
-"""The loss curve shows the first or, with a frozen teacher, the sum."""
+"""The loss curve shows the first term or, if the run has a teacher, the sum of all the terms."""

@@ -57,9 +57,7 @@ class Retraining:
         if is_resized and settings.early_scale_from:
             is_resized = count_macs(model, dataset.shape) >= settings.early_scale_from
         self.early_steps = int(EARLY_SHARE * self.total_steps) if is_resized else 0
-        job = TrainingJob(
-            model, dataset, settings, augment, device, teacher and teacher.to(device).eval()
-        )
+        job = TrainingJob(model, dataset, settings, augment, device)
         self.objectives = {kind(job): weight for kind in OBJECTIVES if (weight := kind.weight(job))}
 
         trained = nn.ModuleDict({"model": model})

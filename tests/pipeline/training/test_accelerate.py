@@ -16,13 +16,11 @@ from pipeline.networks.cells.genotype import CELL_SPACES, typical
 from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import Model
-from pipeline.networks.pretrained.hub import TimmModel
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
 from pipeline.search.cells import selftest
 from pipeline.search.supernet import Size
 from pipeline.stages.trainers import search_trainer
-from pipeline.teacher.fine_tuned import teacher_model
 from pipeline.training.accelerate import SelfChecked, accelerate
 from pipeline.training.compute import Compute
 from pipeline.training.retrain import Retraining
@@ -54,15 +52,14 @@ CASES = [
 @pytest.fixture
 def trainers(noise, timm_folder):
     def make(device, changes):
-        teacher = None
-        if "pretrained" in changes:
+        is_pretrained = "pretrained" in changes
+        if is_pretrained:
             changes = changes | {"pretrained": str(timm_folder(changes["pretrained"]))}
-            teacher = teacher_model(TimmModel.named(changes["pretrained"]), noise.shape)
         setup = Setup.of(settings := resolve(checked(GIVEN | changes)))
         compute = Compute(torch.device(device), settings.compute)
         compute.prepare()
         search = search_trainer(setup, noise, compute)
-        if not teacher:
+        if not is_pretrained:
             network = Stack(typical(CELL_SPACES[settings.space]), Plan(3, 8))
         else:
             network = setup.expected(setup.spec(noise.shape))
@@ -70,7 +67,7 @@ def trainers(noise, timm_folder):
         setup.space.inherit_weights(network, model.body, noise)
         recipes = settings.train, settings.augment, compute, 0
         dataset = with_more_photos(noise) if settings.unlabelled else noise
-        return search, Retraining(model, dataset, *recipes, bool(teacher), teacher)
+        return search, Retraining(model, dataset, *recipes, is_pretrained)
 
     return make
 
