@@ -1,4 +1,4 @@
-"""Which unlabelled photos are most worth labelling."""
+"""Picks the unlabelled photos that are most worth labelling."""
 
 import numpy as np
 import torch
@@ -8,18 +8,19 @@ from pipeline.teacher.head import PENALTY, standardised
 from profiling.runtimes.runner import Floats
 
 MOST_CONSIDERED = 3000
-"""Of the labelled photos, and of the most doubtful others."""
+"""At most this many labelled photos are considered, and as many of the most doubtful others."""
 
 
 @torch.no_grad()
 def worth_labelling(
     labelled: Floats, others: Floats, logits: Floats, count: int
 ) -> NDArray[np.intp]:
-    """Places among `others`, best first.
+    """Return the indices in `others` of the photos to label, the best first.
 
-    The teacher's head is a Gaussian process. Each pick takes as much as any could off the variance
-    that is left at the others, weighted by their rank in doubt. So the picks spread over the kinds
-    of photo, and pass over odd ones that would teach it of nothing else.
+    These are the photos whose labels would best help the teacher with the other photos that it is
+    unsure of. The teacher's head is a Gaussian process, and each pick is the one that most reduces
+    its variance at the other photos, which are weighted by their rank in doubt. So the picks cover
+    the different kinds of photo, and pass over odd photos that resemble no others.
     """
     first, second = torch.tensor(logits).softmax(dim=1).topk(2).values.T
     places = (second - first).topk(size := min(MOST_CONSIDERED, len(others))).indices.numpy()

@@ -1,4 +1,4 @@
-"""Which labels are probably wrong: each photo against what all the others say of it."""
+"""Finds labels that are probably wrong, by predicting each photo's class from all the others."""
 
 from dataclasses import dataclass
 
@@ -14,25 +14,25 @@ from profiling.runtimes.runner import Floats
 PENALTY = 0.1
 ROUNDS = 3
 TRUST_SLOPE, TRUST_OFFSET = 10.0, 0.2
-"""A photo whose margin is under minus the offset has less than half a say about the others."""
+"""A photo counts less than half if another class beats its label by more than the offset."""
 RIVAL_SHARE = 0.3
-"""A label's own weakness says more than another class's strength, which counts this much."""
+"""The best rival class counts only this much, because a weak label is the stronger evidence."""
 PROBABLY_WRONG = 0.25
-"""Of a score."""
+"""A label with a score of this or more is reported as probably wrong."""
 
 
 @dataclass(frozen=True)
 class Verdicts:
-    """A row a photo."""
+    """Each array has one row for each photo."""
 
     scores: Floats
-    """About 1 where another class is surely right, and under -1 where its label is."""
+    """A score is about 1 if another class is surely right, and under -1 if the label is."""
     suggested: NDArray[np.int64]
-    """The likeliest class that is not its label."""
+    """The likeliest class other than the photo's label."""
 
     @property
     def suspects(self) -> NDArray[np.intp]:
-        """All of the photos, the likeliest to be wrong first."""
+        """The indices of all the photos, starting with the one most likely to be mislabelled."""
         return np.argsort(-self.scores, kind="stable")
 
     @property
@@ -42,8 +42,10 @@ class Verdicts:
 
 @torch.no_grad()
 def verdicts_on(features: Floats, labels: NDArray[np.int64], classes: int) -> Verdicts:
-    """By a kernel ridge's leave-one-out answers. Doubtful labels then count less, and it is fitted
-    again, so that wrong labels do not hide each other.
+    """Score each label against the leave-one-out answer of a kernel ridge regression.
+
+    The ridge is then fitted again with less weight on the doubtful labels, so that wrong labels do
+    not hide each other.
     """
     points, truth = embedded_features(features), torch.from_numpy(labels)
     given = functional.one_hot(truth, classes).bool()

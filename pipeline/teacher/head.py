@@ -1,5 +1,7 @@
-"""The teacher's head: a kernel ridge on its features, which also learns from its own answers on
-unlabelled photos, so that classes spread along their neighbours.
+"""The teacher's head, which is a kernel ridge regression on the teacher's features.
+
+The head also learns from its own answers on unlabelled photos, so that each label spreads to the
+photos that resemble it.
 """
 
 from dataclasses import dataclass
@@ -15,14 +17,16 @@ from profiling.runtimes.runner import Floats
 
 PENALTY = 0.05
 LANDMARKS = 2048
-"""The kernel is approximated through this many photos (Nyström), so time grows linearly."""
+"""The kernel is approximated through this many photos (Nyström's method), so that the time grows
+only linearly with the number of photos.
+"""
 UNLABELLED_WEIGHT = 0.05
 ROUNDS = 4
 SHARPNESS = 10.0
-"""From a ridge's scores to logits, before they are calibrated."""
+"""This factor turns the ridge's scores into logits, before the logits are calibrated."""
 FOLDS = 5
 COMPONENTS = 64
-"""Of the features, that a student learns to match."""
+"""A student learns to match this many principal components of the teacher's features."""
 NEIGHBOURS = 3
 ODD_SHARE, MOST_OF_THE_MEDIAN, STRAY_OF_THE_MEDIAN = 0.02, 0.8, 0.6
 _ROWS_AT_ONCE = 2048
@@ -31,15 +35,17 @@ _ROWS_AT_ONCE = 2048
 @dataclass(frozen=True)
 class Head:
     targets: Floats
-    """As in `Targets`, for the labelled photos and then the others."""
+    """The rows of `Targets`, first for the labelled photos and then for the others."""
     accuracy: float
     held_out_answers: NDArray[np.int64]
-    """Both are cross-validated, for the labelled photos."""
+    """The accuracy and these answers come from cross-validation on the labelled photos."""
 
 
 def are_of_no_class(labelled: Floats, others: Floats) -> NDArray[np.bool_]:
-    """Whether each is further from its nearest labelled photos than nearly all of those are from
-    theirs. Where those are all much alike, it must be clearly further.
+    """Say which of the `others` seem to belong to no class.
+
+    Such a photo is further from its nearest labelled photos than nearly every labelled photo is
+    from its own neighbours. If the labelled photos are all much alike, it must be clearly further.
     """
     own = _similarity(labelled, labelled[: 4 * LANDMARKS], 1)
     least = min(own.quantile(ODD_SHARE), MOST_OF_THE_MEDIAN * own.median())
@@ -56,13 +62,13 @@ def are_unlike_the_rest(labelled: Floats) -> NDArray[np.bool_]:
 
 
 def embedded_features(features: Floats) -> Tensor:
-    """Vectors on which a linear ridge is the head's kernel ridge."""
+    """Return vectors on which a linear ridge regression equals the head's kernel ridge."""
     points = standardised(features)
     return _nystrom(points, points[:LANDMARKS])
 
 
 def _similarity(labelled: Floats, features: Floats, skip: int) -> Tensor:
-    """To the nearest few labelled photos, after the very nearest `skip`."""
+    """Return each row's mean similarity to its nearest labelled photos, less the `skip` nearest."""
     known = functional.normalize(torch.from_numpy(labelled[: 4 * LANDMARKS]))
     count = min(NEIGHBOURS, len(known) - 1)
     parts = map(functional.normalize, torch.from_numpy(features).split(_ROWS_AT_ONCE))
@@ -77,8 +83,9 @@ def fit_head(
     unseen: int = 0,
     clips: NDArray[np.int64] | None = None,
 ) -> Head:
-    """`features` are those of the labelled photos, and then of any others. It only answers for the
-    last `unseen`, and does not learn from them.
+    """Fit the head to `features`, which has the labelled photos first and then any others.
+
+    The head gives answers for the last `unseen` photos, but does not learn from them.
     """
     points, count, end = standardised(features), len(labels), len(features) - unseen
     # Splits are in order of hashes, so their first rows are a random sample.
@@ -116,7 +123,10 @@ def fit_head(
 def folds_of(
     labels: NDArray[np.int64], count: int, clips: NDArray[np.int64] | None
 ) -> NDArray[np.int64]:
-    """Each class is dealt round. A clip stays whole, since the head learns its frames by heart."""
+    """Deal each class's photos evenly among the folds, and return each photo's fold.
+
+    A clip stays in one fold, because the head would recognise a frame from the clip's other frames.
+    """
     clips = np.arange(len(labels)) if clips is None else clips
     _, firsts, clip_of = np.unique(clips, return_index=True, return_inverse=True)
     folds: NDArray[np.int64] = labels[firsts].argsort(kind="stable").argsort()[clip_of] % count
@@ -124,14 +134,19 @@ def folds_of(
 
 
 def standardised(features: Floats) -> Tensor:
-    """Halfway to unit variance, which suits both fine and coarse classes; then to unit length."""
-    points = torch.from_numpy(features)
-    points = (points - points.mean(0)).div_(points.std(0).sqrt().clamp(min=1e-6))
+    """Scale each feature halfway to unit variance, and then each photo's vector to unit length.
+
+    Going only halfway suits both finely and coarsely divided classes.
+    """
+    # Subtracting a row makes a constant feature exactly zero. Otherwise the rounding error of its
+    # mean would be divided by a spread of zero, and could outweigh the features that do vary.
+    points = torch.from_numpy(features - features[0])
+    points.sub_(points.mean(0)).div_(points.std(0).sqrt().clamp(min=1e-6))
     return points.div_(points.norm(dim=1, keepdim=True).clamp(min=1e-6))
 
 
 def _nystrom(points: Tensor, landmarks: Tensor) -> Tensor:
-    """Vectors whose products are a Gaussian kernel's values."""
+    """Return vectors whose dot products approximate a Gaussian kernel between the points."""
     among = (landmarks @ landmarks.T - 1).exp() + 1e-3 * torch.eye(len(landmarks))
     factor = torch.linalg.cholesky(among).T
     kernel = (points @ landmarks.T).sub_(1).exp_()
@@ -145,7 +160,9 @@ def _gram(rows: Tensor) -> Tensor:
 
 
 def _components(points: Tensor, sample: Tensor) -> Tensor:
-    """The leading principal components, half whitened."""
-    variances, axes = torch.linalg.eigh(_gram(sample))
-    leading = axes[:, -COMPONENTS:] / variances[-COMPONENTS:].clamp(min=1e-3) ** 0.25
-    return functional.normalize(points @ leading)
+    """Project the points on the sample's leading principal components, and whiten them halfway."""
+    # Constant or repeated features give many eigenvalues of about zero, on which the solver may not
+    # converge. Adding to the diagonal moves them away from zero, and leaves the axes as they are.
+    variances, axes = torch.linalg.eigh(_gram(sample.double()) + 1e-3 * torch.eye(sample.shape[1]))
+    leading = axes[:, -COMPONENTS:] / variances[-COMPONENTS:] ** 0.25
+    return functional.normalize(points @ leading.float())

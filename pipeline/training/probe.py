@@ -1,6 +1,7 @@
-"""Scoring a pretrained network part of the way through its fine-tuning, by a linear probe.
+"""Scores a pretrained network part of the way through its fine-tuning, by a linear probe.
 
-Its own classifier is still learning then, at a pace that says more of its width than of its worth.
+The network's own classifier is still learning at that point. Its progress says more about the
+network's width than about how good the network will become.
 """
 
 import math
@@ -19,15 +20,16 @@ from pipeline.training.temperature import best_factor
 from profiling.runtimes.runner import Images
 
 FITTED, SCORED = 512, 300
-"""Images at most."""
+"""The probe is fitted to at most FITTED images, and scored on at most SCORED images."""
 PENALTY = 0.2
 BATCH = 50
 
 
 @torch.no_grad()
 def probe_loss(model: Model, dataset: Dataset, compute: Compute) -> float:
-    """On held-out images: against a teacher's answers and features if there are any, which are
-    steadier than a few labels.
+    """Return the probe's loss on held-out images.
+
+    A teacher's answers and features are used if there are any, being steadier than a few labels.
     """
     classes, targets = len(dataset.classes), dataset.targets
     rows = np.unique(np.linspace(0, len(dataset.train) - 1, FITTED).astype(int))
@@ -53,7 +55,10 @@ def probe_loss(model: Model, dataset: Dataset, compute: Compute) -> float:
 
 
 def _pooled(model: Model, images: Images, compute: Compute) -> Tensor:
-    """By each batch's own statistics, since BatchNorm's running ones lag this early."""
+    """Return the features that the classifier reads.
+
+    BatchNorm uses each batch's own statistics, because its running ones lag early in training.
+    """
     parts: list[Tensor] = []
     linear = model.get_submodule(classifier_name(model))
     weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
@@ -66,8 +71,10 @@ def _pooled(model: Model, images: Images, compute: Compute) -> Tensor:
 
 
 def _ridge(known: Tensor, wanted: Tensor, others: Tensor) -> Tensor:
+    # In float32, features that are constant or repeated can make the system singular.
+    known, wanted, others = known.double(), wanted.double(), others.double()
     mean, spread = known.mean(0), known.std(0, correction=0)
     known, others = ((x - mean) / (spread + 1e-3 * spread.mean() + 1e-9) for x in (known, others))
     gram = known.T @ known + PENALTY * len(known) * torch.eye(known.shape[1])
     weights: Tensor = torch.linalg.solve(gram, known.T @ (wanted - wanted.mean(0)))
-    return others @ weights + wanted.mean(0)
+    return (others @ weights + wanted.mean(0)).float()
