@@ -1,9 +1,14 @@
-"""A timm model, by name or from a folder. Only safetensors are read, and no hub's code is run."""
+"""Loads a timm model by its name or from a folder.
+
+Weights are read only from safetensors files, and no code from a hub is ever run.
+"""
 
 import json
 import os
 import re
+import time
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +17,13 @@ import timm
 from safetensors import SafetensorError
 from torch import nn
 
+from pipeline.console import info
 from pipeline.networks.candidate import Origin
 from profiling.errors import InputError
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
+SECONDS_BETWEEN_TRIES = 2
 _FOLDER = f"a folder with {CONFIG_FILE} and {WEIGHTS_FILE}, as timm saves one"
 _ABOUT_INPUT = "input_size", "fixed_input_size", "mean", "std"
 
@@ -25,18 +32,18 @@ _ABOUT_INPUT = "input_size", "fixed_input_size", "mean", "std"
 class TimmModel:
     name: str
     config: dict[str, Any]
-    """As in timm's config.json."""
+    """The content of timm's config.json."""
     folder: Path | None
 
     @staticmethod
     def named(given: str) -> "TimmModel":
-        """Downloads nothing."""
+        """Find the model with this name or in this folder, without downloading anything."""
         if (folder := Path(given)).is_absolute() and folder.exists():
             return TimmModel(folder.name, _read_config(folder), folder)
         name = re.sub("^(hf[-_]hub:)?timm/", "", given.strip().lower())
         try:
             known = timm.is_model(name) and timm.get_pretrained_cfg(name)
-        except RuntimeError:  # What it raises for an unknown tag.
+        except RuntimeError:  # timm raises this for an unknown tag.
             known = None
         if not known or not known.hf_hub_id:
             raise InputError(
@@ -48,7 +55,7 @@ class TimmModel:
 
     @property
     def about(self) -> dict[str, Any]:
-        """Its input, statistics and licence."""
+        """The model's input size, normalisation statistics and licence."""
         usual = timm.get_pretrained_cfg(self.config["architecture"]) or timm.models.PretrainedCfg()
         about: dict[str, Any] = usual.to_dict() | {"license": None} | self.config["pretrained_cfg"]
         return about
@@ -58,13 +65,13 @@ class TimmModel:
         return Origin(self.name, str(self.about["license"] or "not stated"))
 
     def build(self) -> nn.Module:
-        """With random weights."""
+        """Build the network with random weights."""
         classes = self.config.get("num_classes", self.about["num_classes"])
         try:
             model: nn.Module = timm.create_model(
                 self.config["architecture"],
                 pretrained_cfg_overlay={key: self.about[key] for key in _ABOUT_INPUT},
-                # Named, so that the configuration cannot name a pickle to load in their place.
+                # Giving these two here keeps a configuration from naming a pickle to load.
                 pretrained=False,
                 checkpoint_path=None,
                 **{"num_classes": classes} | (self.config.get("model_args") or {}),
@@ -74,7 +81,7 @@ class TimmModel:
         return model.eval()
 
     def load(self) -> nn.Module:
-        """With its weights."""
+        """Build the network with its pretrained weights."""
         model, path = self.build(), self.weights_file()
         try:
             model.load_state_dict(safetensors.torch.load_file(path))
@@ -86,20 +93,44 @@ class TimmModel:
         return model
 
     def weights_file(self) -> Path:
+        """Return the path of the weights. The hub is asked only if they are not yet cached."""
         if self.folder:
             return self.folder / WEIGHTS_FILE
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import try_to_load_from_cache
 
         repository = self.about["hf_hub_id"]
+        if isinstance(cached := try_to_load_from_cache(repository, WEIGHTS_FILE), str):
+            return Path(cached)
+        if isinstance(outcome := _download(repository), Path):
+            return outcome
+        raise InputError(
+            f"{self.name} could not be downloaded ({outcome}). On another machine, run "
+            f"`hf download {repository} {CONFIG_FILE} {WEIGHTS_FILE} --local-dir FOLDER`. Copy "
+            "that folder here, and give it in place of the name."
+        )
+
+
+@cache
+def _download(repository: str) -> Path | str:
+    """Return the downloaded weights, or the cause of the failure, which the process remembers."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+
+    try:
+        # If hf_hub_download is the first to meet a rate limit, it waits out the limit five times.
+        # Asking for the metadata fails at once, and a second try gets past a brief fault.
+        url = hf_hub_url(repository, WEIGHTS_FILE)
         try:
-            return Path(hf_hub_download(repository, WEIGHTS_FILE))
-        except Exception as error:  # The hub's, its HTTP client's and the system's share no base.
-            raise InputError(
-                f"{self.name} could not be downloaded ({type(error).__name__}). On another "
-                f"machine, run `hf download {repository} {CONFIG_FILE} {WEIGHTS_FILE} --local-dir "
-                "FOLDER`. Copy that folder here, and give it in place of the name."
-            ) from error
+            get_hf_file_metadata(url)
+        except Exception:
+            time.sleep(SECONDS_BETWEEN_TRIES)
+            get_hf_file_metadata(url)
+        info(f"Downloading the weights of {repository}.")
+        return Path(hf_hub_download(repository, WEIGHTS_FILE))
+    except Exception as error:  # The errors of the hub, its HTTP client and the OS share no base.
+        # The hub reports several failures as a file that is missing from its cache.
+        cause = error.__cause__ or error if isinstance(error, FileNotFoundError) else error
+        return f"{type(cause).__name__}: {' '.join(str(cause).split())[:300].rstrip('.')}"
 
 
 def _read_config(folder: Path) -> dict[str, Any]:
@@ -112,5 +143,7 @@ def _read_config(folder: Path) -> dict[str, Any]:
         if not re.fullmatch(r"\w+", architecture) or not timm.is_model(architecture):
             raise ValueError(f"timm has no architecture {architecture!r}")
     except (ValueError, TypeError, KeyError) as error:
-        raise InputError(f"{folder / CONFIG_FILE} is not timm's: {error!r}.") from error
+        raise InputError(
+            f"{folder / CONFIG_FILE} is not a timm configuration: {error!r}."
+        ) from error
     return config
