@@ -24,9 +24,9 @@ lint: .venv/installed-dev
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml requirements.lock | .venv/pyvenv.cfg
-	$(INSTALL) ".[litert]"
+	$(INSTALL) ".[heic,litert]"
 	touch $@
 
 .venv/installed-dev: pyproject.toml requirements.lock | .venv/pyvenv.cfg
-	$(INSTALL) ".[dev,litert]"
+	$(INSTALL) ".[dev,heic,litert]"
 	touch $@ .venv/installed

@@ -76,7 +76,7 @@ def _predict(arguments: argparse.Namespace) -> int:
 def _find_images(named: Sequence[Path]) -> list[Path]:
     suffixes = {
         suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN
-    }
+    } | {".heic", ".heif"}  # Without pillow-heif, each of these gets a message that asks for it.
     images = []
     for path in named:
         found = _files_in(path, suffixes) if path.is_dir() else [path]

@@ -1,6 +1,7 @@
-"""From an image file to pixels: the one preprocessing that training and the device share."""
+"""Turns an image file into pixels. Training and the device share this one preprocessing."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,24 +13,25 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from profiling.errors import InputError
 
-with suppress(ImportError):  # A device needs it only for a phone's HEIC files.
-    import pi_heif
+with suppress(ImportError):  # This optional package is needed only for a phone's HEIC files.
+    import pillow_heif
 
-    pi_heif.register_heif_opener()
+    pillow_heif.register_heif_opener()
 
 RESIZE_RULE = (
     "Apply EXIF rotation, scale to 8 bits, put transparency on white, then resize the whole image "
     "to the input with Pillow's antialiased bilinear filter (no crop, no padding)"
 )
-# Pillow has its own refusal at 179 million, which a library must not switch off for its callers.
+# This is below Pillow's own limit of 179 million, which a library must not lift for its callers.
 MAX_PIXELS = 150_000_000
-# By number, because Pillow 9.0, which Ubuntu 22.04 ships, has no Image.Resampling.
+# The filter is given by its number, because Ubuntu 22.04's Pillow 9.0 has no Image.Resampling.
 BILINEAR = 2
 _ORIENTATION = 0x0112
+_HEIC_HEADER = re.compile(rb"....ftyp(hei[cxms]|hev[cxms]|m[is]f1)", re.DOTALL)
 
 
 class ImageSize(NamedTuple):
-    """In the order of an array's axes. People name the width first, and so does `str`."""
+    """The height comes first, as in an array. `str` puts the width first, as people do."""
 
     height: int
     width: int
@@ -44,11 +46,11 @@ class ImageSize(NamedTuple):
 
     @property
     def side(self) -> float:
-        """That of a square with as many pixels."""
+        """The side of a square that has as many pixels."""
         return math.sqrt(self.pixels)
 
     def reduced(self, stride: int) -> "ImageSize":
-        """An odd side rounds up."""
+        """Return the size after a layer with this stride, rounding each side up."""
         return ImageSize(-(-self.height // stride), -(-self.width // stride))
 
     def to_json(self) -> int | str:
@@ -95,7 +97,7 @@ def prepare_image(
     resample: int = BILINEAR,
     value_range: tuple[int, int] | None = None,
 ) -> NDArray[np.uint8]:
-    """By `RESIZE_RULE`. `value_range` is the 16-bit values that become black and white."""
+    """Apply `RESIZE_RULE`. `value_range` holds the 16-bit values that become black and white."""
     image.load()
     # Loading a TIFF turns it, and Pillow 9 would then turn it again.
     upright = image if image.format == "TIFF" else ImageOps.exif_transpose(image)
@@ -103,7 +105,7 @@ def prepare_image(
 
 
 def upright_size(image: Image.Image) -> ImageSize:
-    """The size that it has once EXIF rotation is applied."""
+    """Return the size that the image has once its EXIF rotation is applied."""
     on_its_side = image.format != "TIFF" and image.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
     return ImageSize(*(image.size if on_its_side else image.size[::-1]))
 
@@ -123,6 +125,14 @@ def open_image(path: Path) -> Iterator[Image.Image]:
     except Image.DecompressionBombError as error:
         raise ImageTooLargeError(path) from error
     except UnidentifiedImageError as error:
+        with path.open("rb") as file:
+            is_heic = _HEIC_HEADER.match(file.read(12))
+        if is_heic and "HEIF" not in Image.OPEN:
+            # The photo is sound. Skipping it would make a data set depend on what is installed.
+            raise InputError(
+                f"{path} is a HEIC photo, and reading it needs the pillow-heif package. "
+                "Run `pip install pillow-heif`, or convert the photo to JPEG."
+            ) from error
         raise UnreadableImageError(path, "not in an image format that Pillow knows") from error
     except Exception as error:
         # Pillow's decoders raise OSError, SyntaxError, ValueError, struct.error and more.
