@@ -1,7 +1,7 @@
-"""Compare predicted with measured latency, on random networks that calibration never saw.
+"""Compare predicted with measured latency, on random networks that no calibration times.
 
-A few of the calibration's own networks are timed again in their rounds. They show how far the
-machine's speed has moved since, which no prediction can know.
+A few of the calibration's own networks are timed again beside the random ones. They show how far
+the machine's speed has changed since it was calibrated, which no prediction can know.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from pipeline.networks.layers import split_live
 from pipeline.runs.measuring import untrained_model, write_source
 from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
-from pipeline.targets.latency.model import Prices
+from pipeline.targets.latency.model import LinearLatencyModel
 from pipeline.targets.latency.networks import calibration_files, in_fp32, in_litert
 from pipeline.targets.target import Export
 from profiling.timing.benchmark import measure
@@ -55,7 +55,7 @@ def main():
         rows = measure(paths, [runtime], seconds=0.25)["rows"]
     timings, again = np.split([row["latency_p50_ms"] for row in rows], [len(networks)])
     drift = np.median(again / [each["ms"] for each in timed[:PROBES]])
-    predict = Prices(timed)
+    predict = LinearLatencyModel(timed)
     table = pd.DataFrame(
         {
             "network": f"{type(network).__name__} of {network} on {shape.size}",

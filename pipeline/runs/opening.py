@@ -19,6 +19,7 @@ from pipeline.data.load import peek_shape
 from pipeline.data.recognition import thumbnails_to_keep
 from pipeline.data.sources.listing import TRAIN
 from pipeline.data.sources.named import NAMED_SOURCES
+from pipeline.migration.calibration import read_calibration
 from pipeline.networks.candidate import Stored
 from pipeline.runs.augmenting import fit_augmentation
 from pipeline.runs.batch_sizes import fit_batch_sizes, memory_of
@@ -55,7 +56,6 @@ from pipeline.training.compute import choose_device
 from profiling.errors import InputError
 from profiling.files import sha256, write_bytes
 from profiling.runtimes.registry import runtime_problem
-from profiling.timing.calibration import read_calibration
 
 FEW_IMAGES = 10_000
 

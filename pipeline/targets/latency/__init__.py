@@ -1,1 +1,1 @@
-"""Predicting latency from a device's calibration, so that it is a cost like any other."""
+"""Predicts latency from a device's calibration, so that a search can treat it as any other cost."""

@@ -1,7 +1,8 @@
-"""Timing on this machine, whose speed moves with whatever else it is doing.
+"""Times networks on this machine, whose speed changes with whatever else it is doing.
 
-A network is timed in turns with a reference. If that is slower than it usually is, the machine is
-busy, and the network's time is scaled back. So no slow spell chooses the model.
+Each network is timed in turns with a reference network. If the reference is slower than usual, the
+machine is busy, and the network's time is scaled down by as much. This keeps a slow spell from
+deciding which model is chosen.
 """
 
 import hashlib
@@ -17,6 +18,7 @@ import numpy as np
 
 from pipeline.console import info
 from pipeline.data.cache.entries import cache_folder, locked
+from pipeline.migration.calibration import read_calibration
 from pipeline.targets.latency.model import LatencyModel, latency_model
 from profiling.errors import RunError
 from profiling.files import write_json
@@ -24,11 +26,11 @@ from profiling.machine import cpu_name
 from profiling.runtimes.cuda_driver import gpu_name
 from profiling.runtimes.registry import RUNTIMES
 from profiling.timing.benchmark import measure
-from profiling.timing.calibration import FORMAT, calibrate, read_calibration
+from profiling.timing.calibration import FORMAT, calibrate
 
 SECONDS_TO_TIME = 0.7
 REMEMBERED, FIRST_TIMINGS = 60, 6
-"""Of the reference."""
+"""How many timings of the reference are kept, and how many are taken at first."""
 USUAL_QUANTILE = 0.15
 BUSY = 1.08
 """The reference's slowdown from which the machine counts as busy."""
@@ -39,20 +41,23 @@ class Host:
     runtime: str
     threads: int
     files: Callable[[], Mapping[str, bytes]]
-    """That a calibration times."""
+    """Returns the files of the networks that a calibration times."""
 
     def latency_ms(self, path: Path) -> float:
-        """What it would take if the machine were as idle as it has lately been."""
+        """Return the latency that the file would have at the machine's usual, idle speed."""
         reference, own = self._timed(path)
         slowdown = reference / self._usual_ms(reference)
         return own / slowdown if slowdown > BUSY else own
 
     def model(self) -> tuple[LatencyModel, str]:
-        """At the machine's usual speed, even if it was busy when it calibrated itself."""
+        """Return this machine's latency model and its name.
+
+        The model predicts for the machine's usual speed, even if it was calibrated while busy.
+        """
         path = self._place.with_suffix(".json")
         with locked(path.with_suffix(".lock")):
             if not path.exists():
-                info("Timing a few dozen networks on this machine, once.")
+                info("Timing a few dozen networks to calibrate this machine. This is done once.")
                 write_json(path, calibrate(self.files(), self.runtime, self.threads))
         predict, name = latency_model(path, self.runtime)
         scale = self._usual_ms() / read_calibration(path)["networks"][0]["ms"]
@@ -80,7 +85,7 @@ class Host:
         return float(np.quantile(times, USUAL_QUANTILE))
 
     def _timed(self, *paths: Path) -> list[float]:
-        """The reference, and then these."""
+        """Return the latency of the reference, followed by that of each file in `paths`."""
         with tempfile.TemporaryDirectory() as folder:
             (reference := Path(folder, self._reference[0])).write_bytes(self._reference[1])
             timing = measure([reference, *paths], [self.runtime], SECONDS_TO_TIME, self.threads)

@@ -1,4 +1,4 @@
-"""A device's price for each kind of work, fitted to the networks that it timed."""
+"""A model of a device's latency, fitted to the networks that its calibration timed."""
 
 from collections.abc import Callable
 from functools import cache
@@ -8,49 +8,48 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.migration.calibration import read_calibration
 from pipeline.networks.layers import Layers
 from pipeline.networks.work import work_of
-from pipeline.targets.latency.block_table import BLOCKS, BlockTable
 from profiling.errors import InputError
 from profiling.images import ImageSize
-from profiling.timing.calibration import read_calibration
 
 ROUNDS = 2000
 
 LatencyModel = Callable[[Layers, ImageSize], float]
 
 
-class Prices:
+class LinearLatencyModel:
+    """Predicts latency as a weighted sum of a block's counts of each kind of work."""
+
     def __init__(self, networks: list[dict[str, Any]]) -> None:
         kinds = sorted({kind for each in networks for kind in each["work"]})
         rows = [[each["work"].get(kind, 0) / each["ms"] for kind in kinds] for each in networks]
-        self.ms = dict(zip(kinds, _fitted(np.array(rows)).tolist(), strict=True))
+        self.unit_ms = dict(zip(kinds, _fitted(np.array(rows)).tolist(), strict=True))
 
     def __call__(self, layers: Layers, size: ImageSize) -> float:
-        return sum(self.ms.get(kind, 0) * count for kind, count in work_of(layers, size).items())
+        return sum(self.unit_ms.get(kind, 0) * n for kind, n in work_of(layers, size).items())
 
 
 def _fitted(rows: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Prices that bring each row's sum near 1. By multiplicative updates (Lee and Seung 2001), so
-    that none is negative, and none that the timings leave in doubt comes out as free.
+    """Find the coefficients that bring each row's weighted sum closest to 1.
+
+    Multiplicative updates (Lee and Seung 2001) keep every coefficient positive, so no kind of work
+    becomes free merely because the timings say little about it.
     """
-    prices: NDArray[np.float64] = 1 / np.maximum(rows.mean(axis=0), 1e-30) / rows.shape[1]
+    unit_ms: NDArray[np.float64] = 1 / np.maximum(rows.mean(axis=0), 1e-30) / rows.shape[1]
     for _ in range(ROUNDS):
-        prices *= rows.sum(axis=0) / np.maximum(rows.T @ (rows @ prices), 1e-30)
-    return prices
+        unit_ms *= rows.sum(axis=0) / np.maximum(rows.T @ (rows @ unit_ms), 1e-30)
+    return unit_ms
 
 
 @cache
 def latency_model(path: Path, runtime: str) -> tuple[LatencyModel, str]:
-    """With the device's name."""
+    """Return the model fitted to the calibration at `path`, and the name of the device."""
     calibration = read_calibration(path)
     if calibration["runtime"] != runtime:
         raise InputError(
-            f"{path} is of {calibration['runtime']}, and the budget is for {runtime}. "
+            f"{path} was measured with {calibration['runtime']}, but the budget is for {runtime}. "
             f"Calibrate the device with the bundle of a run with --runtime {runtime}."
         )
-    if "networks" in calibration:
-        return Prices(calibration["networks"]), calibration["target"]
-    if missing := BLOCKS - calibration["block_ms"].keys():
-        raise InputError(f"{path} lacks {len(missing)} blocks. Calibrate the device again.")
-    return BlockTable(calibration["block_ms"]), calibration["target"]
+    return LinearLatencyModel(calibration["networks"]), calibration["target"]

@@ -1,7 +1,7 @@
-"""The whole networks that a calibration times: a few of each family's kind, with no real weights.
+"""The networks that a calibration times: a few in the style of each family, with dummy weights.
 
-On a GPU above all, a layer's time depends on what the runtime fuses and overlaps around it. So
-layers are priced from networks, and not each alone.
+A layer's time depends on what the runtime fuses and overlaps around it, above all on a GPU. So the
+latency model is fitted to whole networks, and not to layers that were timed alone.
 """
 
 import json
@@ -55,7 +55,7 @@ class _Builder:
         self.work: Counter[str] = Counter()
 
     def run(self, layers: Layers, *inputs: str) -> str:
-        """A first Join takes all of `inputs`."""
+        """Add the layers, and return their output's name. An opening Join reads all `inputs`."""
         self.work += work_of(layers, ImageSize(*self.dimensions[inputs[0]][1:]))
         for layer in layers:
             inputs = (self._layer(layer, *inputs),)
@@ -97,7 +97,7 @@ class _Builder:
                 return self._then("multiply", x, gate)
             case Classify(channels, classes):
                 return self._weighted("linear", self._then("mean", x, side=1), (classes, channels))
-        assert isinstance(layer, Norm)  # It is folded into the convolution before it.
+        assert isinstance(layer, Norm)  # A Norm is folded into the convolution before it.
         return x
 
     def _then(self, kind: Kind, *inputs: str, channels: int = 0, side: int = 0, **more: Any) -> str:
@@ -214,7 +214,10 @@ def in_litert(network: Network) -> bytes:
 
 @cache
 def calibration_files(encode: Callable[[Network], bytes] = in_fp32) -> dict[str, bytes]:
-    """By their names: each network, and the list of their work. The first is the reference."""
+    """Return each network's file by name, and a file that counts each network's work.
+
+    The first network is the reference, whose timings show how busy the machine is.
+    """
     suffix = "tflite" if encode is in_litert else "onnx"
     names = [f"{number}.{suffix}" for number in range(COUNT)]
     work = {name: work for name, (_, work) in zip(names, _networks(), strict=True)}

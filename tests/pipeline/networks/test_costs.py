@@ -1,5 +1,5 @@
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,10 +20,10 @@ from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.layers import Conv, Pool, live_values, macs
 from pipeline.networks.model import count_macs, count_params
+from pipeline.networks.work import work_of
 from pipeline.runs.catalogue import BASELINES
 from pipeline.search.cells.decoder import strongest
 from pipeline.targets.fitting import fit
-from pipeline.targets.latency.block_table import BlockTable
 from pipeline.targets.litert_costs import block_cost
 from pipeline.targets.onnx_cpu import _file_bytes
 
@@ -108,7 +108,7 @@ class Swish:
         live_values,
         lambda layer, size: block_cost((layer,), size),
         lambda layer, size: _file_bytes(layer, "fp32"),
-        lambda layer, size: BlockTable(defaultdict(lambda: 1))((layer,), size),
+        lambda layer, size: work_of((layer,), size),
     ],
 )
 def test_a_layer_of_an_unknown_kind_is_not_priced_as_something_else(price):

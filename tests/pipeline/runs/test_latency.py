@@ -17,7 +17,8 @@ import pipeline
 from exporters.activations import with_shapes
 from pipeline.budget import Cost
 from pipeline.config.given import checked
-from pipeline.networks.layers import Conv, Norm, Relu, split_live
+from pipeline.migration.calibration import read_calibration
+from pipeline.networks.layers import Conv, split_live
 from pipeline.networks.work import work_of
 from pipeline.runs.catalogue import BASELINES
 from pipeline.runs.measuring import sized
@@ -25,47 +26,28 @@ from pipeline.runs.resolving import resolve
 from pipeline.runs.setup import Setup
 from pipeline.targets.fitting import fit, fit_measured
 from pipeline.targets.latency import host
-from pipeline.targets.latency.block_table import BLOCKS, BlockTable
-from pipeline.targets.latency.model import Prices, latency_model
+from pipeline.targets.latency.model import LinearLatencyModel, latency_model
 from pipeline.targets.latency.networks import calibration_files
 from pipeline.targets.onnx_cpu import OnnxCpu
 from profiling.card import MODEL_FILES
 from profiling.images import ImageSize
 from profiling.runtimes.engines import build_engine, builder_problem
 from profiling.runtimes.registry import runtime_problem
-from profiling.timing.calibration import read_calibration
 
 pytestmark = pytest.mark.slow
 
 
-def imagined_device():
-    """A stem takes 10 µs and any other block 2 µs, and 1 ns more for each weight at each pixel."""
-    times = {}
-    for name in BLOCKS:
-        kind, width, size = name.split("-")
-        weights = {"conv3": 9, "conv1": 1}.get(kind, 0) * int(width) ** 2
-        own = 0 if kind in ("stem", "bare") else 0.002 + 1e-6 * weights * int(size) ** 2
-        times[name] = 0.01 + 0.002 * (kind != "stem") + own
-    return {"format": 1, "target": "Imagined", "block_ms": times}
-
-
-def test_the_table_gives_back_its_blocks_and_interpolates_between_them():
-    model = BlockTable(imagined_device()["block_ms"])
-    assert model((Conv(32, 32, 3), Norm(32), Relu(32)), ImageSize(8, 8)) == pytest.approx(
-        0.002 + 0.589824
-    )
-    for inputs, outputs, size in ((48, 96, 6), (24, 24, 12), (512, 512, 16), (16, 16, 112)):
-        expected = 9e-6 * inputs * outputs * size**2
-        assert model((Conv(inputs, outputs, 3, 2),), ImageSize(4 * size, size)) == pytest.approx(
-            expected, rel=0.02
-        )
+def imagined_device(**unit_ms):
+    """Unless given other times, a network takes 10 µs, a layer 2 µs, and a dense MAC 1 ns."""
+    unit_ms = unit_ms or {"network": 0.01, "layers": 0.002, "convolution": 1e-6, "pointwise": 1e-6}
+    networks = [{"ms": ms, "work": {kind: 1}} for kind, ms in unit_ms.items()]
+    return {"format": 2, "target": "Imagined", "runtime": "onnxruntime-cpu", "networks": networks}
 
 
 def test_an_input_shrinks_when_its_timing_belies_the_prediction(timm_folder, tmp_path, monkeypatch):
     """By this calibration any size takes 10 µs. No processor runs Lite0's first half in 20."""
     calibration = tmp_path / "hopeful.json"
-    times = dict.fromkeys(BLOCKS, 1e-4)
-    calibration.write_text(json.dumps(imagined_device() | {"block_ms": times}))
+    calibration.write_text(json.dumps(imagined_device(network=0.01)))
     monkeypatch.setattr(host.Host, "model", lambda own: latency_model(calibration, own.runtime))
     for name in ("cat", "dog"):
         (tmp_path / "photos" / name).mkdir(parents=True)
@@ -173,7 +155,7 @@ def test_the_bundle_calibrates_its_device(finished, tmp_path):
     subprocess.run([sys.executable, program, *words], check=True)
     calibration = read_calibration(tmp_path / "here.json")
     assert (calibration["target"], len(calibration["networks"])) == ("Here", 48)
-    assert Prices(calibration["networks"])((Conv(16, 32, 3),), ImageSize(16, 16)) > 0
+    assert LinearLatencyModel(calibration["networks"])((Conv(16, 32, 3),), ImageSize(16, 16)) > 0
 
 
 def timed_networks(runtime="onnxruntime-cpu", noise=0.0):
@@ -199,7 +181,7 @@ def test_prices_are_found_again_from_whole_networks(spec_for, name):
     (calibration, prices), spec = timed_networks(noise=0.03), spec_for(max_params="100k")
     blocks = [(split_live(x)[1], size) for x, size in fit(BASELINES[name], spec).blocks(spec.shape)]
     expected = sum(prices[kind] * n for block in blocks for kind, n in work_of(*block).items())
-    found = Prices(calibration["networks"])
+    found = LinearLatencyModel(calibration["networks"])
     assert sum(found(*block) for block in blocks) == pytest.approx(expected, rel=0.15)
 
 
@@ -218,7 +200,9 @@ def test_a_slow_spell_is_taken_off_a_timing_and_off_the_calibration(tmp_path, mo
         host.Host("onnxruntime-cpu", 1, calibration_files),
         ((Conv(16, 32, 3),), ImageSize(8, 8)),
     )
-    assert here.model()[0](*block) == pytest.approx(Prices(calibration["networks"])(*block) / 2)
+    assert here.model()[0](*block) == pytest.approx(
+        LinearLatencyModel(calibration["networks"])(*block) / 2
+    )
     assert [here.latency_ms(tmp_path) for _ in range(3)] == pytest.approx([0.5, 0.5, 0.515])
 
 
