@@ -20,11 +20,13 @@ RUN useradd --create-home --non-unique --uid 1000 pipeline \
     && mkdir /data /runs /cache \
     && chown pipeline /runs \
     && chmod 1777 /cache
+# The image has no C compiler, so PyTorch must not send operations to Triton, which needs one.
 ENV PATH=/opt/venv/bin:/usr/local/bin:/usr/bin:/bin \
     PIPELINE_CACHE=/cache \
     HF_HOME=/cache/huggingface \
     MPLCONFIGDIR=/cache/matplotlib \
     USER=pipeline \
+    TORCH_DISABLE_NATIVE_JIT=1 \
     ORT_DISABLE_TELEMETRY=1
 USER pipeline
 # A run's default folder is runs/NAME, which from here is inside the volume.

@@ -1,9 +1,9 @@
 PYTHON ?= $(if $(filter Windows_NT,$(OS)),python,python3)
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
-INSTALL := $(BIN)/python -m pip install --constraint requirements.lock --editable
+PIP_INSTALL := $(BIN)/python -m pip install --constraint requirements.lock
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: demo test test-fast lint
+.PHONY: demo test test-fast lint torch
 
 demo: .venv/installed
 	$(BIN)/pipeline run --data demo --preset quick --device cpu --max-params 100k --out runs/demo
@@ -23,10 +23,17 @@ lint: .venv/installed-dev
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml requirements.lock | .venv/pyvenv.cfg
-	$(INSTALL) ".[heic,litert]"
+# To install without CUDA, set TORCH_INDEX to the address that PyTorch's "Get Started" page gives
+# after --index-url for the CPU. The main install then keeps that build, and adds what it needs.
+torch: .venv/pyvenv.cfg
+ifdef TORCH_INDEX
+	$(PIP_INSTALL) --no-deps --index-url "$(TORCH_INDEX)" torch torchvision
+endif
+
+.venv/installed: pyproject.toml requirements.lock | torch
+	$(PIP_INSTALL) --editable ".[heic,litert]"
 	touch $@
 
-.venv/installed-dev: pyproject.toml requirements.lock | .venv/pyvenv.cfg
-	$(INSTALL) ".[dev,heic,litert]"
+.venv/installed-dev: pyproject.toml requirements.lock | torch
+	$(PIP_INSTALL) --editable ".[dev,heic,litert]"
 	touch $@ .venv/installed

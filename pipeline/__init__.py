@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "400")
 
+# On CUDA, PyTorch sends some small matrix products to Triton, which needs a C compiler, and a slim
+# machine has none. This keeps them on the built-in kernels. PyTorch reads it when first imported.
+os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
+
 __all__ = ["Classifier", "InputError", "Results", "RunError", "run"]
 
 
