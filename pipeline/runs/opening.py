@@ -10,6 +10,7 @@ from pipeline.config.kinds import ANY_SOURCE
 from pipeline.config.schema import Spec, Values
 from pipeline.console import info, warn
 from pipeline.data.manifest import DataSummary
+from pipeline.migration.calibration import read_calibration
 from pipeline.runs.data import RunData, open_data
 from pipeline.runs.resolving import KEPT_COPIES, first_facts, first_spec
 from pipeline.runs.survey import Survey, check_machine
@@ -32,7 +33,6 @@ from pipeline.targets.fitting import NothingFitsError
 from pipeline.training.compute import choose_device
 from profiling.errors import InputError
 from profiling.files import sha256
-from profiling.timing.calibration import read_calibration
 
 FEW_IMAGES = 10_000
 

@@ -78,7 +78,9 @@ def spec_after(*commands, **facts):
 @st.composite
 def histories(draw, choices=CHOICES, least=1):
     """Some options, and the same options shuffled and spread over several commands."""
-    names = draw(st.lists(st.sampled_from(sorted(choices)), min_size=least, max_size=6, unique=True))
+    names = draw(
+        st.lists(st.sampled_from(sorted(choices)), min_size=least, max_size=6, unique=True)
+    )
     options = {name: draw(st.sampled_from(choices[name])) for name in names}
     commands = [{}]
     for name in draw(st.permutations(names)):

@@ -5,19 +5,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from pipeline.teacher.fine_tuned import teacher_model
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from pipeline.config.options import checked
 from pipeline.config.schema import ComputeSettings
 from pipeline.data.augment.camera import CHANGES
-from pipeline.data.dataset import NO_LABEL, Photos, Split, Targets
+from pipeline.data.dataset import NO_LABEL, Split, Targets
 from pipeline.networks.cells.genotype import CELL_SPACES, typical
 from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import Model
-from pipeline.networks.pretrained.hub import TimmModel
 from pipeline.planning.setup import Setup
 from pipeline.runs.resolving import first_spec
 from pipeline.search.cells import selftest
@@ -54,15 +52,14 @@ CASES = [
 @pytest.fixture
 def trainers(noise, timm_folder):
     def make(device, changes):
-        teacher = None
-        if "pretrained" in changes:
+        is_pretrained = "pretrained" in changes
+        if is_pretrained:
             changes = changes | {"pretrained": str(timm_folder(changes["pretrained"]))}
-            teacher = teacher_model(TimmModel.named(changes["pretrained"]), noise.shape)
         setup = Setup.of(settings := first_spec(checked(GIVEN | changes)))
         compute = Compute(torch.device(device), settings.compute)
         compute.prepare()
         search = search_trainer(setup, noise, compute)
-        if not teacher:
+        if not is_pretrained:
             network = Stack(typical(CELL_SPACES[settings.space]), Plan(3, 8))
         else:
             network = setup.expected(setup.design(noise.shape))
@@ -70,13 +67,13 @@ def trainers(noise, timm_folder):
         setup.space.inherit_weights(network, model.body, noise)
         recipes = settings.train, settings.augment, compute, 0
         dataset = with_more_photos(noise) if settings.unlabelled else noise
-        return search, Retraining(model, dataset, *recipes, bool(teacher), teacher)
+        return search, Retraining(model, dataset, *recipes, is_pretrained)
 
     return make
 
 
 def with_more_photos(dataset):
-    photos = Photos.of(Split(dataset.test.images, np.full(len(dataset.test), NO_LABEL)))
+    photos = Split(dataset.test.images, np.full(len(dataset.test), NO_LABEL))
     rows = np.random.default_rng(0).standard_normal((len(dataset.train), 8), np.float32)
     targets = Targets(rows, rows[: len(photos)])
     return replace(dataset, unlabelled=photos, unknown=photos, targets=targets)
