@@ -10,7 +10,6 @@ A match is a row of three numbers: a query's index, a known picture's index, and
 from collections.abc import Callable, Iterable
 from functools import cache
 from hashlib import sha256
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,26 +18,27 @@ from PIL import Image
 
 from profiling.runtimes.runner import Floats, Images
 
-SIDE, LEAST_SIDE = 36, 8
-"""Frames are sought only in thumbnails of the full side, and nothing is aligned under the least."""
-POSES = 8
-"""A picture can be turned in four ways, and each of the four can be mirrored."""
+SIDE, LEAST_SIDE, POSES = 36, 8, 8
+"""Frames are sought only in thumbnails of the full side, and nothing is aligned under the least.
+The poses are the four ways to turn a picture, each with and without mirroring."""
 COPY, FRAME = 0.15, 0.3
-"""The largest mismatch of a copy and of a frame. That is the share of their detail that differs."""
-SAVING_NOISE, EXPOSURE_WEIGHT = 0.35, 0.1
-"""Saving a photo again changes its blurred thumbnail by up to this many grey levels. A change of
-its mean brightness counts as a difference too, with this weight."""
-CLOSE, LEAD, MOST_WITHOUT_RIVALS = 0.1, 0.5, 2.5
-"""A copy may differ by the noise of saving, plus the share `CLOSE` of what its rivals differ by.
-It may never differ by more than the share `LEAD`, which is the limit that a fixed camera meets.
+"""The largest share of their detail in which two copies may differ, and two frames."""
+SAVING_NOISE, EXPOSURE_WEIGHT = 0.25, 0.1
+"""Saving a smooth photo again changes its blurred thumbnail by about this many grey levels, and a
+rough one by more. A change of mean brightness counts as a difference too, with this weight."""
+SLACK, LEAD, MOST_WITHOUT_RIVALS = 0.05, 0.5, 2.5
+"""A copy may differ by the noise of saving, plus the share `SLACK` of what its near rivals differ
+by. It may never differ by more than the share `LEAD`, and so a fixed camera's frames are no copies.
 In a set that is too small to have rivals, the limit is a number of grey levels."""
-STANDS_OUT = 0.4
-"""A pair stands out if its mismatch is this much lower than is usual in the set."""
+STANDS_OUT, CLOSE = 0.4, 0.1
+"""A pair stands out if its mismatch is this much lower than is usual in the set. It is then a copy
+if it differs by less than the share `CLOSE` of what far rivals differ by."""
 RIVALS, NEAR_RANK, FAR_PARTS = 256, 4, 8
-"""A picture's rivals come from a sample of the set. The near ones follow the first few in its list
-of likely partners, since those may be its copies. The far ones follow the first eighth of the list."""
-PARTNERS, LEAST_SCORE, LEAST_SCORE_IF_MANY = 4, 0.7, 0.97
-"""Each picture is aligned with up to this many partners, whose descriptors score at least this."""
+"""A picture's rivals come from a sample of the set, sorted by likeness to it. The near ones follow
+the first few, which may be its copies. The far ones follow the first eighth of the sample."""
+CELLS, LENGTH, PARTNERS, LEAST_SCORE, LEAST_SCORE_IF_MANY = 12, 32, 4, 0.7, 0.97
+"""A descriptor has `LENGTH` values, made from a square grid of `CELLS` grey levels a side. Each
+picture is aligned with a few partners, whose descriptors must reach the least score."""
 MOST_FOR_ALL_PAIRS, MOST_FOR_VIEWS, MOST_FOR_CLIPS, MOST_IF_TINY = 5_000, 20_000, 200_000, 20_000
 """Past each of these numbers of pictures the search is narrowed, so that it stays affordable."""
 MOST_OF_A_CLASS = 0.7
@@ -48,10 +48,8 @@ _TILTS = [[[1, a / b, 0], [-a * b, 1, 0]] for a in (-0.16, 0.16) for b in (0.5, 
 VIEWS = np.array(_SHIFTS + _TILTS, np.float32)
 """The affine moves under which a picture is described. The first leaves it as it is. A tilt comes
 in three forms, since a thumbnail squeezes a tall or a wide photo into a square."""
-CELLS, LENGTH = 12, 32
-"""A descriptor has `LENGTH` values, made from a grid of `CELLS` x `CELLS` grey levels."""
 
-Indices, Numbers = NDArray[np.intp], NDArray[np.int64]
+Indices = NDArray[np.intp]
 
 
 class Links(NamedTuple):
@@ -82,8 +80,8 @@ def links_within(thumbnails: Images) -> Links:
     equal = equal[(equal[:, 0] != equal[:, 1]) & (np.ptp(pictures, axis=(1, 2)) > 0)]
     if len(pictures := pictures[firsts]) < 2 or (side := pictures.shape[1]) < LEAST_SIDE:
         return Links(equal, equal)
-    _, is_copy, is_frame = _judged(pictures, pictures, matches := _matches_within(pictures))
-    copies, frames = (np.r_[equal, firsts[matches[kind, :2]]] for kind in (is_copy, is_frame))
+    _, *verdicts = _judged(pictures, pictures, matches := _matches_within(pictures))
+    copies, frames = (np.r_[equal, firsts[matches[holds, :2]]] for holds in verdicts)
     return Links(copies, frames if side >= SIDE else copies)
 
 
@@ -101,13 +99,13 @@ def originals_of(queries: Images, known: Images) -> Indices:
     others = describe(known, len(VIEWS) if len(known) <= MOST_FOR_VIEWS else 1, 1)
     matches = _nearest(describe(queries, 1, POSES), others, range(PARTNERS), LEAST_SCORE, False)
     differences, is_copy, _ = _judged(queries, known, matches)
-    copies = matches[is_copy][np.argsort(differences[is_copy])]
-    rows, closest = np.unique(copies[:, 0], return_index=True)
-    originals[rows] = firsts[copies[closest, 1]]
+    # Of a query's several originals the closest is written last, and stays.
+    rows, columns, _ = matches[is_copy][np.argsort(-differences[is_copy])].T
+    originals[rows] = firsts[columns]
     return originals
 
 
-def connected(hashes: NDArray[np.void], pairs: Indices) -> Numbers:
+def connected(hashes: NDArray[np.void], pairs: Indices) -> NDArray[np.int64]:
     """Return a group number for each image. Equal hashes share a number, and so does each pair."""
     groups, leaders = np.unique(hashes, return_inverse=True)[1], np.arange(len(hashes), dtype="i8")
     ends = groups[pairs]
@@ -119,7 +117,7 @@ def connected(hashes: NDArray[np.void], pairs: Indices) -> Numbers:
     return leaders[groups]
 
 
-def split_groups(hashes: NDArray[np.void], labels: Numbers, links: Links) -> Numbers:
+def split_groups(hashes: NDArray[Any], labels: NDArray[Any], links: Links) -> NDArray[np.int64]:
     """Return a group number for each image, such that a group must stay in one split or fold.
 
     Copies share a number whatever their labels. Frames share one only within a class, and not if
@@ -150,9 +148,9 @@ def _matches_within(pictures: Images) -> Indices:
     count, describe, rng = len(pictures), _describer(pictures), np.random.default_rng(0)
     own, found = describe(pictures, 1, POSES), []
     others = describe(pictures, len(VIEWS), 1) if count <= MOST_FOR_ALL_PAIRS else own[:1]
-    size, least = max(512, MOST_FOR_ALL_PAIRS**2 // count), LEAST_SCORE
-    if count > (MOST_FOR_CLIPS if pictures.shape[1] >= SIDE else MOST_IF_TINY):
-        size, least = 128, LEAST_SCORE_IF_MANY
+    are_many = count > (MOST_FOR_CLIPS if pictures.shape[1] >= SIDE else MOST_IF_TINY)
+    size = 128 if are_many else max(512, MOST_FOR_ALL_PAIRS**2 // count)
+    least = LEAST_SCORE_IF_MANY if are_many else LEAST_SCORE
     # The mean over the poses is the same for a mirrored or turned copy.
     points, pending = own.mean(axis=0), [np.arange(count)] * (1 if count <= size else 3)
     while pending:
@@ -167,34 +165,30 @@ def _matches_within(pictures: Images) -> Indices:
 
 def _judged(queries: Images, known: Images, matches: Indices) -> tuple[NDArray[Any], ...]:
     """Return each match's difference, whether it is a copy, and whether it is at least a frame."""
-    mismatches, differences, exposures = _compared(queries, known, matches)
-    differences += EXPOSURE_WEIGHT * exposures
-    is_copy, is_frame = mismatches <= COPY, mismatches <= FRAME
+    mismatches, shading, exposures, roughness = _compared(queries, known, matches)
+    differences, is_frame = shading + EXPOSURE_WEIGHT * exposures, mismatches <= FRAME
     if len(known) <= NEAR_RANK or not is_frame.any():
-        return differences, is_copy & (differences < MOST_WITHOUT_RIVALS), is_frame
+        return differences, (mismatches <= COPY) & (differences < MOST_WITHOUT_RIVALS), is_frame
     others = (describe := _describer(sample := known[:RIVALS]))(sample, 1, 1)
 
     def rivals(pictures: Images, rank: int) -> Floats:
         """Return the least mismatch and difference of each picture's three rivals from `rank`."""
-        found = _nearest(
-            describe(pictures, 1, POSES), others, range(rank, rank + 3), -2, once=False
-        )
+        found = _nearest(describe(pictures, 1, POSES), others, range(rank, rank + 3), -2, False)
         measures = _compared(pictures, sample, found[np.argsort(found[:, 0])])
         return np.asarray(measures[:2].reshape(2, len(pictures), -1).min(axis=2))
 
     # Near rivals can be frames of the same clip, so a varied set is also judged as a whole. The
     # pictures whose far rivals are still their own copies have no say in what is usual.
-    far_mismatches, far_differences = rivals(sample[:128], max(NEAR_RANK, len(sample) // FAR_PARTS))
-    close = CLOSE * np.quantile(far_differences, 0.8)
-    usual = np.quantile(far_mismatches[far_differences >= close], 0.25)
-    stands_out = mismatches < usual - STANDS_OUT
+    far = rivals(sample[:128], max(NEAR_RANK, len(sample) // FAR_PARTS))
+    close = CLOSE * np.quantile(far[1], 0.8)
+    stands_out = mismatches < np.quantile(far[0, far[1] >= close], 0.25) - STANDS_OUT
     is_clear = stands_out & (differences < close)
     if (in_doubt := is_frame & ~is_clear).any():
         columns, places = np.unique(matches[in_doubt, 1], return_inverse=True)
         near = rivals(known[columns], NEAR_RANK)[1, places]
-        limits = np.minimum(SAVING_NOISE + CLOSE * near, LEAD * near)
+        limits = np.minimum(SAVING_NOISE * roughness[in_doubt] + SLACK * near, LEAD * near)
         is_clear[in_doubt] = differences[in_doubt] < limits
-    return differences, is_copy & is_clear, is_frame & (is_clear | stands_out)
+    return differences, (mismatches <= COPY) & is_clear, is_frame & (is_clear | stands_out)
 
 
 def _describer(known: Images) -> Callable[[Images, int, int], Floats]:
@@ -209,15 +203,14 @@ def _describer(known: Images) -> Callable[[Images, int, int], Floats]:
     values, vectors = np.linalg.eigh(np.cov((moved - still).T))
     whiten = vectors / np.sqrt(values + 0.05 * values.mean() + 1e-9)
     axes = (whiten @ np.linalg.eigh(np.cov((moved @ whiten).T))[1][:, -LENGTH:]).astype(np.float32)
-    mean, order = moved.mean(axis=0), np.arange(CELLS**2).reshape(CELLS, CELLS)
+    orders = [_posed(np.arange(CELLS**2).reshape(CELLS, -1), pose).ravel() for pose in range(POSES)]
 
     def describe(pictures: Images, views: int, poses: int) -> Floats:
         """Return an array of variants x pictures x `LENGTH`, for the first views or poses."""
         found = np.empty((views, poses, len(pictures), LENGTH), np.float32)
-        orders = np.array([_posed(order, pose).ravel() for pose in range(poses)])
-        for view, start in product(range(views), range(0, len(pictures), 256)):
-            cells = (_cells(pictures[start : start + 256], VIEWS[view])[:, orders]).swapaxes(0, 1)
-            found[view, :, start : start + 256] = _unit((cells - mean) @ axes)
+        for view, at in [(v, n) for v in range(views) for n in range(0, len(pictures), 256)]:
+            cells = _cells(pictures[at : at + 256], VIEWS[view])[:, orders[:poses]]
+            found[view, :, at : at + 256] = _unit((cells - moved.mean(0)).swapaxes(0, 1) @ axes)
         return found.reshape(views * poses, -1, LENGTH)
 
     return describe
@@ -255,27 +248,26 @@ def _nearest(own: Floats, others: Floats, ranks: range, least: float, once: bool
 
 
 def _compared(queries: Images, known: Images, matches: Indices) -> Floats:
-    """Return the three measures of `_aligned` as rows, with a column for each match."""
-    found = np.zeros((3, len(matches)), np.float32)
+    """Return the four measures of `_aligned` as rows, with a column for each match."""
+    found = np.zeros((4, len(matches)), np.float32)
     for start in range(0, len(matches), 32):
-        part = matches[start : start + 32]
-        turned = np.array([_posed(queries[row], pose) for row, _, pose in part], np.float32)
-        found[:, start : start + 32] = _aligned(turned, known[part[:, 1]].astype(np.float32))
+        pairs = [(_posed(queries[q], pose), known[k]) for q, k, pose in matches[start : start + 32]]
+        found[:, start : start + 32] = _aligned(*np.stack(pairs, axis=1, dtype=np.float32))
     return found
 
 
 def _aligned(first: Floats, second: Floats) -> tuple[Floats, ...]:
     """Move `second` onto `first` by the Lucas-Kanade method, and measure what still differs.
 
-    The mismatch is the share of their detail that differs, from 0 to 1. The difference includes
-    slow shading, but not brightness or contrast. The exposure is the change of mean brightness.
-    The last two are in grey levels. All leave out the margins, which a shift or a tilt spoils.
+    Four measures are returned. The mismatch is the share of their detail that differs, from 0 to
+    1. The shading is how far the blurred pictures differ once brightness and contrast are matched,
+    and the exposure is the change of mean brightness, both in grey levels. The roughness is 1 for a
+    smooth picture, and grows with its edges. All leave out the margins, which a shift spoils.
     """
-    count, side = first.shape[:2]
-    margin, warps = round(side / 6), np.tile(VIEWS[0], (count, 1, 1))
+    margin, warps = round((side := first.shape[1]) / 6), np.tile(VIEWS[0], (len(first), 1, 1))
 
-    def middle(pictures: Floats, stride: int = 1) -> Floats:
-        return pictures[:, margin:-margin:stride, margin:-margin:stride].reshape(count, 1, -1)
+    def middle(pictures: Any, stride: int = 1) -> Any:
+        return pictures[:, margin:-margin:stride, margin:-margin:stride].reshape(len(first), 1, -1)
 
     # A pass on coarse detail catches large moves, and a pass on fine detail makes the warp exact.
     for narrow, wide, stride, steps in ((1.5, 2.2, 2, 5), (0.8, 1.3, 1, 3)):
@@ -284,11 +276,9 @@ def _aligned(first: Floats, second: Floats) -> tuple[Floats, ...]:
         slopes = [middle(slope, stride) * points for slope in np.gradient(own, axis=(1, 2))]
         # The blurred term lets one picture be softer than the other, as a scaled copy is.
         terms = np.hstack([middle(own, stride), middle(own - _blurred(own, 0.7), stride), *slopes])
-        solver = _solver(terms)
-        for _ in range(steps):
+        for solver in [_solver(terms)] * steps:
             moved = _sampled(other, 2 * warps @ points)[:, None]
-            weights = solver @ moved.swapaxes(1, 2)
-            warps -= weights[:, 2:].reshape(-1, 2, 3)
+            warps -= (weights := solver @ moved.swapaxes(1, 2))[:, 2:].reshape(-1, 2, 3)
     # Pixels that fall near the edge of `second`, or past it, are left out unless they are many.
     inside = np.abs(warps @ points).max(axis=1, keepdims=True) < (side - margin) / 2
     inside[is_apart := inside.mean(axis=(1, 2)) < 0.7] = True
@@ -298,11 +288,12 @@ def _aligned(first: Floats, second: Floats) -> tuple[Floats, ...]:
 
     # A small error of alignment shows most at strong edges, so those count for less.
     soft, moved = _blurred(first, 1), _sampled(_blurred(second, 1, 2), 2 * warps @ points)[:, None]
-    trust = inside / (4 + middle(np.abs(_blurred((first - soft) ** 2, 1))))
-    trust /= trust.mean(axis=2, keepdims=True)
+    trust = inside / (1 + middle(np.abs(_blurred((first - soft) ** 2, 1))) / 4)
+    trust /= (smoothness := trust.mean(axis=2, keepdims=True))
     own_mean, mean = ((x * trust).mean(axis=2, keepdims=True) for x in (middle(soft), moved))
     terms = np.hstack([middle(soft) - own_mean, middle(soft - _blurred(first, 1.3))])
-    return mismatch, np.sqrt(_residual(terms, moved - mean, trust)), np.abs(mean - own_mean).ravel()
+    shading = np.sqrt(_residual(terms, moved - mean, trust))
+    return mismatch, shading, np.abs(mean - own_mean).ravel(), smoothness.ravel() ** -0.5
 
 
 def _detail(pictures: Floats, narrow: float, wide: float) -> Floats:
@@ -314,7 +305,7 @@ def _detail(pictures: Floats, narrow: float, wide: float) -> Floats:
 def _solver(terms: Floats) -> Floats:
     """Return the matrices that fit a weighted sum of `terms` to any values, by least squares."""
     normal, identity = terms @ terms.swapaxes(1, 2), np.eye(terms.shape[1])
-    return np.linalg.inv(normal * (1 + 1e-4 * identity) + 1e-3 * identity).astype("f4") @ terms
+    return np.asarray(np.linalg.inv(normal + identity * (1e-4 * normal + 1e-3)) @ terms, np.float32)
 
 
 def _residual(terms: Floats, values: Floats, trust: NDArray[Any]) -> Floats:
@@ -350,13 +341,11 @@ def _grid(offsets: NDArray[Any]) -> Floats:
 
 def _sampled(pictures: Floats, points: Floats) -> Floats:
     """Interpolate each picture at `points`, which are rows of y and x measured from its centre."""
-    count, side = pictures.shape[:2]
-    y, x = np.moveaxis((points + (side - 1) / 2).clip(0, side - 1.001), -2, 0)
+    y, x = (points + ((side := pictures.shape[1]) - 1) / 2).clip(0, side - 1.001).swapaxes(0, -2)
     top, left = np.floor(y), np.floor(x)
-    at = (top * side + left).astype(np.intp) + np.arange(count)[:, None] * side**2
+    at = (top * side + left).astype(np.intp) + np.arange(len(pictures))[:, None] * side**2
     a, b, c, d = (pictures.ravel()[step:].take(at) for step in (0, 1, side, side + 1))
-    upper, lower = a + (b - a) * (x - left), c + (d - c) * (x - left)
-    return np.asarray(upper + (lower - upper) * (y - top))
+    return np.asarray(a + (b - a) * (x - left) + (c - a + (a - b - c + d) * (x - left)) * (y - top))
 
 
 def _unit(rows: Floats) -> Floats:

@@ -31,7 +31,7 @@ def scene(number):
 
 def part(number):
     """Return one of many parts that share their strong bars, and differ only in faint stains."""
-    picture = Image.blend(Image.new("RGB", (120, 90), "grey"), scene(number), 0.15)
+    picture = Image.blend(Image.new("RGB", (120, 90), "grey"), scene(number), 0.25)
     for y in range(8, 90, 12):
         ImageDraw.Draw(picture).line((0, y, 120, y), "black", 3)
     return picture
@@ -42,7 +42,9 @@ def yard(number, has_visitor=False):
     generator, picture = np.random.default_rng(number), scene(999)
     if has_visitor:
         ImageDraw.Draw(picture).ellipse((50, 25, 65, 65), "black")
-    pixels = np.asarray(picture) * generator.uniform(0.8, 1.1) + generator.normal(0, 3, (90, 120, 1))
+    pixels = np.asarray(picture) * generator.uniform(0.8, 1.1) + generator.normal(
+        0, 3, (90, 120, 1)
+    )
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 
@@ -148,9 +150,9 @@ def test_the_frames_of_each_clip_are_chained(clips, length):
 
 @pytest.mark.parametrize(("side", "count"), [(64, 1), (32, 0)])
 def test_a_scene_in_which_something_moved_is_a_frame_unless_it_is_tiny(side, count):
-    ImageDraw.Draw(later := scene(3)).ellipse((50, 35, 66, 55), "black")
+    ImageDraw.Draw(later := scene(2)).ellipse((52, 39, 64, 51), "black")
     links = links_within(small([*map(scene, range(20)), later], side))
-    assert (len(links.copies), np.sort(links.frames).tolist()) == (0, [[3, 20]] * count)
+    assert (len(links.copies), np.sort(links.frames).tolist()) == (0, [[2, 20]] * count)
 
 
 @pytest.mark.parametrize("count", [3, 200])
