@@ -36,11 +36,15 @@ if it differs by less than the share `CLOSE` of what far rivals differ by."""
 RIVALS, NEAR_RANK, FAR_PARTS = 256, 4, 8
 """A picture's rivals come from a sample of the set, sorted by likeness to it. The near ones follow
 the first few, which may be its copies. The far ones follow the first eighth of the sample."""
-CELLS, LENGTH, PARTNERS, LEAST_SCORE, LEAST_SCORE_IF_MANY = 12, 32, 4, 0.7, 0.97
+CELLS, LENGTH, PARTNERS, QUERY_SCORE, LINK_SCORE, SCORE_IF_MANY = 12, 32, 4, 0.7, 0.75, 0.97
 """A descriptor has `LENGTH` values, made from a square grid of `CELLS` grey levels a side. Each
-picture is aligned with a few partners, whose descriptors must reach the least score."""
-MOST_FOR_ALL_PAIRS, MOST_FOR_VIEWS, MOST_FOR_CLIPS, MOST_IF_TINY = 5_000, 20_000, 200_000, 20_000
-"""Past each of these numbers of pictures the search is narrowed, so that it stays affordable."""
+picture is aligned with a few partners whose descriptors reach a least score. That score is lowest
+for a query, and higher within a set, where there are more pairs to align."""
+MOST_TO_MOVE, MOST_KNOWN, MOST_PAIRS = 5_000, 20_000, 10**9
+"""The pictures of a set, and the known ones, are described under every view only up to these
+numbers. A set with more pairs than `MOST_PAIRS` is searched in parts."""
+MOST_FOR_CLIPS, MOST_IF_TINY = 200_000, 20_000
+"""Past this many pictures, only the closest copies are sought."""
 MOST_OF_A_CLASS = 0.7
 """A chain of frames that holds more of its class than this is a fixed camera's view, not a clip."""
 _SHIFTS = [[[1, 0, y], [0, 1, x]] for y in (0, -0.035, 0.035) for x in (0, -0.035, 0.035)]
@@ -96,8 +100,8 @@ def originals_of(queries: Images, known: Images) -> Indices:
         return originals
     queries, known = (thumbnails(each, side)[..., 0] for each in (queries, known))
     describe = _describer(known := known[firsts := _distinct(known)[0]])
-    others = describe(known, len(VIEWS) if len(known) <= MOST_FOR_VIEWS else 1, 1)
-    matches = _nearest(describe(queries, 1, POSES), others, range(PARTNERS), LEAST_SCORE, False)
+    others = describe(known, len(VIEWS) if len(known) <= MOST_KNOWN else 1, 1)
+    matches = _nearest(describe(queries, 1, POSES), others, range(PARTNERS), QUERY_SCORE, False)
     differences, is_copy, _ = _judged(queries, known, matches)
     # Of a query's several originals the closest is written last, and stays.
     rows, columns, _ = matches[is_copy][np.argsort(-differences[is_copy])].T
@@ -147,10 +151,9 @@ def _matches_within(pictures: Images) -> Indices:
     """
     count, describe, rng = len(pictures), _describer(pictures), np.random.default_rng(0)
     own, found = describe(pictures, 1, POSES), []
-    others = describe(pictures, len(VIEWS), 1) if count <= MOST_FOR_ALL_PAIRS else own[:1]
+    others = describe(pictures, len(VIEWS), 1) if count <= MOST_TO_MOVE else own[:1]
     are_many = count > (MOST_FOR_CLIPS if pictures.shape[1] >= SIDE else MOST_IF_TINY)
-    size = 128 if are_many else max(512, MOST_FOR_ALL_PAIRS**2 // count)
-    least = LEAST_SCORE_IF_MANY if are_many else LEAST_SCORE
+    size, least = (128, SCORE_IF_MANY) if are_many else (MOST_PAIRS // count, LINK_SCORE)
     # The mean over the poses is the same for a mirrored or turned copy.
     points, pending = own.mean(axis=0), [np.arange(count)] * (1 if count <= size else 3)
     while pending:
@@ -322,7 +325,7 @@ def _posed(picture: NDArray[Any], pose: int) -> NDArray[Any]:
 def _blurred(pictures: NDArray[Any], sigma: float, zoom: int = 1) -> Floats:
     """Apply a Gaussian blur of `sigma` pixels, and return `zoom` samples for each pixel."""
     matrix = _blur_matrix(pictures.shape[-1], sigma, zoom)
-    return np.asarray(matrix @ np.tensordot(pictures, matrix.T, 1))
+    return np.asarray(matrix @ np.asarray(pictures, np.float32) @ np.ascontiguousarray(matrix.T))
 
 
 @cache
@@ -331,7 +334,7 @@ def _blur_matrix(side: int, sigma: float, zoom: int) -> Floats:
     waves, places = np.pi * np.arange(side) / side, np.arange(side * zoom - zoom + 1) / zoom + 0.5
     gains = np.exp(-0.5 * (waves * sigma) ** 2) * np.where(waves > 0, 2, 1) / side
     matrix = (np.cos(np.outer(places, waves)) * gains) @ np.cos(np.outer(waves, places[::zoom]))
-    return np.asarray(matrix.round(7), np.float32, order="F")
+    return np.asarray(matrix.round(7), np.float32)
 
 
 def _grid(offsets: NDArray[Any]) -> Floats:

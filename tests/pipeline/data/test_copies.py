@@ -189,7 +189,7 @@ def test_the_order_of_the_images_has_no_effect():
 
 
 def test_a_large_set_is_searched_in_leaves_and_its_copies_are_still_found(monkeypatch):
-    monkeypatch.setattr(copies, "MOST_FOR_ALL_PAIRS", 100)
+    monkeypatch.setattr(copies, "MOST_TO_MOVE", 100)
     monkeypatch.setattr(copies, "MOST_IF_TINY", 100)
     changed = [saved(ImageOps.mirror(scene(n))) for n in range(20)]
     links = links_within(small([*map(scene, range(600)), *changed], 32))
