@@ -97,7 +97,8 @@ def grown(images, tmp_path):
 
 @pytest.mark.parametrize("name", FINISHED)
 def test_a_finished_run_is_reported_with_no_data_and_the_same_rows(name, copy_of, command):
-    assert command("report", run := copy_of(name))[0] == 0
+    run = copy_of(name)
+    assert command("report", run)[0] == 0
     now, then = (stored(each / "report/results.json")["rows"] for each in (run, RELEASES / name))
     assert [{key: row[key] for key in then[0]} for row in now] == then
 
@@ -152,7 +153,8 @@ def test_a_new_option_and_changed_defaults_do_not_replace_a_stored_model(
 def test_a_stopped_run_goes_on_from_its_checkpoint_and_ends_as_it_would_have(
     name, finished, kind, first_step, copy_of, where, command, work
 ):
-    assert command("run", "--out", run := copy_of(name), *where(run))[0] == 0
+    run = copy_of(name)
+    assert command("run", "--out", run, *where(run))[0] == 0
     assert (work.steps[kind][0], "search" in work.jobs) == (first_step, False)
     assert not (run / "previous").exists()
     # Another CPU rounds differently from the checkpoint on. Another recipe would differ at once.
@@ -188,7 +190,8 @@ def test_training_with_a_fine_tuned_teacher_is_set_aside_and_starts_again(
 
 
 def test_a_report_still_names_a_fine_tuned_teacher_and_its_licence(copy_of, command):
-    assert command("report", run := copy_of("247669f/taught-finished"))[0] == 0
+    run = copy_of("247669f/taught-finished")
+    assert command("report", run)[0] == 0
     assert "fine-tuned tiny (licence: apache-2.0)" in (run / "report/report.md").read_text()
 
 
@@ -203,9 +206,8 @@ def test_validation_images_that_trained_are_known_before_the_run_is_opened(
 
 
 def test_a_stored_run_says_which_of_its_unlabelled_photos_leaked(copy_of, where, command):
-    assert (
-        command("run", "--out", run := copy_of("cd46551/few-labels-finished"), *where(run))[0] == 0
-    )
+    run = copy_of("cd46551/few-labels-finished")
+    assert command("run", "--out", run, *where(run))[0] == 0
     used = [row for row in stored(run / "manifest.json")["unlabelled"]["rows"] if row[4]]
     assert len(used) == stored(run / "teacher/head/metrics.json")["unlabelled"] == 103
     assert "The scores may be too high" in (run / "report/report.md").read_text()
