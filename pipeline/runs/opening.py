@@ -27,7 +27,7 @@ from pipeline.store.folder import (
     locked,
     resumed,
 )
-from pipeline.store.naming import default_folder
+from pipeline.store.naming import default_folder, run_name
 from pipeline.store.record import RunRecord
 from pipeline.targets.fitting import NothingFitsError
 from pipeline.training.compute import choose_device
@@ -91,7 +91,9 @@ def folder_for(given: Values) -> Path:
     choice = {key: given.get(key) for key in ("space", "pretrained")}
     if not folder.exists() and not choice["space"] and choice["pretrained"] in (None, ANY_SOURCE):
         for other in filter(is_run, sorted(Path().glob(str(default_folder(spec, space="*"))))):
-            if choice == {key: Run.open(other).record.given.get(key) for key in choice}:
+            record = Run.open(other).record
+            is_same_choice = all(record.given.get(key) == value for key, value in choice.items())
+            if is_same_choice and run_name(record.settings) == run_name(spec):
                 return other
     return folder
 

@@ -77,7 +77,8 @@ class Survey:
             self.setup.require_counts_to_fit(peek_shape(self.spec.source, self.spec.image_size))
         dataset = (data := read(self.spec)).dataset
         self.note(training_images=len(dataset.train), image_side=dataset.shape.size.side)
-        self._try_downloads(lambda spec: (spec.teacher,), "teacher")
+        if not self.spec.unlabelled:  # Those photos cannot be used without the teacher.
+            self._try_downloads(lambda spec: (spec.teacher,), "teacher")
         if self._changed("space", "pretrained", "precision", *_PRICES):
             self.note(budget_precision=None)
             self.note(budget_precision=budget_precision(self.setup, dataset))

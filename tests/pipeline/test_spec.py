@@ -12,12 +12,13 @@ from PIL import Image
 from pipeline.config import presets, resolve
 from pipeline.config.kinds import DEFAULT_TEACHER, FALLBACK_SOURCE, SOURCES
 from pipeline.config.options import checked, override, values_of
-from pipeline.runs.opening import started
+from pipeline.runs.opening import folder_for, started
 from pipeline.runs.resolving import first_facts
 from pipeline.runs.survey import Survey
 from pipeline.store.folder import Run
 from pipeline.store.record import RunRecord
 from profiling.errors import InputError
+from profiling.files import write_json
 
 CHOICES = {
     "preset": ["smoke", "quick", "standard", "paper"],
@@ -192,3 +193,22 @@ def test_a_bare_pretrained_takes_the_backbones_that_can_be_downloaded(failed, ba
     facts = {"failed_downloads": dict.fromkeys(failed, "offline")}
     spec = spec_after(BUDGETS[1] | {"pretrained": True}, **facts)
     assert (spec.pretrained, *spec.other_sources) == backbones
+
+
+def test_a_run_is_found_when_a_changed_default_would_name_its_folder_differently(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+
+    def store(name, options):
+        write_json(
+            Path("runs", name, "run.json"), stored_run(new_survey(options)).record.model_dump()
+        )
+        return Path("runs", name)
+
+    renamed = store("photos-quick-old-mc-darts-200k-seed0", BUDGETS[0])
+    store("photos-quick-darts-mc-darts-200k-seed0", BUDGETS[0] | {"space": "darts"})
+    store("photos-quick-darts-pc-darts-seed0", {"method": "pc-darts"})
+    assert folder_for(new_survey(BUDGETS[0]).options) == renamed
+    assert not folder_for(new_survey({"method": "darts"}).options).exists()
+    assert not folder_for(new_survey(BUDGETS[0] | {"pretrained": True}).options).exists()
