@@ -10,7 +10,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from pipeline.networks import layers
+from pipeline import layers
 from pipeline.networks.work import work_of
 from profiling.errors import InputError
 from profiling.images import ImageSize
