@@ -150,7 +150,7 @@ def test_the_frames_of_each_clip_are_chained(clips, length):
 
 @pytest.mark.parametrize(("side", "count"), [(64, 1), (32, 0)])
 def test_a_scene_in_which_something_moved_is_a_frame_unless_it_is_tiny(side, count):
-    ImageDraw.Draw(later := scene(2)).ellipse((52, 39, 64, 51), "black")
+    ImageDraw.Draw(later := scene(2)).ellipse((53, 40, 63, 50), "black")
     links = links_within(small([*map(scene, range(20)), later], side))
     assert (len(links.copies), np.sort(links.frames).tolist()) == (0, [[2, 20]] * count)
 
