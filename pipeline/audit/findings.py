@@ -1,4 +1,4 @@
-"""All that an audit finds, as plain data."""
+"""Everything that an audit finds, as plain data."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -29,15 +29,15 @@ class Suspect:
 
 @dataclass(frozen=True)
 class Findings:
-    """Photos go by their places: the labelled ones, and then the others."""
+    """Each photo is given by its index. The labelled photos come first, and then the others."""
 
     teacher_accuracy: float
     confusions: Counter[tuple[int, int]]
-    """Of each label with each cross-validated answer."""
+    """This counts each pair of a label and the teacher's cross-validated answer."""
     suspects: Sequence[Suspect]
     of_no_class: Sequence[int]
     label_next: Sequence[tuple[int, int]]
-    """Each photo, with a guess."""
+    """These are the photos that are most worth labelling, each with the teacher's guess."""
 
 
 def findings_from(
@@ -47,7 +47,7 @@ def findings_from(
     classes: int,
     clips: NDArray[np.int64] | None = None,
 ) -> Findings:
-    """From the teacher's features of the labelled photos, and of the others."""
+    """Audit a set from the teacher's features of the labelled (`known`) and `others` photos."""
     verdicts, count = verdicts_on(known, labels, classes), len(labels)
     listed = max(LEAST_SUSPECTS, np.ceil(SUSPECT_SHARE * count), len(verdicts.probably_wrong))
     is_odd = are_of_no_class(known, others)

@@ -1,4 +1,4 @@
-"""What a run notes of its own labels, for its report's next steps."""
+"""Checks that a run makes of its own labels, on which its report bases the next steps."""
 
 import os
 from pathlib import Path
@@ -13,7 +13,7 @@ from pipeline.teacher.head import Head, fit_head, folds_of
 from profiling.runtimes.runner import Floats
 
 POOR = 0.9
-"""Of a teacher's accuracy."""
+"""Below this accuracy of the teacher, the run checks whether more labels would help."""
 
 
 def suspects_of(dataset: Dataset, features: Floats) -> dict[str, Any]:
@@ -31,7 +31,11 @@ def room_to_learn(
     clips: NDArray[np.int64],
     head: Head,
 ) -> dict[str, Any]:
-    """Its accuracy from every other clip of each class, on the rest; and its weakest classes."""
+    """Measure the teacher's accuracy with half of the labels, and find its two weakest classes.
+
+    The teacher's head is fitted on each half of the clips in turn, and scored on the other half.
+    The report compares that with the accuracy from all of the labels.
+    """
     if head.accuracy >= POOR:
         return {}
     classes, is_kept = len(dataset.classes), folds_of(labels, 2, clips) == 0

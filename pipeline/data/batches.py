@@ -1,4 +1,4 @@
-"""Training batches: drawn by step, and kept as uint8 on the device."""
+"""Training batches, which depend only on the step, and whose images stay uint8 on the device."""
 
 import math
 from functools import lru_cache
@@ -13,17 +13,17 @@ from torch.nn import functional
 from pipeline.data.dataset import Dataset, Split
 
 SHARE_OF_FREE_MEMORY = 0.25
-"""A set that would take more of a GPU than this streams from its file."""
+"""A split that would take more of a GPU's free memory than this is read from its file instead."""
 BYTES_A_COPY = 2**27
 LEAST_LABELLED_SHARE = 1 / 8
 UNKNOWN_SHARE = 1 / 10
-"""Of a batch. Photos of no class come on top of it."""
+"""Photos of no class are added to each batch, and their number is this share of its size."""
 
 Rows = NDArray[np.int64]
 
 
 class DeviceSplit:
-    """A split, on the GPU if it fits there."""
+    """A split whose images are kept on the GPU if they fit there."""
 
     def __init__(self, split: Split, device: torch.device) -> None:
         self.split, self.device = split, device
@@ -39,7 +39,7 @@ class DeviceSplit:
                 self.resident = images, torch.tensor(split.labels, device=device)
 
     def fetch(self, rows: Rows) -> tuple[Tensor, Tensor]:
-        """Images (uint8, N x H x W x C) and labels, without waiting for the device."""
+        """Return images (uint8, N x H x W x C) and labels, without waiting for the device."""
         if self.resident is None:
             return self.send(self.split.images[rows]), self.send(self.split.labels[rows])
         index = self.send(rows)
@@ -53,7 +53,7 @@ class DeviceSplit:
 
 
 class TrainingBatches:
-    """Labelled and unlabelled images in their own proportion, with some labels in each batch."""
+    """Mixes labelled and unlabelled images in proportion, with some labels in every batch."""
 
     def __init__(self, dataset: Dataset, size: int, device: torch.device, seed: int) -> None:
         self.targets = dataset.targets
@@ -68,7 +68,10 @@ class TrainingBatches:
         )
 
     def at(self, step: int) -> tuple[Tensor, ...]:
-        """Images, their labels and targets, and images of no class. The last two may be empty."""
+        """Return images, labels, the teacher's targets, and photos of no class.
+
+        The last two are empty if the run has no teacher or no such photos.
+        """
         send, targets = self.labelled.split.send, self.targets
         places, images, labels = self.labelled.at(step)
         wanted = targets.train[places] if targets else np.zeros((len(places), 0), np.float32)
@@ -95,10 +98,10 @@ class _Sampler:
 
 
 def rows_at(step: int, rows: Rows, batch_size: int, seed: int) -> Rows:
-    """A step's share of `rows`, reshuffled each epoch.
+    """Return the rows of one step's batch. The rows are shuffled again for each epoch.
 
-    A batch runs on into the next epoch, so all have one size, and it depends on the step alone,
-    so a resumed run sees the same ones.
+    A batch runs on into the next epoch, so that all batches have one size. It depends only on the
+    step, so a resumed run sees the same batches.
     """
     size = max(2, min(batch_size, len(rows)))
     epochs, places = np.divmod(np.arange(step * size, (step + 1) * size), len(rows))
@@ -113,7 +116,7 @@ def _shuffle(count: int, seed: int, epoch: int) -> Rows:
 
 
 def resized(images: Tensor, size: list[int]) -> Tensor:
-    """uint8 N x H x W x C, on a CPU."""
+    """Resize uint8 images of N x H x W x C, which must be on the CPU."""
     planes = functional.interpolate(
         images.permute(0, 3, 1, 2), size, mode="bilinear", antialias=True
     )
@@ -121,5 +124,5 @@ def resized(images: Tensor, size: list[int]) -> Tensor:
 
 
 def to_unit_range(images: Tensor) -> Tensor:
-    """uint8 N x H x W x C to what a model takes: float N x C x H x W, channels-last in memory."""
+    """Convert uint8 N x H x W x C to a model's input: float N x C x H x W, stored channels-last."""
     return images.permute(0, 3, 1, 2) / 255

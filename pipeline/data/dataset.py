@@ -1,4 +1,4 @@
-"""What every data source becomes."""
+"""The types in which every data source reaches training: a dataset and its splits."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -82,7 +82,7 @@ class Targets:
 
 @dataclass(frozen=True)
 class Shape:
-    """All that a network's size depends on."""
+    """Everything about the data that a network's size depends on."""
 
     classes: int
     height: int
@@ -138,8 +138,10 @@ class Dataset:
 
 
 def noise_dataset(shape: Shape, count: int) -> Dataset:
-    """A stand-in for where the pixels do not matter. A large one repeats one image, so that it
-    takes no memory."""
+    """Make a dataset of noise, for work in which the pixels do not matter.
+
+    A large one repeats a single image, so that it takes no memory.
+    """
     size = max(count, shape.classes), *shape.size, shape.channels
     drawn = size if count <= 64 else size[1:]
     images = np.broadcast_to(np.random.default_rng(0).integers(0, 256, drawn, np.uint8), size)

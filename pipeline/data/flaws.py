@@ -1,4 +1,4 @@
-"""What is wrong with a set's images, in words."""
+"""Warnings about a set's images: conflicting labels, leaks between splits, and lost detail."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from pipeline.data.sources.listing import TEST, TRAIN, VAL, some
 from profiling.errors import InputError
 
 DARK_LEVEL = 16
-"""The brightest that 12-bit values in a 16-bit file can be, once they are scaled to 8 bits."""
+"""A 12-bit value in a 16-bit file is at most this bright once it is scaled to 8 bits."""
 PAIRS_TO_NAME = 10
 _ON_WHITE = "Transparency is put on white, so a white shape on a transparent background is lost."
 
@@ -27,7 +27,7 @@ class Flaws:
     groups: NDArray[np.int64]
 
     def warnings(self, blank: Sequence[int], histogram: NDArray[np.int64]) -> Iterator[str]:
-        """`blank` has the rows of one flat colour, and `histogram` counts the training pixels."""
+        """`blank` lists the images of one flat colour. `histogram` counts the training pixels."""
         yield from self._two_labels()
         for split, name in ((VAL, "validation"), (TEST, "test")):
             yield from self._leaks(split, name)
@@ -70,7 +70,10 @@ class Flaws:
             )
 
     def _leaks(self, split: int, name: str) -> Iterator[str]:
-        """A copy under another label does not count, because it cannot raise the score."""
+        """Warn of held-out images that have a copy in the training split.
+
+        A copy under another label does not count, because it cannot raise the score.
+        """
         training, held_out = (np.flatnonzero(self.splits == own) for own in (TRAIN, split))
         exact, left = np.unique(self.hashes, return_inverse=True)[1], held_out
         for numbers, what in (

@@ -43,7 +43,7 @@ class Manifest(BaseModel):
     channels: int = 3
     value_range: tuple[int, int] | None = None
     source_state: str = ""
-    """This changes when the source's files or tables do: see `load.source_state`."""
+    """This changes when the source's files or tables do. See `finding.source_state`."""
     warnings: tuple[str, ...] = ()
 
     # Only a manifest of labelled images has these.

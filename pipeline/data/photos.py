@@ -80,7 +80,10 @@ def read_photos(
 
 
 def _copies_of_held_out(decoded: Decoded, dataset: Dataset) -> dict[str, str]:
-    """The photos that would raise the score without making the model better, each with why."""
+    """Find the copies of held-out images, which would raise the score but not improve the model.
+
+    Return the reason for leaving each one out, by its path.
+    """
     rows = dataset.manifest.rows
     paths = [row.path for name in ("val", "test") for row in rows if row.split == name]
     held_out = thumbnails(chain(dataset.val.images, dataset.test.images))

@@ -65,7 +65,11 @@ def complete_splits(
 
 
 def _count_to_draw(hashes: NDArray[np.void], share: float) -> int:
-    """Leave one to train on, and keep an image's copies together unless they are very many."""
+    """Count how many of a class's images to draw, leaving at least one to train on.
+
+    The count grows to include all copies of the last image, unless that would take over half of the
+    class.
+    """
     if len(hashes) < 2:
         return 0
     count = max(1, round(share * len(hashes)))
@@ -76,9 +80,10 @@ def _count_to_draw(hashes: NDArray[np.void], share: float) -> int:
 def _whole_groups(
     groups: NDArray[np.int64], sizes: NDArray[np.intp], wanted: int
 ) -> NDArray[np.bool_]:
-    """The first groups that make up `wanted` of a class's images, or as near as they come.
+    """Choose the first groups that add up to `wanted` of a class's images, or come closest.
 
-    A group that reaches into another class, or into what was trained on, stays in training.
+    A group stays in training if it includes an image of another class, or one that an earlier run
+    trained on.
     """
     counts = Counter(groups.tolist())
     free = [group for group, count in counts.items() if count == sizes[group]]

@@ -1,4 +1,4 @@
-"""What was read from a source, in numbers."""
+"""The summary of a source that `pipeline data` prints."""
 
 from collections import Counter
 from typing import Any

@@ -46,7 +46,7 @@ _CHANGES: dict[str, Callable[[Images], Images]] = {
 
 
 def trials(dataset: Dataset, count: int) -> Iterator[tuple[str, Images]]:
-    """The first `count` test images, changed in each way."""
+    """Yield the name of each change, and the first `count` test images with that change."""
     images = np.array(dataset.test.images[:count])
     for name, change in _CHANGES.items():
         yield name, change(images)

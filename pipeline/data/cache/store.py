@@ -61,7 +61,7 @@ def write_images(
 
 
 def read_images(folder: Path, root: Path | None = None) -> Decoded:
-    """Raises ValueError if a file is cut short."""
+    """Open the stored images. This raises ValueError if a file is cut short."""
     index = json.loads((folder / "index.json").read_bytes())
     count = len(is_grey := index["is_grey"])
     return Decoded(

@@ -1,4 +1,4 @@
-"""A zip or tar file, unpacked into the cache and nowhere else."""
+"""Unpacking a zip or tar file into the cache, without letting it write anywhere else."""
 
 import errno
 import hashlib
@@ -24,7 +24,7 @@ from profiling.errors import InputError
 
 MAX_FILES = 2_000_000
 MAX_BYTES = 100 * 10**9
-"""Unpacked."""
+"""This limits the total size of the files once they are unpacked."""
 SUFFIXES = ".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz"
 DAMAGE = (
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, struct.error, EOFError),
@@ -40,7 +40,7 @@ class _Member(NamedTuple):
 
 
 def is_archive(path: Path) -> bool:
-    """By its content. One too damaged for that is known by its name."""
+    """Recognise an archive by its content or, if it is too damaged for that, by its suffix."""
     with suppress(*DAMAGE):
         if path.is_file() and (zipfile.is_zipfile(path) or tarfile.is_tarfile(path)):
             return True
@@ -48,7 +48,7 @@ def is_archive(path: Path) -> bool:
 
 
 def unpacked(archive: Path) -> Path:
-    """The folder of its files. That is made once, and again when the archive changes."""
+    """Return the folder of the archive's files, unpacking it only if it is new or has changed."""
     status, key = archive.stat(), hashlib.sha256(os.fsencode(archive.resolve())).hexdigest()[:24]
     home = (cache_folder() / "unpacked" / f"{key}-whole").absolute()
     folder = home / f"{status.st_size}-{status.st_mtime_ns}" / archive.name
@@ -66,7 +66,7 @@ def unpacked(archive: Path) -> Path:
 
 
 def _unpack(archive: Path, folder: Path) -> None:
-    """Only files are written, so no link can lead a later one elsewhere."""
+    """Write only regular files, so that no link can redirect a later file out of `folder`."""
     try:
         is_tar = tarfile.is_tarfile(archive) or not zipfile.is_zipfile(archive)
         # macOS writes UTF-8 names without saying so.
@@ -126,7 +126,7 @@ def _refuse_link(name: str) -> None:
 
 
 def _within_limits(archive: Path, found: Iterator[_Member], free_bytes: int) -> list[_Member]:
-    """From its headers, before anything is written."""
+    """Check the members' paths and sizes from their headers, before anything is written."""
     members, total = [], 0
     for member in found:
         members.append(member)

@@ -1,4 +1,4 @@
-"""An audit's sheet, with its `correction` column filled in: a class, or `drop`."""
+"""Applying an audit's sheet, in whose `correction` column the user wrote a class or `drop`."""
 
 import difflib
 import os
@@ -15,17 +15,17 @@ from profiling.errors import InputError
 
 COLUMNS = "path", "label", "suggested", "reason", "correction"
 DROP, SURELY_DROP = "drop", "drop photo"
-"""The second is for a set that has a class named as the first."""
+"""`drop photo` is needed in a set that has a class called `drop`."""
 _NEEDED = {"path", "correction"}
 
 
 class Correction(NamedTuple):
     path: str
-    """From the source's folder. An unlabelled photo's is absolute."""
+    """This is relative to the source's folder. For an unlabelled photo, it is absolute."""
     text: str
     where: str
     label: str
-    """As the sheet has it."""
+    """This is the text in the sheet's `label` column."""
 
 
 def read_corrections(file: Path) -> list[Correction]:
@@ -43,7 +43,7 @@ def _rows_of(file: Path) -> list[Correction]:
 
 
 def corrected(listing: Listing, file: Path) -> Listing:
-    """A photo from outside the listing joins its training split."""
+    """Apply the corrections. An unlabelled photo that is given a class joins the training split."""
     entries, places = list(listing.entries), _places(listing)
     classes = sorted({entry.label for entry in entries})
     labels: dict[int, tuple[str | None, Correction]] = {}
@@ -80,7 +80,7 @@ def corrected(listing: Listing, file: Path) -> Listing:
 
 
 def corrected_among(root: Path, paths: Sequence[str], file: Path) -> list[str]:
-    """The unlabelled photos that have a correction, which either labels or drops them."""
+    """Return the unlabelled photos that a correction either labels or drops."""
     named = {_key(Path(each.path)) for each in read_corrections(file)}
     return [path for path in paths if _key(root / path) in named]
 
@@ -119,7 +119,7 @@ def _doubts(listing: Listing, rows: list[Correction], classes: list[str]) -> Ite
 
 
 def _label(each: Correction, classes: Sequence[str]) -> str | None:
-    """None drops the photo."""
+    """Return the class that a correction names, or None if it drops the photo."""
     label, word = class_matcher(classes)(each.text), each.text.casefold()
     if word == DROP and label in classes:
         raise InputError(
@@ -146,7 +146,7 @@ def _places(listing: Listing) -> dict[str, list[int]]:
 
 
 def _key(path: Path) -> str:
-    """As the sheet spells it, which escapes a name's bytes that are not UTF-8."""
+    """Spell a path as the sheet does, with escapes for any bytes that are not UTF-8."""
     spelt = os.path.normpath(path).encode(errors="backslashreplace").decode()
     return unicodedata.normalize("NFC", spelt.replace("\\", "/"))
 

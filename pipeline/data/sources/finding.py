@@ -22,7 +22,7 @@ def path_of(place: str) -> Path:
 
 
 def opened(place: str) -> Path:
-    """The folder or the table that `place` names. An archive is unpacked into the cache."""
+    """Return the folder or table that `place` names. An archive is unpacked into the cache."""
     path = path_of(place)
     choices = f"Give a folder, a table, a zip or tar file, or one of {', '.join(NAMED_SOURCES)}."
     if not place:
@@ -42,7 +42,7 @@ def opened(place: str) -> Path:
 
 
 def root_of(place: str) -> Path:
-    """The folder that the paths of a source's images start from."""
+    """Return the folder that the paths of a source's images start from."""
     return path if (path := opened(place)).is_dir() else path.parent
 
 
@@ -62,8 +62,9 @@ def list_source(source: DataSource) -> Listing:
 
 
 def source_state(source: DataSource) -> str:
-    """A hash of the names of a source's images, the content of its tables, and the options that say
-    how to read it. No reading rule affects it, so it changes only if the user changes the source.
+    """Hash the names of a source's images, the content of its tables, and the reading options.
+
+    No reading rule affects the hash, so it changes only when the user changes the source.
     """
     if source.place in NAMED_SOURCES:
         return state_of_named(source.place)

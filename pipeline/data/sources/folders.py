@@ -1,4 +1,4 @@
-"""Class folders, with or without splits."""
+"""Reading labels from class folders, which may be inside split folders or contain them."""
 
 import filecmp
 import re
@@ -29,12 +29,16 @@ _VERSIONS = {
     *("raw", "original", "copy", "backup", "augmented"),
     *("resized", "processed", "segmented", "grayscale"),
 }
-"""Words for another version of a whole set."""
+"""In a folder's name, these words suggest that it holds another version of the whole set."""
 
 
 @dataclass(frozen=True)
 class Folder:
-    """The images under a folder, as paths from the source's root in which it is `prefix`."""
+    """The images under one folder. Their paths start at the source's root, and begin with `prefix`.
+
+    `loose` has the images that lie directly in the folder, and `children` has those under each
+    subfolder.
+    """
 
     prefix: str
     loose: list[str]
@@ -63,14 +67,14 @@ class Folder:
         return sum(map(len, self.children.values())) > len(self.loose)
 
     def unwrapped(self) -> "Folder":
-        """Go down through the lone folder that unpacking an archive adds."""
+        """Descend through lone wrapper folders, such as the one that unpacking an archive adds."""
         if len(self.children) == 1 and (inner := self.child(*self.children)).holds_folders():
             return inner.unwrapped()
         return self
 
 
 def split_folders(top: Folder) -> dict[str, int]:
-    """The folders of `top` that are splits. `train` beside `bus` and `car` is a class."""
+    """Return the subfolders that are splits. Beside `bus` and `car`, `train` is a class instead."""
     found = ((name, (split_in if is_split(name) else split_named)(name)) for name in top.children)
     named = {name: split for name, split in found if split is not None}
     if len(named) == len(top.children) and {TRAIN} < set(named.values()):
@@ -84,7 +88,7 @@ def split_folders(top: Folder) -> dict[str, int]:
 
 
 def by_folders(root: Path, top: Folder) -> list[Entry]:
-    """The images whose folders are classes. A split that has none gives no images."""
+    """Label images by their class folders. A split that has no class folders gives no images."""
     if TRAIN not in split_folders(top).values():
         top = top.without([name for name in top.children if _is_held_out(top, name)]).unwrapped()
     if not split_folders(top):
@@ -104,7 +108,10 @@ def by_folders(root: Path, top: Folder) -> list[Entry]:
 
 
 def _classes_in(root: Path, folder: Folder) -> Folder:
-    """Without the folders that are no class: untagged images, a test folder, the set once more."""
+    """Return `folder` without the subfolders that hold untagged images or the classes again.
+
+    Two subfolders that look like two copies of one set are refused.
+    """
     names = set(folder.children)
     inner = {name: set(folder.child(name).unwrapped().children) for name in names}
     others = {
@@ -132,7 +139,10 @@ def _classes_in(root: Path, folder: Folder) -> Folder:
 
 
 def _refuse_a_wrapper(top: Folder) -> None:
-    """A whole set beside a few other images looks like one class of two."""
+    """Refuse a folder that holds a whole set beside a few stray images.
+
+    Otherwise the whole set would be read as one class, and the stray images as another.
+    """
     nested = [name for name in top.children if top.child(name).holds_folders()]
     inner = top.child(nested[0]).unwrapped().children if len(nested) == 1 else {}
     if len(inner) > 1 and re.search("data|images", nested[0], re.IGNORECASE):
@@ -143,7 +153,10 @@ def _refuse_a_wrapper(top: Folder) -> None:
 
 
 def _is_held_out(folder: Folder, name: str) -> bool:
-    """An unlabelled split beside class folders. There, `valid` or `dev` is likelier a class."""
+    """Whether the subfolder `name` is an unlabelled split that lies beside class folders.
+
+    In that position, a folder called `valid` or `dev` is more likely to be a class.
+    """
     if (
         not is_split(name)
         or split_in(name) == TRAIN
@@ -188,7 +201,7 @@ def _by_split(splits: dict[str, int], folders: dict[str, Folder]) -> Iterator[En
 
 
 def as_they_are(top: Folder) -> Iterator[Entry]:
-    """Every folder is a split or a class, whatever its name."""
+    """Read every folder as a split or a class, without guessing that any is something else."""
     splits = {name: split for name in top.children if (split := split_named(name)) is not None}
     # `train` beside `bus` and `car` is a class: what makes it a split is the folders inside it.
     are_all_splits = None not in map(split_word, top.children)

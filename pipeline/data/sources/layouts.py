@@ -1,4 +1,4 @@
-"""Finding where a folder's labels are: in its folders' names, in tables, or in its files' names."""
+"""Finding a folder's labels, which may be in subfolders' names, in tables, or in file names."""
 
 import posixpath
 import re
@@ -27,7 +27,7 @@ from pipeline.data.sources.walking import contents_of
 from profiling.errors import InputError
 
 MIXED = 0.1
-"""A table that labels this share of the images otherwise than their folders is another reading."""
+"""A table conflicts with the class folders if it labels more than this share differently."""
 _PACKED = *SUFFIXES, ".7z", ".rar", ".parquet"
 _FOLDERS, _NO_CLASS = "the folders", "without a class"
 
@@ -138,7 +138,11 @@ class _Reader:
         return entries
 
     def _completed(self, entries: list[Entry]) -> list[Entry]:
-        """Class folders, with what tables add: splits, and the labels of a split that has none."""
+        """Add what tables say to the `entries` from class folders.
+
+        A table can give the splits, and it can label the images of a split that has no class
+        folders.
+        """
         label_of = {entry.path: entry.label for entry in entries}
         tables, classes = self.tables.with_labels(must_read=False), set(label_of.values())
         held_out: dict[str, int] = {}
@@ -191,11 +195,11 @@ READINGS = (
     _Reader.by_file_names,
     _Reader.by_any_folders,
 )
-"""The first that finds labels is taken."""
+"""These are tried in order, and the first that finds any labels is used."""
 
 
 def _cuts_across(entries: Sequence[Entry], folder_of: Mapping[str, str]) -> bool:
-    """A table that only renames the folders, or groups them, agrees with them."""
+    """Whether a table's labels conflict with the folders. Renaming or merging them does not."""
     labels: dict[str, Counter[str]] = defaultdict(Counter)
     for entry in (entry for entry in entries if entry.path in folder_of):
         labels[folder_of[entry.path]][entry.label] += 1

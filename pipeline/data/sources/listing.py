@@ -15,7 +15,7 @@ MAX_CLASSES = 25_000
 
 SPLITS = ("train", "val", "test")
 TRAIN, VAL, TEST, EVAL = range(4)
-"""EVAL becomes VAL or TEST once the whole set is known: see `with_eval_settled`."""
+"""EVAL becomes VAL or TEST once the whole set is known. See `with_eval_settled`."""
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), VAL),
@@ -49,13 +49,13 @@ class Entry:
 
 @dataclass(frozen=True)
 class Provenance:
-    """Where a source's labels and splits came from, in words."""
+    """Phrases that tell the user where a source's labels and splits came from."""
 
     labels_from: str
     splits_from: str
-    """Where the splits that were not drawn came from."""
+    """This names the origin of the splits that the source itself gives."""
     drawn: tuple[str, ...] = ()
-    """The splits that the source lacks."""
+    """These splits are missing from the source, and so are drawn from its training images."""
 
 
 @dataclass(frozen=True)
@@ -65,13 +65,17 @@ class Listing:
     warnings: tuple[str, ...] = ()
     provenance: Provenance | None = None
     left_out: dict[str, list[str]] = field(default_factory=dict)
-    """The paths of the images that are not used, by the reason."""
+    """For each reason to leave images out, this lists the paths of those images."""
     classes: Sequence[str] = ()
-    """The classes in order, for a set that has an order of its own."""
+    """Only a named set fills this in. The classes of any other source are sorted by name."""
 
 
 def with_eval_settled(entries: Sequence[Entry]) -> list[Entry]:
-    """`eval` is the test split, as Hugging Face has it, unless only validation is missing."""
+    """Turn each EVAL into a real split.
+
+    As on Hugging Face, `eval` means the test split. If the source already has a test split and has
+    no validation split, it means the validation split.
+    """
     meant = VAL if {entry.split for entry in entries} & {VAL, TEST} == {TEST} else TEST
     return [replace(entry, split=meant) if entry.split == EVAL else entry for entry in entries]
 
@@ -81,7 +85,7 @@ def split_word(word: str) -> int | None:
 
 
 def split_named(name: str) -> int | None:
-    """The split that a name such as `Training`, `val2017` or `test_set` stands for."""
+    """Return the split that a name such as `Training`, `val2017` or `test_set` stands for."""
     words = (re.sub("(set|data)$", "", word) for word in re.findall("[a-z]+", name.lower()))
     found = set(map(split_word, words)) - {None}
     found = found - {EVAL} or found
@@ -89,17 +93,17 @@ def split_named(name: str) -> int | None:
 
 
 def words_of(name: str) -> list[str]:
-    """Without its numbers. `TrainImages2` has two."""
+    """Return a name's words without its numbers: `TrainImages2` gives `train` and `images`."""
     return re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def split_in(name: str) -> int | None:
-    """As `split_named`, and also in a name such as `TrainImages`."""
+    """Do as `split_named` does, but also split a name such as `TrainImages` into words."""
     return split_named(" ".join(words_of(name)))
 
 
 def is_mask(path: str) -> bool:
-    """Whether it lies where sets keep the outlines of their photos' subjects."""
+    """Whether the path is in a folder with a name that data sets use for segmentation masks."""
     return any(map(_MASKS.fullmatch, path.split("/")[:-1]))
 
 
@@ -112,14 +116,18 @@ def is_container(name: str) -> bool:
 
 
 def is_split(name: str) -> bool:
-    """Whether a name says no more than its split, as `test1` does and `test tube` does not."""
+    """Whether a name is only that of a split. `test1` is such a name, and `test tube` is not."""
     words = (re.sub("(?<=.)(set|data)$", "", word) for word in words_of(name))
     rest = " ".join(word for word in words if split_word(word) is None)
     return split_in(name) is not None and (not rest or is_container(rest))
 
 
 def is_untagged(name: str, others: Iterable[str]) -> bool:
-    """Whether it is where a labelling tool puts the rest. Beside `label`, `no_label` is a class."""
+    """Whether `name` is the folder or column in which a labelling tool puts untagged images.
+
+    `others` has the names beside it. If one of them is like `label`, then `no_label` is a real
+    class.
+    """
     if "".join(words_of(name)) not in _UNTAGGED:
         return False
     others = set(others) - {name}
@@ -127,7 +135,7 @@ def is_untagged(name: str, others: Iterable[str]) -> bool:
 
 
 def some(names: Iterable[str], most: int = 5) -> str:
-    """The first few of `names`, for a message."""
+    """Join the first few of `names` for a message, and say how many more there are."""
     listed = list(names)
     rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest
@@ -159,7 +167,10 @@ def number_classes(listing: Listing) -> tuple[tuple[str, ...], list[int], list[s
 
 
 def _doubts(classes: Sequence[str]) -> Iterator[str]:
-    """In a set of letters, `a` and `A` really are two classes, so none are merged."""
+    """Warn of class names that look like mistakes.
+
+    No classes are merged, because in a set of letters `a` and `A` really are two classes.
+    """
     for how, plain in (("letter case", str.casefold), ("how a number is written", plain_number)):
         if twins := [
             " / ".join(names) for names in grouped(plain, classes).values() if len(names) > 1
@@ -172,12 +183,16 @@ def _doubts(classes: Sequence[str]) -> Iterator[str]:
 
 
 def plain_number(name: str) -> str:
-    """A spreadsheet drops the zeros of `01`, and pandas writes `1.0` beside an empty cell."""
+    """Write `01` and `1.0` as `1`. Spreadsheets drop leading zeros, and pandas adds `.0`."""
     return re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", name)
 
 
 def class_matcher(classes: Sequence[str]) -> Callable[[str], str]:
-    """From a label to its class, in any letter case unless that is ambiguous; or else to itself."""
+    """Return a function that gives the class that a label means.
+
+    Letter case is ignored, unless two classes differ only in case. A label that matches no class is
+    returned as it is.
+    """
     loose = {
         key: names[0] for key, names in grouped(str.casefold, classes).items() if len(names) == 1
     }

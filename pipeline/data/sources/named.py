@@ -1,4 +1,4 @@
-"""The data sets that are asked for by name."""
+"""The built-in data sets, which `--data` takes by name."""
 
 import json
 import socket
@@ -37,7 +37,7 @@ class Arrays:
 
 @dataclass(frozen=True)
 class NamedSource:
-    """`read` is given a folder for its temporary files."""
+    """A built-in set. Its `read` function is given a folder for temporary files."""
 
     shape: Shape
     training_images: int

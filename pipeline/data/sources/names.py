@@ -1,4 +1,4 @@
-"""Labels in the files' names, as in `cat.1.jpg`, `american_bulldog_10.jpg` or `7-dog.png`."""
+"""Reading labels from file names such as `cat.1.jpg`, `american_bulldog_10.jpg` or `7-dog.png`."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -18,11 +18,15 @@ _CAMERA = re.compile(
     re.IGNORECASE,
 )
 IMAGES_A_CLASS = 3
-"""With fewer on average, the names are the images' own."""
+"""If the labels have fewer images than this on average, they name images and not classes."""
 
 
 def by_names(paths: Sequence[str], split: int, classes: Collection[str] = ()) -> list[Entry]:
-    """Empty unless one pattern fits nearly every name. A held-out split must keep to `classes`."""
+    """Label the images by their names, or return nothing if no pattern fits nearly all of them.
+
+    For a held-out split, pass the training split's `classes`. At least one label must then be among
+    them.
+    """
     paths = [path for path in paths if not is_mask(path)] or paths
     for pattern in _PATTERNS:
         matches = ((path, re.fullmatch(pattern, _stem(path))) for path in paths)

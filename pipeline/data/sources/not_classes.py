@@ -1,4 +1,4 @@
-"""What lies among class folders and is no class: masks, a catalogue, a level that groups them."""
+"""Recognising folders that are not classes: masks, catalogues, and groups of classes."""
 
 import posixpath
 import re
@@ -17,11 +17,15 @@ from profiling.images import UnreadableImageError, open_image
 INNER_FOLDER = "inner-folder"
 _MASK_WORD = re.compile(r"(?i)mask|trimap|truth|segm|annot|matte|^labels?$|(?<![a-z])(gt|seg)s?\b")
 FLAT_SHARE = 0.9
-"""Of a mask's pixels, that equal the one above."""
+"""In a mask, at least this share of the pixels equal the pixel above them."""
 
 
 def masks_among(root: Path, images: Sequence[str]) -> list[str]:
-    """Made of flat areas, beside photos that are not; and named as masks, or as a photo is."""
+    """Return the images that are segmentation masks.
+
+    A mask has a word such as `mask` in its path, or has the same name as a photo. It must also
+    consist of flat areas, in a set whose other images do not.
+    """
     stems = Counter(path.rpartition(".")[0] for path in images)
 
     def kind(path: str) -> str:
@@ -46,7 +50,7 @@ def masks_among(root: Path, images: Sequence[str]) -> list[str]:
 
 
 def catalogue_among(images: Sequence[str]) -> Iterator[str]:
-    """A folder with one picture named after each of several other folders."""
+    """Yield the images of any folder that holds one sample picture named after each class."""
     folders = grouped(posixpath.dirname, images)
     names = {name for folder in folders if words_of(name := posixpath.basename(folder).lower())}
     for folder, paths in folders.items():
@@ -57,7 +61,11 @@ def catalogue_among(images: Sequence[str]) -> Iterator[str]:
 
 
 def by_inner_folders(entries: list[Entry], always: bool) -> tuple[list[Entry], list[str]]:
-    """Folders that only hold named folders, to uneven depths, are groups of classes."""
+    """Label images by their innermost folders if the outer ones only group the classes.
+
+    That is assumed when the nested folders have distinct names and reach uneven depths, or with
+    `always`. Return the entries and any warnings.
+    """
 
     @cache
     def chain(folder: str, label: str) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""The images and the other files under a folder."""
+"""Listing the images and the other files under a folder."""
 
 import os
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ LEFTOVER_FOLDERS = frozenset(
 
 
 class Contents(NamedTuple):
-    """As paths from the folder, in order of name."""
+    """Both lists hold paths that are relative to the folder, in order of name."""
 
     images: list[str]
     others: list[str]
@@ -31,7 +31,7 @@ def contents_of(root: Path) -> Contents:
 
 
 def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[tuple[str, bool]]:
-    """Each file, and whether it is an image. It follows links, but never in a circle."""
+    """Yield each file, and whether it is an image. Links are followed unless they form a loop."""
     real = folder.resolve()
     if real in ancestors:
         return
@@ -53,7 +53,7 @@ def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[tup
 
 
 def _is_misnamed_image(path: Path) -> bool:
-    """Pictures saved from the web often have no suffix, or a wrong one."""
+    """Look at the file's content, since pictures from the web often have a wrong suffix or none."""
     if not path.is_file():
         return False
     try:

@@ -1,1 +1,1 @@
-"""Tables of images and their labels: their formats, their columns, and the files meant."""
+"""Reading tables of images and labels: their formats, their columns, and the files they name."""

@@ -1,4 +1,4 @@
-"""Which of a folder's tables give its labels, which give its splits, and which give nothing."""
+"""Deciding which of a folder's tables give labels, which give splits, and which are ignored."""
 
 import posixpath
 import re
@@ -16,7 +16,7 @@ from pipeline.data.sources.tables.split_lists import read_lists, split_by_lists,
 from profiling.errors import InputError
 
 MOST_TABLES, MOST_LISTS = 12, 100
-"""In one folder. More are each image's own notes."""
+"""If one folder has more files than this, they are taken for notes on single images."""
 MOST_DEPTH = 2
 _NOT_LABELS = re.compile(r"submission|predictions|^(readme|licen[cs]e|credits|attribution|~\$)")
 _FOR_SPLITS = " To give splits, keep one list of whole paths for each, named train, val or test."
@@ -26,14 +26,14 @@ _FOR_SPLITS = " To give splits, keep one list of whole paths for each, named tra
 class Tables:
     files: Files
     others: list[str]
-    """The files that are no images."""
+    """These are the paths of all files that are not images."""
     prefix: str
-    """The folder in which the set begins."""
+    """This is the path of the folder that holds the set, inside any wrapper folders."""
     source: DataSource
     warnings: list[str]
     read: dict[str, Labels] = field(default_factory=dict)
     accounted_for: set[str] = field(default_factory=set)
-    """Those that are used, or already warned of."""
+    """These tables are used, or the user has already been warned about them."""
 
     def candidates(self, most: int = MOST_TABLES, depth: int = MOST_DEPTH) -> list[str]:
         tables = (path for path in self.others if path.lower().endswith(tuple(TABLE_READERS)))
@@ -46,7 +46,11 @@ class Tables:
         ]
 
     def with_labels(self, must_read: bool) -> dict[str, Labels]:
-        """Those that label images. One at fault gets a warning, unless the labels depend on it."""
+        """Return the tables that label images, by name.
+
+        A faulty table only gets a warning, unless `must_read` is set and the labels depend on that
+        table.
+        """
         found, faults = {}, {}
         for name in self.candidates():
             split = split_of_place(name.removeprefix(self.prefix))
@@ -75,7 +79,10 @@ class Tables:
         return any(self.files.as_written(entry.path, "") for entry in labels.entries)
 
     def split(self, entries: list[Entry], by_folders: bool) -> tuple[list[Entry], list[str]]:
-        """By any lists, and their names. Those that decide nothing get a warning."""
+        """Apply any lists of splits, and return the entries and the names of the lists that did so.
+
+        A list that names images but has no effect gets a warning.
+        """
         names = self.candidates(MOST_LISTS, MOST_DEPTH + 1)
         if not by_folders and self.accounted_for >= {*names}:
             return entries, []
@@ -102,7 +109,11 @@ def has_classes(labels: Labels) -> bool:
 
 
 def _is_catalogue(name: str, tables: Mapping[str, Labels]) -> bool:
-    """In no split, with a picture for each label, or with none of the training list's labels."""
+    """Whether the table only shows samples, and does not label the set.
+
+    Such a table belongs to no split. It either has one picture for each label, or shares no label
+    with the training table.
+    """
     entries = tables[name].entries
     own = {entry.label for entry in entries}
     trained = {e.label for n, t in tables.items() if split_of_list(n) == TRAIN for e in t.entries}
@@ -111,7 +122,7 @@ def _is_catalogue(name: str, tables: Mapping[str, Labels]) -> bool:
 
 
 def joined(tables: Mapping[str, Labels]) -> list[Entry]:
-    """A table of the whole set gives way to those of the splits."""
+    """Merge the tables' entries. A split's own table overrides a table of the whole set."""
     first: dict[str, tuple[str, Entry]] = {}
     entries: set[Entry] = set()
     for name in sorted(tables, key=lambda name: split_of_place(name) is None):

@@ -18,13 +18,13 @@ LABEL_HEADINGS = ("label", "class", "classname", "category")
 OTHER_LABEL_HEADINGS = ("labelname", "choice", "target", "tag", "classid", "labelid", "categoryid")
 SPLIT_HEADINGS = ("split", "subset", "set", "partition")
 UNDECIDED = "split"
-"""Edge Impulse's word for an image that may go to either split."""
+"""Edge Impulse writes this word for an image that may go to either split."""
 MARKS = {
     **dict.fromkeys(("isvalid", "isval", "isvalidation", "valid", "validation"), (VAL, TRAIN)),
     **dict.fromkeys(("istest", "test"), (TEST, TRAIN)),
     **dict.fromkeys(("istrain", "istraining", "istrainingimage"), (TRAIN, TEST)),
 }
-"""Headings of true-or-false columns, and the split of a true row and of a false one."""
+"""Each heading of a true-or-false column maps to the splits of a true row and of a false row."""
 TRUTH = {
     **dict.fromkeys(("1", "1.0", "true", "yes"), True),
     **dict.fromkeys(("0", "0.0", "false", "no"), False),
@@ -36,20 +36,20 @@ _MEASURES = frozenset(
         *("created", "updated", "fold", "kfold", "index", "unnamed", "annotation"),
     )
 )
-"""Words that head no column of labels, if each of its values has a digit."""
+"""A column with such a word in its heading holds no labels if all its values contain a digit."""
 _KNOWN = *PATH_HEADINGS, *ID_HEADINGS, *LABEL_HEADINGS, *OTHER_LABEL_HEADINGS
 
 Lookup = Callable[[str], str | None]
-"""From a cell to an image's file."""
+"""A lookup gives the path of the image that a cell refers to, or None."""
 
 
 @dataclass(frozen=True)
 class Columns:
     path: int
     labels: tuple[int, ...]
-    """One that holds the label, or one for each class with a 1 in its rows."""
+    """This is the one column of labels or, in a one-hot table, a column for each class."""
     has_heading: bool
-    """Whether the labels are known to be that, and are not just all that is left."""
+    """This is False if the label column was chosen only because no other column was left."""
     split: int | None
     marks: dict[int, tuple[int, int]]
 
@@ -59,7 +59,7 @@ def plain(heading: str) -> str:
 
 
 def headed(header: Sequence[str], headings: Iterable[str]) -> list[int]:
-    """Columns with these headings, in their order. JSON's `data.image` counts as `image`."""
+    """Return the columns with these headings, best first. JSON's `data.image` counts as `image`."""
     wholes, ends = list(map(plain, header)), [plain(cell.rpartition(".")[2]) for cell in header]
     found = (
         column
@@ -74,7 +74,10 @@ def headed(header: Sequence[str], headings: Iterable[str]) -> list[int]:
 def find_header(
     rows: Sequence[Row], is_image: Callable[[str], object]
 ) -> tuple[int, list[str]] | None:
-    """How many rows come before the images, and the header among them, which may be empty."""
+    """Return the number of rows before the first image, and the header, which may be empty.
+
+    Return None if the rows do not look like a list of images.
+    """
     lists_one = (
         i
         for i, (_, cells) in enumerate(rows)
@@ -102,7 +105,7 @@ def find_header(
 
 @dataclass
 class Finder:
-    """`rows` are a sample of those under `header`, all of one length."""
+    """Chooses a table's columns. `rows` is a sample of its rows, all padded to one length."""
 
     file: str
     header: list[str]
@@ -192,14 +195,20 @@ class Finder:
         return ([c for c in preferred if c in with_suffix] or with_suffix or preferred or [0])[0]
 
     def _split(self, columns: list[int]) -> int | None:
-        """Splits under some other heading would otherwise be drawn again without a word."""
+        """Find the column of splits by its heading, or else by its values.
+
+        If a column with an unusual heading were missed, the splits would silently be drawn afresh.
+        """
         named = [column for column in headed(self.header, SPLIT_HEADINGS) if column in columns]
         most = len(self.rows) / 2
         found = (c for c in columns if sum(map(self._is_split, self._values(c))) > most)
         return next(chain(named, found), None)
 
     def _marks(self, columns: list[int]) -> dict[int, tuple[int, int]]:
-        """A `valid` that is mostly true says that images are sound, and marks no split."""
+        """Find the true-or-false columns that mark a split.
+
+        A `valid` column that is mostly true says that the images are sound, so it marks no split.
+        """
         marks = {}
         for column in (column for column in headed(self.header, MARKS) if column in columns):
             truths = [TRUTH.get(value.lower()) for value in self._values(column)]

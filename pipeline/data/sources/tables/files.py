@@ -1,4 +1,4 @@
-"""Which file a table's cell means."""
+"""Finding the image file that a table's cell refers to."""
 
 import os
 import posixpath
@@ -15,7 +15,7 @@ from pipeline.data.sources.listing import IMAGE_SUFFIXES, is_mask, split_named
 from pipeline.data.sources.walking import contents_of
 
 _UPLOAD_PREFIX, _UNSAFE = re.compile("^[0-9a-f]{8}-"), re.compile(r"[^\w.-]")
-"""What Label Studio puts before the name of each file that it is given, and drops from it."""
+"""Label Studio puts this prefix before an uploaded file's name, and drops these characters."""
 
 
 def has_suffix(cell: str) -> bool:
@@ -23,20 +23,22 @@ def has_suffix(cell: str) -> bool:
 
 
 def split_of_place(path: str) -> int | None:
-    """That of a file's nearest folder to name one, or else that of its own name."""
+    """Return the split that the file's nearest folder names, or else that its own name does."""
     *folders, name = PurePosixPath(path).with_suffix("").parts
     splits = (split_named(part) for part in (*reversed(folders), name))
     return next((split for split in splits if split is not None), None)
 
 
 class Files:
-    """The images under `root`. They are looked for only if a table's paths do not lead to them."""
+    """The images under `root`. The folder is searched only if a table's paths do not lead
+    to them.
+    """
 
     def __init__(self, root: Path, images: Sequence[str] | None) -> None:
         self.root, self._images = root, images
 
     def as_written(self, cell: str, folder: str) -> str | None:
-        """From the table's `folder`, from the root, or from the folder above."""
+        """Try the cell as a path from the table's `folder`, the root, and the folder's parent."""
         cell = cell.replace("\\", "/")
         for start in dict.fromkeys((folder, "", posixpath.join(folder, ".."))):
             # Path.is_file raises where access is denied.
@@ -49,8 +51,9 @@ class Files:
         return None
 
     def meant(self, cell: str, folder: str, split: int | None = None, label: str = "") -> list[str]:
-        """Each that it could mean. Where there are several, the row's own split and label
-        decide.
+        """Return every image that the cell could refer to, searching by its file name.
+
+        If several images have that name, the row's label and split narrow the choice.
         """
         is_foreign = bool(re.match(r"/|\\|\w+:", cell))
         if re.match(r"\w+://|/.*\?d=", cell):
@@ -84,7 +87,10 @@ class Files:
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
-        """With its suffix and without; and after a slash, as an upload would be renamed."""
+        """Index the images by name, both with and without the suffix.
+
+        A third key starts with a slash, and has the name that Label Studio would give the file.
+        """
         paths = defaultdict(list)
         for path in contents_of(self.root).images if self._images is None else self._images:
             name = _parts(path)[-1]

@@ -1,4 +1,4 @@
-"""From a table's file to rows of text. A new format is a function, and a line in TABLE_READERS."""
+"""Reading a table's file as rows of text. To add a format, add a function to TABLE_READERS."""
 
 import csv
 import io
@@ -21,22 +21,22 @@ from profiling.errors import InputError
 
 MAX_TABLE_BYTES = 10**9
 TOP_ROWS = 200
-"""A table is recognised by these."""
+"""Only this many of a table's first rows are used to recognise its layout."""
 SEPARATORS = ",;\t| "
 SEVERAL = "\x1f"
-"""Joins the values of a list in one cell."""
+"""This character joins the values of a cell that holds a list."""
 _UP_TO_A_SUFFIX = re.compile(
     rf"(\S.*?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})) +(.*)", re.IGNORECASE
 )
 
 Row = tuple[int, list[str]]
-"""The line on which it starts, and its cells. No row is empty."""
+"""A row is the number of the line on which it starts, and its cells. No row is empty."""
 Worth = Callable[[Sequence[Row]], float]
-"""How much some rows look like a list of images."""
+"""Such a function scores how much some rows look like a list of images."""
 
 
 class NoLabelsError(InputError):
-    """It is not a table of images and their labels."""
+    """The file is not a table of images and their labels."""
 
 
 class Sheet(NamedTuple):
@@ -80,7 +80,7 @@ def _separated(file: Path, worth: Worth) -> list[Sheet]:
 
 
 def _json(file: Path, worth: Worth) -> list[Sheet]:
-    """One value, or one on each line."""
+    """Read a file that holds either one JSON value, or one value on each line."""
     text, values, end = _text_of(file), [], 0
     space, decoder = re.compile(r"\s*"), json.JSONDecoder()
     try:

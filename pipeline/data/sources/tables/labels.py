@@ -1,4 +1,4 @@
-"""A table's rows as images with their labels and splits."""
+"""Turning a table's rows into images with labels and splits."""
 
 import posixpath
 import re
@@ -36,7 +36,7 @@ from profiling.errors import InputError
 SAMPLE_ROWS = 1000
 _ONE_EACH = "This classifies images with one label each"
 _NO_VALUE = re.compile(r"(?P<error>#[^\d\s].*[!?]|#N/?[A-Z]|Err:\d+)|nan|NaN|<NA>")
-"""A spreadsheet's error values in any language, and what pandas writes for a gap."""
+"""This matches a spreadsheet's error values in any language, and pandas's missing values."""
 MOST_UNLABELLED, MOST_ERRORS = 0.5, 0.05
 
 
@@ -44,9 +44,9 @@ class Labels(NamedTuple):
     entries: list[Entry]
     columns: Columns
     heading: str
-    """What --label-column would name."""
+    """This is the name by which --label-column would choose the column of labels."""
     unlabelled: list[str]
-    """Each image's path, and what it has in place of a label."""
+    """These are the images with no label. Any error value follows the path, in brackets."""
 
     def warnings(self, name: str) -> list[str]:
         said = f"{name} gives {len(self.unlabelled):,} images no class, so they are not used: "
@@ -54,7 +54,9 @@ class Labels(NamedTuple):
 
 
 def split_by_folders(entries: list[Entry]) -> list[Entry]:
-    """Where a table gives no splits, and all of its images lie in splits' folders."""
+    """Take the splits from folders, if the table gives none and every image is in a split
+    folder.
+    """
 
     def split_of(entry: Entry) -> int | None:
         folders = (name for name in entry.path.split("/")[-2::-1] if name != entry.label)
@@ -68,7 +70,7 @@ def split_by_folders(entries: list[Entry]) -> list[Entry]:
 
 
 def read_table(file: Path, files: Files, source: DataSource, split: int | None) -> Labels:
-    """`split` is that of the rows which name none."""
+    """Read a table's labels. Rows that name no split are put in `split`, or else in training."""
     table = _Table(file, files, source)
     try:
         sheets = [(sheet, list(sheet.rows)) for sheet in sheets_of(file, table.worth)]
@@ -169,7 +171,7 @@ class _Table:
         return Labels(list(entries), columns, heading, unlabelled)
 
     def _tests(self) -> list[Callable[[str], object]]:
-        """Of whether a cell is an image, the cheapest first."""
+        """Return the ways to test whether a cell names an image, with the cheapest first."""
         return [has_suffix, self._as_written, self._any_meant]
 
     def _as_written(self, cell: str) -> str | None:
@@ -189,7 +191,11 @@ class _Table:
         return found[0] if found else as_it_is
 
     def _refuse_lists(self, labels: set[str], heading: str) -> None:
-        """`cat;dog` beside `cat` and `dog` is two labels. One `apple pie` may well be a class."""
+        """Refuse a table whose cells hold several labels, such as `cat;dog` beside `cat` and `dog`.
+
+        A space must separate labels in two different values, because a lone `apple pie` may well be
+        a class.
+        """
         for separators, least in ((r"\s*[,;|]\s*", 1), (" ", 2)):
             parts = {label: re.split(separators, label) for label in sorted(labels)}
             lists = [
@@ -209,7 +215,7 @@ class _RowError(Exception):
 
 
 def _path_and_label(cells: list[str], columns: Columns, finder: Finder) -> tuple[str, str]:
-    """Both are empty in a row that is about the table itself."""
+    """Return a row's path and label. Both are empty if the row is a note about the table."""
     path, label = cells[columns.path], cells[columns.labels[0]]
     if len(columns.labels) > 1:
         if strange := [c for c in columns.labels if cells[c] and cells[c].lower() not in TRUTH]:

@@ -1,4 +1,4 @@
-"""Which images a list or table names, and in which splits, whether or not it labels them."""
+"""Reading which images a list or table puts in each split, whether or not it labels them."""
 
 import posixpath
 import re
@@ -15,9 +15,11 @@ from profiling.errors import InputError
 
 SAMPLE_ROWS = 300
 DISPUTED_SHARE = 0.05
-"""Lists that put more images than this in two splits are several ways to split the set."""
+"""If lists put more than this share of images in two splits, they are alternatives, and none is
+used.
+"""
 NOT_TEST = -1
-"""The split of a `trainval` list, from which a `val` list may take some."""
+"""This is the split of a `trainval` list. A `val` list may claim some of its images."""
 Named = dict[str, int | None]
 Lookup = Callable[[str], list[str]]
 
@@ -31,7 +33,11 @@ def split_of_list(name: str) -> int | None:
 def read_lists(
     files: Files, places: dict[str, int | None], images: Collection[str]
 ) -> dict[str, Named]:
-    """`places` has the split of each file's own name. An image may go by its id in another."""
+    """Return, for each list, the images that it names and their splits.
+
+    `places` has the split that each list's file name implies. A list may name an image by an id
+    that another list defines.
+    """
     ids: dict[str, list[str]] = {}
     keys, joined = set[str](), set[str]()
 
@@ -74,7 +80,10 @@ def read_lists(
 
 
 def split_by_lists(entries: list[Entry], lists: dict[str, Named]) -> tuple[list[Entry], list[str]]:
-    """And the lists that they then agree with. Lists fill only the splits that a source lacks."""
+    """Return the entries with the lists' splits, and the names of the lists that they agree with.
+
+    Lists can only fill the splits that the source lacks.
+    """
     lists = {name: named for name, named in lists.items() if None not in named.values()}
     votes: dict[str, set[int]] = defaultdict(set)
     for named in lists.values():
@@ -102,12 +111,14 @@ def _count(lookup: Lookup, rows: Sequence[list[str]], column: int) -> int:
 
 
 def _worth(lookup: Lookup, rows: Sequence[Row]) -> float:
-    """Ids are not known yet, so where no cell is an image, rows of two cells count a little."""
+    """Count the rows that name an image. A row of several cells may hold an id, so adds a
+    little.
+    """
     return sum(any(map(lookup, cells)) + (len(cells) > 1) / 1000 for _, cells in rows)
 
 
 def _splits(rows: list[list[str]], but: int, name: str) -> Sequence[int | None]:
-    """From a column of splits. In a file such as `train_test_split.txt`, 1 is training."""
+    """Read each row's split from a column. In a file like `train_test_split.txt`, 1 means train."""
     marks = {"1": TRAIN, "0": TEST} if {"train", "test", "split"} <= {*words_of(name)} else {}
     columns = (own for c, own in enumerate(zip(*rows, strict=False)) if c != but)
     splits = ([marks.get(cell, split_word(cell)) for cell in column] for column in columns)
