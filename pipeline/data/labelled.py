@@ -66,9 +66,11 @@ class LabelledImages:
         """The manifest in which the splits that the source lacks are drawn. `earlier` has the
         images of the run that this one goes on from.
         """
-        trained = np.unique(self.labels[self.given_splits == TRAIN]).tolist()
+        trained = set(self.labels[self.given_splits == TRAIN].tolist())
         if empty := [f"'{name}'" for i, name in enumerate(self.classes) if i not in trained]:
-            raise InputError(f"No training image of the class {some(empty)} can be read.")
+            raise InputError(
+                f"No training image of the class {some(empty)} can be read. Mend them."
+            )
         before = np.full_like(self.labels, NEW)
         before = earlier.splits_of(self.images, self.hashes) if earlier else before
         groups = self.groups if self.decoded.root else None

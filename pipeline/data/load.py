@@ -24,7 +24,7 @@ from pipeline.data.identity import HASH_TYPE, ImageIndex
 from pipeline.data.labelled import LabelledImages
 from pipeline.data.manifest import UNREADABLE, Manifest
 from pipeline.data.sources.finding import list_source, path_of, root_of, source_state
-from pipeline.data.sources.listing import SPLITS, Listing
+from pipeline.data.sources.listing import SPLITS, Listing, number_classes
 from pipeline.data.sources.named import NAMED_SOURCES, decode_named
 from profiling.errors import InputError
 from profiling.files import write_text
@@ -51,6 +51,8 @@ def load_dataset(
     files, state = _files_of(listing or Listing(Path(), [])), source_state(source)
 
     def make() -> Manifest:
+        if listing:
+            number_classes(listing)  # This refuses wrong classes before any image is opened.
         own = (size or default_size(files)) if listing else peek_shape(source, size).size
         stretched = None if source.value_range else narrow_range(files)
         images = labelled_images(source, own, source.value_range or stretched, listing)
@@ -96,7 +98,9 @@ def decode_listed(manifest: Manifest, source: DataSource) -> Decoded:
     files = Files(root_of(source.place), sorted(paths))
     # Photos with no labels are made grey to suit a grey set. Its own images already are.
     as_grey = manifest.channels == 1 and not manifest.classes
-    return decode_files(_cache_name(source), files, manifest.size, manifest.value_range, as_grey)
+    # One folder can hold both the labelled images and the others, which then need two entries.
+    name = _cache_name(source) + ("" if manifest.classes else " photos")
+    return decode_files(name, files, manifest.size, manifest.value_range, as_grey)
 
 
 def if_unchanged(manifest: Manifest, source: DataSource, state: str) -> Decoded | None:

@@ -1,5 +1,7 @@
 """Opening the images of a stored manifest, which keeps its labels and splits."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from pipeline.config.schema import DataSource
@@ -8,6 +10,7 @@ from pipeline.data.load import dataset_of, if_unchanged, labelled_images, load_d
 from pipeline.data.manifest import Manifest
 from pipeline.data.sources.finding import root_of, source_state
 from pipeline.data.sources.listing import SPLITS, TRAIN, Entry, Listing
+from profiling.errors import InputError
 from profiling.images import ImageSize
 
 
@@ -18,21 +21,20 @@ def reopened(manifest: Manifest, source: DataSource, keeps_splits: bool) -> Data
     readers list it, and the images are recognised by their pixels. With `keeps_splits`, the source
     may name other splits than the manifest has, as it does after --from moved some images.
     """
-    if decoded := if_unchanged(manifest, source, source_state(source)):
-        return dataset_of(manifest, decoded)
+    # The images of an unchanged table may have moved, and a reader can find them again by name.
+    with suppress(InputError):
+        if decoded := if_unchanged(manifest, source, source_state(source)):
+            return dataset_of(manifest, decoded)
     images = labelled_images(source, manifest.size, source.value_range or manifest.value_range)
-    splits, given = (
-        np.array([SPLITS.index(row.split) for row in manifest.used]),
-        images.given_splits,
-    )
+    splits = np.array([SPLITS.index(row.split) for row in manifest.used])
+    given = images.given_splits
     if len(splits) != len(given) or images.fingerprint(splits) != manifest.fingerprint:
         return None
+    # An image that the source puts in training may be in a split that was drawn from training.
     agrees = (given == splits) | ((given == TRAIN) & ~np.isin(splits, given))
-    return (
-        dataset_of(images.manifest(splits), images.decoded)
-        if keeps_splits or agrees.all()
-        else None
-    )
+    if not (keeps_splits or agrees.all()):
+        return None
+    return dataset_of(images.manifest(splits), images.decoded)
 
 
 def resized_dataset(dataset: Dataset, source: DataSource, size: ImageSize | None) -> Dataset:
@@ -45,4 +47,7 @@ def resized_dataset(dataset: Dataset, source: DataSource, size: ImageSize | None
     entries = [Entry(row.path, row.label, SPLITS.index(row.split)) for row in manifest.used]
     listing = Listing(root_of(source.place), entries, (), manifest.provenance)
     images = labelled_images(source, size, manifest.value_range, listing)
-    return dataset_of(images.manifest(images.given_splits), images.decoded)
+    resized = images.manifest(images.given_splits)
+    rows = (*resized.rows, *(row for row in manifest.rows if row.left_out))
+    kept = {"rows": rows, "warnings": manifest.warnings}
+    return dataset_of(resized.model_copy(update=kept), images.decoded)

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from statistics import median_low
 from typing import NamedTuple, TypeVar
@@ -66,7 +66,7 @@ def decode_files(
 
     def fill(folder: Path) -> None:
         # Headers come first, so that a set that will be refused is refused before the long part.
-        areas = _measured_sides(files).prod(axis=1)
+        areas = _measured_sides(files.root, tuple(files.paths), state).prod(axis=1)
         largest = max(int(areas.max()), size.pixels)
         useful = max(2, int(areas.mean()) // PIXELS_PER_THREAD)
         threads = min(os.cpu_count() or 1, MAX_THREADS, useful, MAX_PIXELS_IN_FLIGHT // largest)
@@ -74,13 +74,14 @@ def decode_files(
         results = _for_each_file(read, files, "Decoding images", threads, per_task)
         _check_unreadable(write_images(folder, files.paths, size, results), files)
 
-    key = f"{name} {value_range} {grey}"
-    return cached(key, size, state_of(*files), fill, partial(read_images, root=files.root))
+    key, state = f"{name} {value_range} {grey}", state_of(*files)
+    return cached(key, size, state, fill, partial(read_images, root=files.root))
 
 
 def default_size(files: Files) -> ImageSize:
     """A square of the images' median shorter side, within limits."""
-    usual = int(np.median(_measured_sides(files).min(axis=1)))
+    sides = _measured_sides(files.root, tuple(files.paths), state_of(*files))
+    usual = int(np.median(sides.min(axis=1)))
     return ImageSize.of(min(max(usual, MIN_IMAGE_SIDE), MAX_DEFAULT_SIDE))
 
 
@@ -120,8 +121,13 @@ def median_size(files: Files) -> ImageSize:
     return ImageSize(max(1, round(side / stretch)), max(1, round(side * stretch)))
 
 
-def _measured_sides(files: Files) -> NDArray[np.int64]:
-    """Return the width and height of each image that has a sound header."""
+@lru_cache(maxsize=1)
+def _measured_sides(root: Path, paths: tuple[str, ...], _state: str) -> NDArray[np.int64]:
+    """Return the width and height of each image that has a sound header.
+
+    Choosing the size and decoding both need this, so it is kept while the files' state is the same.
+    """
+    files = Files(root, paths)
 
     def sides_of(path: Path) -> tuple[int, int]:
         with open_image(path) as image:

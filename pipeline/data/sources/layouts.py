@@ -43,7 +43,7 @@ def list_table(file: Path, source: DataSource) -> Listing:
     if lists and all(entry.split == TRAIN for entry in entries):
         warnings.append(f"For the splits of {some(lists)}, give {file.parent} as the data.")
     splits_from = file.name if entries == labels.entries else _FOLDERS
-    provenance, left_out = Provenance(file.name, splits_from), {_NO_CLASS: labels.unlabelled}
+    provenance, left_out = Provenance(file.name, splits_from), {_NO_CLASS: [*labels.unlabelled]}
     return Listing(file.parent, entries, tuple(warnings), provenance, left_out)
 
 

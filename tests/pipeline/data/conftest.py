@@ -31,6 +31,19 @@ def write_set(tmp_path):
     return write
 
 
+@pytest.fixture(scope="session")
+def scene():
+    """Draw a stand-in for a photo, from blotches of two sizes. Each number gives another scene."""
+
+    def draw(number):
+        generator = np.random.default_rng(number)
+        layers = (generator.integers(0, 256, (n, n, 3), np.uint8) for n in (4, 16))
+        pictures = (Image.fromarray(x).resize((120, 90), Image.Resampling.BICUBIC) for x in layers)
+        return Image.blend(*pictures, 0.4)
+
+    return draw
+
+
 class Writer:
     def __init__(self, root):
         self.root, self.expected, self.count = root, set(), 0

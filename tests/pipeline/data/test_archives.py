@@ -80,7 +80,7 @@ def test_a_phones_heic_is_read_upright(write_set):
     root = write_set("set")
     photo = Path(shutil.copy(Path(__file__).with_name("turned.heic"), root / "train/cat/IMG.HEIC"))
     dataset, pixels = load_dataset(str(root)), read_image(photo, 8, 3)
-    assert (len(dataset.train), dataset.manifest.skipped) == (17, ())
+    assert (len(dataset.train), dataset.manifest.skipped) == (17, [])
     assert [set(row.argmax(axis=1)) for row in pixels[[0, -1]]] == [{0}, {2}]
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pipeline.data.cache import decoding, store
+from pipeline.data import labelled
+from pipeline.data.cache import decoding
 from pipeline.data.cache.entries import cache_folder
 from pipeline.data.load import load_dataset
 from profiling.errors import RunError
@@ -17,6 +18,11 @@ LOAD = """
 import sys
 from pipeline.data.load import load_dataset
 print(load_dataset(sys.argv[1]).manifest.fingerprint, "torch" in sys.modules)
+"""
+NOTE_EACH_DECODING = """
+from pipeline.data.cache import decoding
+write = decoding.write_images
+decoding.write_images = lambda *arguments: print("decoded") or write(*arguments)
 """
 DIE_BEFORE_THE_INDEX = """
 import os
@@ -56,7 +62,7 @@ def test_a_second_run_opens_no_image(source, monkeypatch):
     monkeypatch.delattr(Image, "open")
     second = load_dataset(source)
     assert second.manifest.fingerprint == first.manifest.fingerprint
-    assert isinstance(second.train.images, np.memmap)
+    assert isinstance(second.train.images.source, np.memmap)
 
 
 def test_an_edit_that_keeps_size_and_date_replaces_the_entry(write_set, cache):
@@ -68,11 +74,11 @@ def test_an_edit_that_keeps_size_and_date_replaces_the_entry(write_set, cache):
     Image.new("RGB", (8, 8), "red").save(file)
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert load_dataset(str(root)).manifest.fingerprint != first.manifest.fingerprint
-    assert len(list(cache.rglob("index.json"))) == 1
+    assert len(list(cache.rglob("index.json"))) == len(list(cache.rglob("manifest.json"))) == 1
     assert np.array_equal(first.train.images, pixels)
 
 
-@pytest.mark.parametrize("name", ["index.json", "train-images.npy", "val-labels.npy"])
+@pytest.mark.parametrize("name", ["index.json", "images", "hashes", "manifest.json"])
 @pytest.mark.parametrize("kept_bytes", [0, 140])
 def test_a_damaged_entry_is_made_again(source, cache, name, kept_bytes):
     pixels = np.array(load_dataset(source).train.images)
@@ -89,18 +95,17 @@ def test_after_a_kill_two_processes_decode_once_between_them(source, cache):
     assert killed.returncode == 9
     assert list(cache.rglob("partial"))
 
-    outputs = [process.communicate() for process in [start(LOAD, source), start(LOAD, source)]]
-    assert [out for out, _ in outputs] == [
-        f"{load_dataset(source).manifest.fingerprint} False\n"
-    ] * 2
-    assert sum("Decoding" in messages for _, messages in outputs) == 1
+    processes = [start(NOTE_EACH_DECODING + LOAD, source) for _ in range(2)]
+    outputs = {process.communicate()[0] for process in processes}
+    loaded = f"{load_dataset(source).manifest.fingerprint} False\n"
+    assert outputs == {loaded, f"decoded\n{loaded}"}
     assert not list(cache.rglob("partial"))
 
 
 def test_many_small_tasks_and_blocks_store_the_same(write_set, monkeypatch):
     usual = load_dataset(str(write_set("usual")))
     monkeypatch.setattr(decoding, "PIXELS_PER_TASK", 1)
-    monkeypatch.setattr(store, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(labelled, "BLOCK_BYTES", 1000)
     other = load_dataset(str(write_set("other")))
     assert (other.manifest.fingerprint, other.mean) == (usual.manifest.fingerprint, usual.mean)
     assert np.array_equal(other.train.images, usual.train.images)

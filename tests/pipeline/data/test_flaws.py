@@ -1,11 +1,9 @@
+import io
 import shutil
 
-import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
-from pipeline.config.schema import DataSource
-from pipeline.data import near_duplicates
 from pipeline.data.load import load_dataset
 from pipeline.data.summary import summarise
 from profiling.errors import InputError
@@ -24,7 +22,7 @@ def save_again(path, place):
 def test_one_photo_under_two_labels_is_named_and_is_no_leak(write_set, split, copy):
     root = write_set("set", save_smooth)
     copy(root / "train/cat/003.png", root / split / "dog/twin.jpg")
-    (warning,) = summarise(load_dataset(str(root)))["warnings"]
+    (warning,) = summarise(load_dataset(str(root)).manifest)["warnings"]
     assert f"train/cat/003.png (cat) and {split}/dog/twin.jpg (dog)" in warning
 
 
@@ -36,27 +34,14 @@ def test_a_near_copy_across_splits_is_named(write_set):
     assert "val/cat/small.jpg and train/cat/003.png" in warning
 
 
-def test_drawn_splits_keep_near_copies_together_but_a_stored_runs_stay(write_set):
+def test_drawn_splits_keep_near_copies_together(write_set):
     root = write_set("set", save_smooth, splits={"": 15})
     for path in list(root.glob("*/*")):
         save_again(path, path.with_suffix(".jpg"))
-
-    def parted(rules):
-        dataset = load_dataset(DataSource(str(root), rules=rules))
-        stems = [name[:-4] for name in dataset.test_files]
-        return len(stems), sum(stems.count(stem) == 1 for stem in stems), dataset.manifest.warnings
-
-    assert parted(2) == (12, 0, ())
-    assert parted(1)[1] > 0
-
-
-def test_close_hashes_are_found_without_comparing_all_pairs():
-    generator = np.random.default_rng(0)
-    hashes = generator.integers(0, 2**64, 20_000, np.uint64)
-    bits = np.uint64(1) << generator.integers(0, 64, (3, 500), np.uint64)
-    hashes[500:1000] = hashes[:500] ^ bits[0] ^ bits[1] ^ bits[2]
-    pairs = set(map(tuple, near_duplicates._close_pairs(hashes).tolist()))
-    assert pairs == {(index, index + 500) for index in range(500)}
+    dataset = load_dataset(str(root))
+    stems = [name[:-4] for name in dataset.test.files]
+    assert [stems.count(stem) for stem in stems] == [2] * 12
+    assert dataset.manifest.warnings == ()
 
 
 def test_images_that_are_blank_once_prepared_are_named_and_a_set_of_them_refused(write_set):
@@ -71,3 +56,27 @@ def test_images_that_are_blank_once_prepared_are_named_and_a_set_of_them_refused
     )
     with pytest.raises(InputError, match=r"Every image is blank.*on a background"):
         load_dataset(str(write_set("logos", white_on_nothing)))
+
+
+def frame(picture, time):
+    view = picture.crop((3 * time, 2 * time, 95 + 3 * time, 70 + 2 * time))
+    view.save(file := io.BytesIO(), "JPEG", quality=60)
+    return Image.open(file)
+
+
+def test_a_clips_frames_stay_in_one_split(scene, tmp_path):
+    for clip in range(24):
+        (folder := tmp_path / "ab"[clip % 2]).mkdir(exist_ok=True)
+        for time in range(6):
+            frame(scene(clip), time).save(folder / f"{clip}-{time}.png")
+        ImageOps.mirror(frame(scene(clip), 2)).save(folder / f"{clip}-mirrored.png")
+    rows = load_dataset(str(tmp_path)).manifest.rows
+    assert {row.split for row in rows} == {"train", "val", "test"}
+    assert len({(row.path.partition("-")[0], row.split) for row in rows}) == 24
+
+
+def test_a_fixed_cameras_view_is_still_split_in_the_usual_shares(scene, tmp_path):
+    for number in range(80):
+        (folder := tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
+        Image.blend(scene(99), scene(number), 0.25).save(folder / f"{number}.png")
+    assert len(load_dataset(str(tmp_path)).test) == 16

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from pipeline.cli.output import data_as_text
-from pipeline.config.schema import DataSource
+from pipeline.config.schema import FULL_RANGE, DataSource
 from pipeline.data.cache import decoding
 from pipeline.data.dataset import Shape
 from pipeline.data.load import load_dataset, peek_shape
@@ -37,10 +37,10 @@ def test_every_image_is_stored_with_its_own_label_and_split(write_set):
         ) == sorted(
             (file.parent.name, Image.open(file).tobytes()) for file in (root / name).glob("*/*")
         )
-    pixels = dataset.train.images / 255
+    pixels = dataset.train.images[:] / 255
     assert dataset.mean == pytest.approx(pixels.mean(axis=(0, 1, 2)))
     assert dataset.std == pytest.approx(pixels.std(axis=(0, 1, 2)))
-    assert (dataset.manifest.skipped, dataset.manifest.warnings) == ((), ())
+    assert (dataset.manifest.skipped, dataset.manifest.warnings) == ([], ())
 
 
 @pytest.mark.parametrize("splits", [None, {"": 12}])
@@ -57,7 +57,7 @@ def test_every_image_is_stored_with_its_own_label_and_split(write_set):
 def test_names_and_lossless_encodings_change_nothing(write_set, save, splits):
     clean = load(write_set("clean", splits=splits))
     other = load(write_set("other", save, splits=splits))
-    assert other.manifest.fingerprint == clean.fingerprint
+    assert other.manifest.fingerprint == clean.manifest.fingerprint
     assert np.array_equal(other.train.images, clean.train.images)
 
 
@@ -71,7 +71,7 @@ def test_names_and_lossless_encodings_change_nothing(write_set, save, splits):
 def test_grey_pixels_give_one_channel_however_they_are_saved(write_set, encode):
     dataset = load(write_set("a", lambda image, stem: encode(image).save(f"{stem}.png"), mode="L"))
     assert dataset.shape.channels == 1
-    assert dataset.manifest.fingerprint == load(write_set("grey", mode="L")).fingerprint
+    assert dataset.manifest.fingerprint == load(write_set("grey", mode="L")).manifest.fingerprint
 
 
 def test_one_colour_image_makes_the_set_colour(write_set):
@@ -89,7 +89,7 @@ def test_the_fingerprint_sees_a_pixel_a_label_a_split_and_a_class_name(write_set
     (roots[3] / "train/cat/000.png").rename(roots[3] / "val/cat/moved.png")
     for folder in list(roots[4].glob("*/dog")):
         folder.rename(folder.with_name("fox"))
-    assert len({load(root).fingerprint for root in roots}) == 5
+    assert len({load(root).manifest.fingerprint for root in roots}) == 5
 
 
 @pytest.mark.parametrize(
@@ -103,14 +103,14 @@ def test_the_fingerprint_sees_a_pixel_a_label_a_split_and_a_class_name(write_set
 )
 def test_splits_are_found_under_their_usual_names(write_set, names):
     root = write_set("other", splits=dict(zip(names, (8, 2, 2), strict=True)))
-    assert load(root).fingerprint == load(write_set("clean")).fingerprint
+    assert load(root).manifest.fingerprint == load(write_set("clean")).manifest.fingerprint
 
 
 def test_splits_may_be_inside_the_classes(write_set, tmp_path):
     root = write_set("clean")
     for folder in root.glob("*/*"):
         shutil.copytree(folder, tmp_path / "other" / folder.name / folder.parent.name)
-    assert load(tmp_path / "other").fingerprint == load(root).fingerprint
+    assert load(tmp_path / "other").manifest.fingerprint == load(root).manifest.fingerprint
 
 
 def test_a_class_may_be_called_train(write_set):
@@ -132,8 +132,8 @@ def test_clutter_is_passed_over(write_set):
     (root / "train/empty").mkdir()
     (root / "train/cat/circle").symlink_to(root / "train")
     dataset = load(root)
-    assert dataset.manifest.fingerprint == load(write_set("clean")).fingerprint
-    assert (dataset.manifest.skipped, dataset.manifest.warnings) == ((), ())
+    assert dataset.manifest.fingerprint == load(write_set("clean")).manifest.fingerprint
+    assert (dataset.manifest.skipped, dataset.manifest.warnings) == ([], ())
 
 
 def test_an_unlabelled_test_folder_is_reported_and_a_test_split_drawn(write_set):
@@ -149,7 +149,7 @@ def test_a_split_that_lacks_a_class_shifts_no_label(write_set):
     shutil.rmtree(root / "val/cat")
     dataset = load(root)
     assert dataset.val.labels.tolist() == [1, 1]
-    assert summarise(dataset) == {
+    assert (summary := summarise(dataset.manifest)) == {
         "classes": ["cat", "dog"],
         "splits": {
             "train": {"cat": 8, "dog": 8},
@@ -168,18 +168,18 @@ def test_a_split_that_lacks_a_class_shifts_no_label(write_set):
         "skipped": [],
         "fingerprint": dataset.manifest.fingerprint,
     }
-    assert ["cat", "8", "0", "2"] in [line.split() for line in data_as_text(dataset).splitlines()]
+    assert ["cat", "8", "0", "2"] in [line.split() for line in data_as_text(summary).splitlines()]
 
 
 def test_classes_match_across_letter_case_and_accent_encoding(write_set):
     root = write_set("other", classes=("caf\u00e9", "dog"))
     (root / "test/caf\u00e9").rename(root / "test/CAFE\u0301")
     clean = write_set("clean", classes=("caf\u00e9", "dog"))
-    assert load(root).fingerprint == load(clean).fingerprint
+    assert load(root).manifest.fingerprint == load(clean).manifest.fingerprint
 
 
 def test_a_class_name_cannot_steer_the_terminal(write_set):
-    text = data_as_text(load(write_set("set", classes=("\x1b[2J", "a\nb"))))
+    text = data_as_text(summarise(load(write_set("set", classes=("\x1b[2J", "a\nb"))).manifest))
     assert "\\x1b[2J" in text
     assert "a\\nb" in text
 
@@ -245,12 +245,12 @@ def test_a_class_with_no_readable_image_is_named(write_set):
 def test_a_training_image_in_the_test_split_is_reported(write_set):
     root = write_set("set")
     Image.open(root / "train/cat/003.png").save(root / "test/cat/copy.bmp")
-    (warning,) = load(root).warnings
+    (warning,) = load(root).manifest.warnings
     assert "1 of 5 test images, such as test/cat/copy.bmp and train/cat/003.png" in warning
 
 
 @pytest.mark.parametrize(("floor", "step"), [(0, 16), (29_000, 2)])
-def test_a_narrow_range_of_sixteen_bits_is_stretched_but_not_for_a_stored_run(
+def test_a_narrow_range_of_sixteen_bits_is_stretched_unless_a_range_is_given(
     write_set, floor, step
 ):
     def save(image, stem):
@@ -263,9 +263,9 @@ def test_a_narrow_range_of_sixteen_bits_is_stretched_but_not_for_a_stored_run(
     assert floor <= black < floor + 20 * step < floor + 235 * step < white <= floor + 255 * step
     assert len(np.unique(dataset.train.images)) > 200
     assert "16-bit" in dataset.manifest.warnings[0]
-    stored = load_dataset(DataSource(str(root), rules=2))
-    assert len(np.unique(stored.train.images)) <= 17
-    assert "few grey levels" in stored.warnings[0]
+    unstretched = load_dataset(DataSource(str(root), value_range=FULL_RANGE))
+    assert unstretched.value_range is None
+    assert len(np.unique(unstretched.train.images)) <= 17
 
 
 def test_limits_are_refused_before_any_decoding(write_set, monkeypatch):

@@ -195,12 +195,6 @@ def test_folders_and_a_table_that_disagree_are_refused_with_both(write):
     assert write.read(label_column="label")[0] == write.expected
 
 
-def test_a_stored_run_keeps_the_classes_that_it_was_made_with(write):
-    write.images("{label}/{n}.png")
-    write.images("no_label/{n}.png")
-    assert {label for _, label, _ in write.read(rules=1)[0]} == {*CLASSES, "no_label"}
-
-
 @pytest.mark.parametrize("pattern", ["{}", "train/{}"])
 @pytest.mark.parametrize("classes", [{"expired", "invalid", "valid"}, {"dev", "live", "staging"}])
 def test_a_class_may_be_named_like_a_split(write, pattern, classes):

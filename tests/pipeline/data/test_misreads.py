@@ -196,23 +196,10 @@ def test_each_image_has_its_own_label_and_split(write, make):
     assert said in warnings if said else "not used" not in warnings
 
 
-@pytest.mark.parametrize(
-    ("make", "reading"),
-    [
-        (a_test_list_alone, {"ant train", "bee train", "wood_louse train"}),
-        (masks_in_a_folder, {"GT train", "ant train", "bee train", "wood_louse train"}),
-        (eval_is_the_test_split, {"ant train", "bee train", "wood_louse train"}),
-        (groups_at_uneven_depths, {"insects train", "crustaceans train"}),
-    ],
-)
-def test_a_stored_run_keeps_the_reading_that_it_had(write, make, reading):
-    make(write)
-    assert {f"{label} {split}" for _, label, split in write.read(rules=2)[0]} == reading
-
-
-def test_evaluation_names_no_split_for_a_stored_run(write):
-    write.images("{label}/train/{n}.png"), write.images("{label}/evaluation/{n}.png")
-    assert write.read(rules=2)[0] == write.expected != write.read()[0]
+def test_evaluation_names_the_test_split_inside_a_class(write):
+    write.images("{label}/train/{n}.png")
+    write.images("{label}/evaluation/{n}.png", "test")
+    assert write.read()[0] == write.expected
 
 
 def test_lists_that_disagree_are_named_and_decide_nothing(write):
@@ -243,7 +230,7 @@ def test_many_error_values_are_refused(write):
 def test_the_summary_accounts_for_every_image(write):
     paths_without_suffixes(write)
     draw_mask(write.root / "masks/1.png")
-    summary = summarise(load_dataset(str(write.root)))
+    summary = summarise(load_dataset(str(write.root)).manifest)
     assert summary["labels_from"] == "the folders"
     assert summary["splits_from"] == {
         "val": "a draw from the training images",

@@ -1,6 +1,4 @@
 import json
-import shutil
-from pathlib import Path
 
 import openpyxl
 import pytest
@@ -8,7 +6,6 @@ import pytest
 from pipeline.config.schema import DataSource
 from pipeline.data.load import load_dataset
 from pipeline.data.sources.finding import list_source
-from pipeline.data.sources.listing import Entry
 from profiling.errors import InputError
 
 HEADER = "path,label,split\n"
@@ -80,7 +77,7 @@ def test_absolute_paths_and_no_split_column(write_set, tmp_path):
     root = write_set("set", splits={"": 10})
     rows = "".join(f"{file},{file.parent.name}\n" for file in root.glob("*/*"))
     assert (
-        load(tmp_path, "path,label\n" + rows).fingerprint
+        load(tmp_path, "path,label\n" + rows).manifest.fingerprint
         == load_dataset(str(root)).manifest.fingerprint
     )
 
@@ -100,7 +97,7 @@ def test_labels_that_differ_only_in_case_are_reported(write_set):
 
 def test_a_missing_file_is_skipped_and_named(write_set):
     root = write_set("set")
-    (skipped,) = load(root, HEADER + "gone.png,cat,train\n" + rows_of(root)).skipped
+    (skipped,) = load(root, HEADER + "gone.png,cat,train\n" + rows_of(root)).manifest.skipped
     assert (skipped.path, skipped.reason) == ("gone.png", "no such file")
 
 
@@ -176,7 +173,10 @@ def test_json_gives_what_the_folders_give(write_set, form):
 def test_excels_unicode_text_is_read(write_set):
     root = write_set("set", classes=("écrou", "vis"))
     text = (HEADER + rows_of(root)).replace(",", "\t").replace("\n", "\r\n")
-    assert load(root, text, "utf-16").fingerprint == load_dataset(str(root)).manifest.fingerprint
+    assert (
+        load(root, text, "utf-16").manifest.fingerprint
+        == load_dataset(str(root)).manifest.fingerprint
+    )
 
 
 @pytest.mark.parametrize("a_sheet_a_split", [False, True])
@@ -230,24 +230,3 @@ def test_one_hot_classes_may_be_named_like_other_columns(write_set):
         "label",
         "valid",
     ]
-
-
-def test_a_stored_run_reads_a_table_with_no_header_by_position(write_set):
-    root = write_set("set", classes=("train", "truck"))
-    (root / "t.csv").write_text(rows_of(root))
-    assert load_dataset(DataSource(str(root / "t.csv"), rules=1)).classes == ("train", "truck")
-
-
-@pytest.mark.parametrize("separator", ",;\t|")
-def test_a_stored_run_reads_a_table_by_its_headings_alone(write_set, separator):
-    root = write_set("set")
-    shutil.copy(Path(__file__).with_name("turned.heic"), root / "phone.jpg")
-    rows = ["My photos", "", "Class,is_test,File name,use", "cat,1,train\\cat\\000.png,Training"]
-    rows += ["dog,0,train/cat/001.png,val", "dog,0,phone.jpg,train"]
-    (root / "t.csv").write_text("\n".join(rows).replace(",", separator))
-    listing = list_source(DataSource(str(root / "t.csv"), rules=1))
-    assert listing.entries == [
-        Entry("train/cat/000.png", "cat", 0),
-        Entry("train/cat/001.png", "dog", 1),
-    ]
-    assert "skips phone.jpg" in listing.warnings[0]

@@ -51,7 +51,7 @@ def photos(channels=3):
     """Smooth blotches, with an even side and an odd one."""
     coarse = np.random.default_rng(0).integers(0, 256, (48, 9, 12, channels), np.uint8)
     split = Split(coarse.repeat(4, 1).repeat(4, 2)[:, :, :45], np.arange(48) % 3)
-    return Dataset(tuple("abc"), split, split, split, (0.5,) * channels, (0.3,) * channels, "")
+    return Dataset(tuple("abc"), split, split, split, (0.5,) * channels, (0.3,) * channels)
 
 
 @pytest.fixture(scope="module", params=SOURCES)
@@ -123,7 +123,7 @@ def test_a_decoded_network_gives_its_masked_supernets_features_and_is_priced_exa
 
     with FlopCounterMode(display=False) as counter, torch.no_grad():
         model(images[:1])
-    cost = setup_for(source).spec(dataset.shape).cost(subnet)
+    cost = setup_for(source).design(dataset.shape).cost(subnet)
     assert (cost.params, cost.macs) == (count_params(model), counter.get_total_flops() // 2)
     torch.nn.init.normal_(model.body.classifier.linear.weight)
     nodes = {node.op_type for node in onnx.load(write_source(model, dataset, tmp_path)).graph.node}

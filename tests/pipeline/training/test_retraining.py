@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -143,7 +144,7 @@ def stop_after(trainer, steps, folder):
 @pytest.mark.slow
 @pytest.mark.parametrize("damage", [None, "cut", "one bit"])
 def test_a_resumed_training_ends_the_same_even_past_a_damaged_checkpoint(
-    noise, cpu, tmp_path, damage, capsys
+    noise, cpu, tmp_path, damage, monkeypatch
 ):
     whole, resumed = make(noise, cpu, **EVERYTHING), make(noise, cpu, **EVERYTHING)
     run_steps(whole, "", tmp_path / "whole", cpu)
@@ -152,8 +153,10 @@ def test_a_resumed_training_ends_the_same_even_past_a_damaged_checkpoint(
     content = bytearray(newest.read_bytes())
     content[-100] ^= damage == "one bit"
     newest.write_bytes(content[:1000] if damage == "cut" else content)
+    monkeypatch.setattr(resumed, "step", step := Mock(wraps=resumed.step))
     run_steps(resumed, "", tmp_path, cpu)
-    assert f"going on from step {4 if damage else 5}" in capsys.readouterr().err
+    taken = [call.args[0] for call in step.call_args_list]
+    assert taken == list(range(4 if damage else 5, resumed.total_steps))
     torch.testing.assert_close(resumed.state, whole.state, atol=0, rtol=0)
 
 

@@ -45,12 +45,12 @@ class Labels(NamedTuple):
     columns: Columns
     heading: str
     """This is the name by which --label-column would choose the column of labels."""
-    unlabelled: list[str]
-    """These are the images with no label. Any error value follows the path, in brackets."""
+    unlabelled: dict[str, str]
+    """This has each image with no label, and the text by which a message names it."""
 
     def warnings(self, name: str) -> list[str]:
         said = f"{name} gives {len(self.unlabelled):,} images no class, so they are not used: "
-        return [f"{said}{some(self.unlabelled, 3)}."] if self.unlabelled else []
+        return [f"{said}{some(self.unlabelled.values(), 3)}."] if self.unlabelled else []
 
 
 def split_by_folders(entries: list[Entry]) -> list[Entry]:
@@ -90,7 +90,8 @@ def read_table(file: Path, files: Files, source: DataSource, split: int | None) 
         )
     parts = [table.read(*sheet, own) for sheet, own in zip(sheets, splits, strict=True)]
     entries = sorted({e for part in parts for e in part.entries}, key=lambda e: (e.path, e.split))
-    return parts[0]._replace(entries=entries, unlabelled=[p for t in parts for p in t.unlabelled])
+    unlabelled = {path: text for part in parts for path, text in part.unlabelled.items()}
+    return parts[0]._replace(entries=entries, unlabelled=unlabelled)
 
 
 @dataclass
@@ -133,7 +134,7 @@ class _Table:
 
         entries: dict[Entry, None] = {}
         label_of: dict[str, str] = {}
-        unlabelled, errors = list[str](), 0
+        unlabelled, errors = list[tuple[str, str]](), 0
         has_splits = columns.split is not None and any(row[columns.split] for row in finder.rows)
         for line, cells in rows:
             try:
@@ -145,7 +146,7 @@ class _Table:
                 cells = cells + [""] * (width - len(cells))
                 cell, label = _path_and_label(cells, columns, finder)
                 if (gap := _NO_VALUE.fullmatch(label)) or not label:
-                    unlabelled += [f"{cell} ({label})" if gap else cell] if cell else []
+                    unlabelled += [(cell, f"{cell} ({label})" if gap else cell)] if cell else []
                     errors += bool(gap and gap["error"])
                     continue
                 own = _split(cells, columns, has_splits)
@@ -164,11 +165,12 @@ class _Table:
         if is_sparse or errors > MOST_ERRORS * len(rows):
             raise InputError(
                 f"{len(unlabelled):,} of {len(rows):,} rows of {self.file} have no label under "
-                f"{heading}: {some(unlabelled, 3)}. Mend them, or choose another --label-column."
+                f"{heading}: {some(dict(unlabelled).values(), 3)}. Mend them, or choose another "
+                "--label-column."
             )
         if not self.source.label_column:
             self._refuse_lists(set(label_of.values()), heading)
-        return Labels(list(entries), columns, heading, unlabelled)
+        return Labels(list(entries), columns, heading, dict(unlabelled))
 
     def _tests(self) -> list[Callable[[str], object]]:
         """Return the ways to test whether a cell names an image, with the cheapest first."""
