@@ -15,16 +15,16 @@ SHORT = "--set=train.steps=200", "--set=search.steps=30", "--set=profile.seconds
 
 
 def run():
-    """The seconds of each task that trains, and all weights."""
+    """Return the seconds of each job that trains, and all of the weights."""
     arguments = sys.argv[1:] or ["--max-params=100k"]
     with TemporaryDirectory() as folder:
         command = [sys.executable, *RUN, *SHORT, *arguments, "--out", folder]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        tasks = json.loads(Path(folder, "run.json").read_bytes())["tasks"]
+        jobs = json.loads(Path(folder, "run.json").read_bytes())["jobs"]
         seconds = {
-            name: task["seconds"]
-            for name, task in tasks.items()
-            if name.startswith(("search", "retrain")) and task["seconds"] > 1
+            name: job["seconds"]
+            for name, job in jobs.items()
+            if name.startswith(("search", "retrain")) and job["seconds"] > 1
         }
         return seconds, [path.read_bytes() for path in sorted(Path(folder).rglob("weights.*"))]
 

@@ -36,10 +36,10 @@ def main():
         with TemporaryDirectory() as run:
             peaks = {"search": peak_bytes("search", *words, "--out", run)}
             peaks["searched"] = peak_bytes("retrain", run)
-        for task, peak in peaks.items():
-            said = json.loads(plan)["estimate"][task]["memory_bytes"]
+        for job, peak in peaks.items():
+            said = json.loads(plan)["estimate"][job]["memory_bytes"]
             figures = f"{said / 1e9:.2f} GB for {peak / 1e9:.2f} ({said / peak - 1:+.0%})"
-            print(f"{budget}, {task}: {figures}", flush=True)
+            print(f"{budget}, {job}: {figures}", flush=True)
 
 
 if __name__ == "__main__":

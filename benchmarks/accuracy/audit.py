@@ -1,7 +1,9 @@
-"""The audit's figures: wrong labels found, beside cleanlab if it is installed; photos worth
-labelling; and planted copies.
+"""The audit's figures: wrong labels found, beside cleanlab if it is installed, and
+photos worth labelling.
 
     audit.py DATA... [--seeds 0,1,2,3,4]
+
+copies.py measures how many planted copies are found. It makes them with `COPIES` from this file.
 """
 
 import argparse
@@ -12,14 +14,12 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL import Image, ImageOps
-from pipeline.data.likeness import links, thumbnails
 
 from pipeline.audit.label_next import worth_labelling
 from pipeline.audit.labels import verdicts_on
 from pipeline.commands.audit import teacher_features
 from pipeline.config.kinds import DEFAULT_TEACHER
 from pipeline.config.schema import DataSource
-from pipeline.data.dataset import Photos
 from pipeline.data.load import load_dataset
 from pipeline.teacher.head import fit_head
 
@@ -94,26 +94,10 @@ COPIES = {
 }
 
 
-def copies(splits, generator):
-    images, files = (np.concatenate([getattr(s, a) for s in splits]) for a in ("images", "files"))
-    small = thumbnails(images)
-    yield "called copies, unplanted", len(np.unique(links(small)[1])) / len(small)
-    rows = generator.permutation(len(small))[: PLANTED * len(COPIES)].reshape(len(COPIES), -1)
-    planted = [
-        change(Image.open(files[row]).convert("RGB")).resize(images.shape[2:0:-1], 2)
-        for change, own in zip(COPIES.values(), rows, strict=True)
-        for row in own
-    ]
-    pairs = set(map(frozenset, links(np.r_[small, thumbnails(np.array(planted))])[1].tolist()))
-    found = [{row, len(small) + i} in pairs for i, row in enumerate(rows.ravel().tolist())]
-    yield from zip(COPIES, np.reshape(found, rows.shape).mean(axis=1), strict=True)
-
-
 def figures(place, seeds, parts):
     dataset = load_dataset(place)
     splits = dataset.train, dataset.val, dataset.test
-    photos = list(map(Photos.of, splits))
-    train, val, test = teacher_features(DEFAULT_TEACHER, DataSource(place), photos)
+    train, val, test = teacher_features(DEFAULT_TEACHER, DataSource(place), splits)
     every, labels = np.r_[train, val, test], np.concatenate([split.labels for split in splits])
     for seed in seeds:
         generator = np.random.default_rng(seed)
@@ -122,7 +106,6 @@ def figures(place, seeds, parts):
             "wrong": wrong_labels(every, labels, generator),
             "wrong-40": wrong_labels(every[few], labels[few], generator),
             "labelling": labelling(train, splits[0].labels, test, splits[2].labels, generator),
-            "copies": copies(splits, generator),
         }
         yield from ((place, part, *row) for part in parts for row in rows[part])
 
@@ -131,7 +114,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="+", metavar="DATA")
     parser.add_argument("--seeds", default="0,1,2,3,4")
-    parser.add_argument("--parts", default="wrong,wrong-40,labelling,copies")
+    parser.add_argument("--parts", default="wrong,wrong-40,labelling")
     arguments = parser.parse_args()
     seeds, parts = list(map(int, arguments.seeds.split(","))), arguments.parts.split(",")
     with torch.no_grad():

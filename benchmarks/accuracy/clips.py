@@ -2,6 +2,8 @@
 camera, and the teacher's head, which learns frames by heart, is scored under three splits.
 
     clips.py OUT DATA...
+
+copies.py measures how many test frames have a frame of their clip in training.
 """
 
 import argparse
@@ -13,7 +15,6 @@ from PIL import Image
 from pipeline.commands.audit import teacher_features
 from pipeline.config.kinds import DEFAULT_TEACHER
 from pipeline.config.schema import DataSource
-from pipeline.data.dataset import Photos
 from pipeline.data.load import load_dataset
 from pipeline.teacher.head import fit_head
 
@@ -48,8 +49,7 @@ def write_clips(place, out):
 def figures(out):
     dataset, generator = load_dataset(str(out)), np.random.default_rng(0)
     splits = dataset.train, dataset.val, dataset.test
-    photos = list(map(Photos.of, splits))
-    features = np.concatenate(teacher_features(DEFAULT_TEACHER, DataSource(str(out)), photos))
+    features = np.concatenate(teacher_features(DEFAULT_TEACHER, DataSource(str(out)), splits))
     labels = np.concatenate([split.labels for split in splits])
     names = (Path(file.decode()).name for split in splits for file in split.files)
     clips = np.array([int(name.partition("-")[0]) for name in names])
@@ -62,10 +62,6 @@ def figures(out):
         return (logits[train.sum() :, : len(dataset.classes)].argmax(1) == labels[test]).mean()
 
     by_clip = np.array([np.bincount(sides[clips == clip]).argmax() for clip in range(CLIPS)])
-    yield (
-        "test frames with a frame of their clip in training",
-        (np.isin(clips[sides == 2], clips[sides == 0]).mean()),
-    )
     yield "as drawn", accuracy(sides)
     yield "each clip whole, where most of it was drawn", accuracy(by_clip[clips])
     others = [accuracy(generator.permutation(by_clip)[clips]) for _ in range(DRAWS)]

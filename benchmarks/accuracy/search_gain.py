@@ -15,21 +15,21 @@ import pandas as pd
 import pipeline
 from profiling.timing.benchmark import measure
 
-SEARCH_TASKS = {"search/outline", "search", "search/fit"}
+SEARCH_JOBS = {"search/outline", "search", "search/fit"}
 
 
 def rows_of(folder, settings):
     results = pipeline.run(settings, folder)
-    tasks = json.loads((folder / "run.json").read_bytes())["tasks"]
+    jobs = json.loads((folder / "run.json").read_bytes())["jobs"]
     for row in results.rows:
         name, is_searched = row["name"], row["name"] == "searched"
         metrics = json.loads((folder / "models" / name / "metrics.json").read_bytes())
-        spent = [f"retrain/{name}", *(SEARCH_TASKS & tasks.keys() if is_searched else [])]
+        spent = [f"retrain/{name}", *(SEARCH_JOBS & jobs.keys() if is_searched else [])]
         yield {
             "model": "random" if settings["method"] == "random" else name,
             "validation": 100 * metrics["training"]["val_accuracy"],
             "test": 100 * row["accuracy"],
-            "seconds": sum(tasks[task]["seconds"] for task in spent),
+            "seconds": sum(jobs[job]["seconds"] for job in spent),
             "file": folder / row["file"],
         }
 
