@@ -32,7 +32,7 @@ class DeviceSplit:
             free_bytes, _ = torch.cuda.mem_get_info(device)
             if split.images.nbytes <= SHARE_OF_FREE_MEMORY * free_bytes:
                 images = torch.empty(split.images.shape, dtype=torch.uint8, device=device)
-                # In parts, so that the host never holds the whole set.
+                # Copy in parts, so that the host never holds the whole set.
                 step = max(1, BYTES_A_COPY // split.images[0].nbytes)
                 for start in range(0, len(split), step):
                     images[start : start + step] = torch.tensor(split.images[start : start + step])
@@ -79,12 +79,8 @@ class TrainingBatches:
             places, more, none = self.unlabelled.at(step)
             images, labels = torch.cat([images, more]), torch.cat([labels, none])
             wanted = np.concatenate([wanted, targets.unlabelled[places]])
-        return (
-            images,
-            labels,
-            send(wanted),
-            self.unknown.at(step)[1] if self.unknown else images[:0],
-        )
+        unknown = self.unknown.at(step)[1] if self.unknown else images[:0]
+        return images, labels, send(wanted), unknown
 
 
 class _Sampler:

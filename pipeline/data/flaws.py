@@ -54,9 +54,7 @@ class Flaws:
     def _two_labels(self) -> Iterator[str]:
         order = np.lexsort((self.hashes, self.labels, self.groups))
         before, after = order[:-1], order[1:]
-        differ = (self.groups[before] == self.groups[after]) & (
-            self.labels[before] != self.labels[after]
-        )
+        differ = (np.diff(self.groups[order]) == 0) & (np.diff(self.labels[order]) != 0)
         if differ.any():
             pairs = (
                 " and ".join(

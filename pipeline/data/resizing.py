@@ -37,9 +37,8 @@ def resampled(split: Split, size: ImageSize) -> Split:
     """Resize the decoded images as they are needed, so that trying many sizes decodes nothing."""
     if split.images.shape[1:3] == size:
         return split
-    return replace(
-        split, images=cast(Images, _Resampled(split.images, np.arange(len(split)), size))
-    )
+    images = _Resampled(split.images, np.arange(len(split)), size)
+    return replace(split, images=cast(Images, images))
 
 
 def decoded_again(split: Split, size: ImageSize, name: str) -> Split:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pipeline.data.sources.listing import TEST, TRAIN, VAL
 from profiling.errors import InputError
 
-# For each split: its share of the training images, and about the most images that it takes.
+# Each split takes this share of the training images, up to about this many images.
 DRAWS = {TEST: (0.2, 10_000), VAL: (0.1, 5_000)}
 
 
@@ -42,11 +42,8 @@ def complete_splits(
         splits[(splits == TRAIN) & (before == split)] = split
         sizes = np.bincount((labels if groups is None else groups)[splits == TRAIN])
         new = np.flatnonzero((splits == TRAIN) & (before == NEW))
-        if (
-            split == VAL
-            and not (splits == VAL).any()
-            and np.bincount(labels[new], minlength=1).max() < 2
-        ):
+        are_too_few = np.bincount(labels[new], minlength=1).max() < 2
+        if split == VAL and not (splits == VAL).any() and are_too_few:
             # The earlier run trained on its validation images, and there are too few new ones.
             new = np.flatnonzero(splits == TRAIN)
         new = new[np.argsort(labels[new], kind="stable")]

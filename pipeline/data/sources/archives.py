@@ -109,8 +109,9 @@ def _in_tar(tar: Any) -> Iterator[_Member]:
             yield _Member(item.name, size, partial(tar.extractfile, item))
         elif item.issym():
             _refuse_link(item.name)
-    # tarfile stops at any bad header without a word. A whole one has two blocks of zeros, and
-    # under a record more. Reading to its end tests a checksum, which vouches for any padding.
+    # tarfile stops silently at a bad header, so check that the archive really ends here. A whole
+    # archive ends with two blocks of zeros and less than one record of padding. A compressed one
+    # may have more padding, because reading to its end verifies a checksum.
     most = tarfile.RECORDSIZE if isinstance(tar.fileobj, io.BufferedReader) else 2**24
     tar.fileobj.seek(tar.offset)
     end = tar.fileobj.read(2 * tarfile.BLOCKSIZE + most)
@@ -120,9 +121,7 @@ def _in_tar(tar: Any) -> Iterator[_Member]:
 
 def _refuse_link(name: str) -> None:
     if not _HOLDS_NO_DATA.search(name):
-        raise InputError(
-            f"In the archive, {name} is a link. Unpack it yourself, and give its folder."
-        )
+        raise InputError(f"{name} is a link. Unpack the archive yourself, and give its folder.")
 
 
 def _within_limits(archive: Path, found: Iterator[_Member], free_bytes: int) -> list[_Member]:
@@ -134,8 +133,7 @@ def _within_limits(archive: Path, found: Iterator[_Member], free_bytes: int) -> 
         name = PureWindowsPath(member.name)
         if name.anchor or ".." in name.parts:
             raise InputError(
-                f"{archive} holds {member.name}, which leads out of its folder. It was not "
-                f"unpacked."
+                f"{archive} was not unpacked, because {member.name} leads out of its folder."
             )
         if len(members) > MAX_FILES or total > MAX_BYTES:
             raise InputError(

@@ -98,7 +98,7 @@ def _rows(header: Row, rows: Iterator[Row], where: str) -> Iterator[Correction]:
         plain = (re.sub(r"^'(?=\s*[=+\-@])", "", cell) for cell in cells)
         row = dict(zip(headings, plain, strict=False))
         if any(cells[len(headings) :]) or row.get(""):
-            raise InputError(f"{where} {number} has text under no heading. Is it a correction?")
+            raise InputError(f"{where} {number} has text under no heading. Move or delete it.")
         if not _is_header((number, cells)):
             path, text, label = (row.get(key, "") for key in ("path", "correction", "label"))
             yield Correction(path, text, f"{where} {number}", label)
@@ -115,7 +115,7 @@ def _doubts(listing: Listing, rows: list[Correction], classes: list[str]) -> Ite
         if not each.text and class_of(each.label) in {*classes} - {listing.entries[place].label}
     ]
     if edited:
-        yield f"Only `correction` counts, and `label` is not the photo's own: {some(edited, 3)}."
+        yield f"Edits under `label` are ignored. Put them under `correction`: {some(edited, 3)}."
 
 
 def _label(each: Correction, classes: Sequence[str]) -> str | None:
@@ -153,6 +153,6 @@ def _key(path: Path) -> str:
 
 def _refusal(unknown: list[str], misspelt: list[str], listing: Listing, classes: list[str]) -> str:
     paths = f"These corrections name no photo, in {listing.root} or unlabelled: {some(unknown)}."
-    names = f"These are neither a class ({some(classes, 12)}) nor `{DROP}`: {some(misspelt)}."
+    names = f"Each correction must be a class ({some(classes, 12)}) or `{DROP}`: {some(misspelt)}."
     names += " A new class needs photos in the source itself."
     return " ".join(text for text, found in ((paths, unknown), (names, misspelt)) if found)

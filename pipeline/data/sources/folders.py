@@ -79,12 +79,13 @@ def split_folders(top: Folder) -> dict[str, int]:
     named = {name: split for name, split in found if split is not None}
     if len(named) == len(top.children) and {TRAIN} < set(named.values()):
         return named
-    plain = {named[name] for name in named if is_split(name)}
-    if any(top.child(name).holds_folders() for name in named) and TRAIN in named.values():
+    are_nested = any(top.child(name).holds_folders() for name in named)
+    if are_nested and TRAIN in named.values():
         return named
-    if len(plain) > 1 or all(map(is_split, top.children)):
-        return {name: split for name, split in named.items() if is_split(name)}
-    return named if any(top.child(name).holds_folders() for name in named) else {}
+    plain = {name: split for name, split in named.items() if is_split(name)}
+    if len(set(plain.values())) > 1 or all(map(is_split, top.children)):
+        return plain
+    return named if are_nested else {}
 
 
 def by_folders(root: Path, top: Folder) -> list[Entry]:
@@ -100,9 +101,8 @@ def by_folders(root: Path, top: Folder) -> list[Entry]:
     for name, folder in list(labelled.items()):
         known = trained.intersection(map(str.casefold, folder.children)) and splits[name] != TRAIN
         is_wrapper = all(is_container(c) or is_split(c) for c in folder.children)
-        if not known and (
-            is_wrapper or (splits[name] == TEST and len(folder.children) == 1 and trained)
-        ):
+        is_unlabelled_test = splits[name] == TEST and len(folder.children) == 1 and trained
+        if not known and (is_wrapper or is_unlabelled_test):
             del labelled[name]
     return list(_by_split({name: splits[name] for name in labelled}, labelled))
 
@@ -157,17 +157,12 @@ def _is_held_out(folder: Folder, name: str) -> bool:
 
     In that position, a folder called `valid` or `dev` is more likely to be a class.
     """
-    if (
-        not is_split(name)
-        or split_in(name) == TRAIN
-        or name.lower() in ("valid", "dev", "evaluation")
-    ):
+    may_be_a_class = not is_split(name) or name.lower() in ("valid", "dev", "evaluation")
+    if may_be_a_class or split_in(name) == TRAIN:
         return False
     rest = folder.without([name]).unwrapped()
-    return (
-        len(rest.children) > 1
-        and not folder.child(name).unwrapped().children.keys() & rest.children.keys()
-    )
+    inner = folder.child(name).unwrapped()
+    return len(rest.children) > 1 and inner.children.keys().isdisjoint(rest.children)
 
 
 def _are_one_set(root: Path, folder: Folder, *names: str) -> bool:
@@ -182,9 +177,8 @@ def _are_one_set(root: Path, folder: Folder, *names: str) -> bool:
         return True
     sample = shared[:: max(1, len(shared) // 5)]
     with suppress(OSError):
-        return bool(sample) and all(
-            filecmp.cmp(root / first[p], root / second[p], False) for p in sample
-        )
+        are_equal = (filecmp.cmp(root / first[p], root / second[p], False) for p in sample)
+        return bool(sample) and all(are_equal)
     return False
 
 

@@ -35,13 +35,11 @@ _FOLDERS, _NO_CLASS = "the folders", "without a class"
 def list_table(file: Path, source: DataSource) -> Listing:
     labels = read_table(file, Files(file.parent, None), source, None)
     entries, warnings = split_by_folders(labels.entries), labels.warnings(file.name)
-    beside = [
-        p.name for p in sorted(file.parent.glob("[!.]*")) if p.suffix.lower() in TABLE_READERS
-    ]
+    beside = sorted(p.name for p in file.parent.glob("[!.]*") if p.suffix.lower() in TABLE_READERS)
     named = (name for name in beside if "split" in name.lower() or split_of_list(name) is not None)
     lists = [name for name in named if name != file.name]
     if lists and all(entry.split == TRAIN for entry in entries):
-        warnings.append(f"For the splits of {some(lists)}, give {file.parent} as the data.")
+        warnings.append(f"To use the splits in {some(lists)}, give {file.parent} as the data.")
     splits_from = file.name if entries == labels.entries else _FOLDERS
     provenance, left_out = Provenance(file.name, splits_from), {_NO_CLASS: [*labels.unlabelled]}
     return Listing(file.parent, entries, tuple(warnings), provenance, left_out)
@@ -50,8 +48,8 @@ def list_table(file: Path, source: DataSource) -> Listing:
 def list_folder(root: Path, source: DataSource) -> Listing:
     reader = _Reader(root, source)
     closed = [p for p in reader.others if p.lower().endswith(_PACKED) or not (root / p).exists()]
-    said = f"Not read: {some(closed)}. Unpack an archive or give it as the data, and mend a link."
-    unread = [said] if closed else []
+    mend = "Unpack each archive or give it as the data, and mend each broken link."
+    unread = [f"Not read: {some(closed)}. {mend}"] if closed else []
     if not (entries := reader.labelled()):
         raise InputError(
             f"{source.place} has no images in class folders, no table that labels its images, and "
@@ -64,11 +62,8 @@ def list_folder(root: Path, source: DataSource) -> Listing:
     left_out[_NO_CLASS] = sorted(set(reader.photos) - labelled)
     left_out["in no list"] = sorted(labelled.difference(entry.path for entry in entries))
     could_help = reader.labels_from == _FOLDERS and not (lists or reader.column)
-    advice = (
-        f" If they are a class, add {BY_FOLDER}."
-        if could_help and not split_folders(reader.top)
-        else ""
-    )
+    could_help = could_help and not split_folders(reader.top)
+    advice = f" If these images are a class, add {BY_FOLDER}." if could_help else ""
     for reason, paths in left_out.items():
         folders = dict.fromkeys(posixpath.dirname(path) or "." for path in paths)
         place = some(folders) if len(folders) < 4 else posixpath.commonpath(folders) or "."
@@ -126,14 +121,11 @@ class _Reader:
         entries, self.labels_from = by_folders(self.root, self.top), _FOLDERS
         classes = sorted({entry.label for entry in entries})
         if classes and all(map(is_container, classes)) and re.search("(?i)image|img", str(classes)):
-            tables = (
-                f" ({some(self.tables.candidates())} named none)"
-                if self.tables.candidates()
-                else ""
-            )
+            tables = some(self.tables.candidates())
             raise InputError(
                 f"The folders {some(classes)} of {self.root} do not look like classes, and no "
-                f"table labels their images{tables}. Add one or, if they are classes, {BY_FOLDER}."
+                f"table labels their images{tables and f' (tried: {tables})'}. Add a table of "
+                f"paths and labels or, if the folders are classes, add {BY_FOLDER}."
             )
         return entries
 
@@ -156,8 +148,8 @@ class _Reader:
                 f"differently. For the table's labels, give {self.root / name} as the data."
             )
             if labels.columns.has_heading:
-                raise InputError(f"{differ} For the folders', add {BY_FOLDER}.")
-            self.warnings.append(f"{differ} The folders' are used.")
+                raise InputError(f"{differ} To use the folders' names, add {BY_FOLDER}.")
+            self.warnings.append(f"{differ} The folders' names are used as the labels.")
         if all(entry.split == TRAIN for entry in entries) and label_of.keys() - held_out.keys():
             entries = [replace(entry, split=held_out.get(entry.path, TRAIN)) for entry in entries]
         for name, split in split_folders(self.top).items():

@@ -31,6 +31,7 @@ _CONTAINERS = frozenset(
 )
 _MASKS = re.compile("masks|trimaps|annotations|segmentation(s|class|object)", re.IGNORECASE)
 _UNTAGGED = "nolabel", "unlabeled", "unlabelled", "untagged", "unannotated"
+_MISSING = "NA", "N/A", "null", "NULL", "None", "-", "?"
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".bmp", ".dib", ".gif", ".webp"),
     *(".tif", ".tiff", ".pbm", ".pgm", ".ppm", ".pnm", ".pfm", ".avif", ".heic", ".heif", ".jp2"),
@@ -172,14 +173,10 @@ def _doubts(classes: Sequence[str]) -> Iterator[str]:
     No classes are merged, because in a set of letters `a` and `A` really are two classes.
     """
     for how, plain in (("letter case", str.casefold), ("how a number is written", plain_number)):
-        if twins := [
-            " / ".join(names) for names in grouped(plain, classes).values() if len(names) > 1
-        ]:
-            yield f"These differ only in {how}, and are read as separate classes: {some(twins)}."
-    if gaps := [
-        name for name in classes if name in ("NA", "N/A", "null", "NULL", "None", "-", "?")
-    ]:
-        yield f"These may stand for a missing label, and are read as classes: {some(gaps)}."
+        if twins := [" / ".join(own) for own in grouped(plain, classes).values() if len(own) > 1]:
+            yield f"These labels differ only in {how}, but are separate classes: {some(twins)}."
+    if gaps := [name for name in classes if name in _MISSING]:
+        yield f"These labels may stand for a missing value, but are read as classes: {some(gaps)}."
 
 
 def plain_number(name: str) -> str:
@@ -193,9 +190,7 @@ def class_matcher(classes: Sequence[str]) -> Callable[[str], str]:
     Letter case is ignored, unless two classes differ only in case. A label that matches no class is
     returned as it is.
     """
-    loose = {
-        key: names[0] for key, names in grouped(str.casefold, classes).items() if len(names) == 1
-    }
+    loose = {key: own[0] for key, own in grouped(str.casefold, classes).items() if len(own) == 1}
     return cache(lambda label: loose.get(_tidy(label).casefold(), _tidy(label)))
 
 

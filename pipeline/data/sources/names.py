@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from pipeline.data.sources.listing import Entry, is_mask, is_split
 
 _PATTERNS = (
-    r"(?P<label>.+)-!-\d+",  # Teachable Machine's.
+    r"(?P<label>.+)-!-\d+",  # Teachable Machine names its files like this.
     r"(?P<label>[^.]*[^\W\d_][^.]*)\..+",
     r"(?P<label>.*[^\W\d_])[\s_(-]*\d[\d\s_()-]*",
     r"\d[\d\s_-]*(?P<label>[^\W\d_]\D*)",
@@ -37,10 +37,10 @@ def by_names(paths: Sequence[str], split: int, classes: Collection[str] = ()) ->
         if classes:
             if {label.casefold() for label in labels} & {name.casefold() for name in classes}:
                 return entries
-        elif 2 <= len(labels) <= len(entries) / IMAGES_A_CLASS and 2 * sum(
-            bool(_CAMERA.match(label) or is_split(label)) for label in labels
-        ) < len(labels):
-            return entries
+        elif 2 <= len(labels) <= len(entries) / IMAGES_A_CLASS:
+            meaningless = [label for label in labels if _CAMERA.match(label) or is_split(label)]
+            if 2 * len(meaningless) < len(labels):
+                return entries
     return []
 
 

@@ -77,22 +77,20 @@ def by_inner_folders(entries: list[Entry], always: bool) -> tuple[list[Entry], l
     if (depths := set(map(len, distinct))) <= {1}:
         return entries, []
     example = "/".join(min(own for own in distinct if len(own) == max(depths)))
-    # One name in two places of a split is two classes, as apple/healthy and tomato/healthy are.
-    places = Counter(
-        (c[-1], s) for c, s in {(c, e.split) for c, e in zip(chains, entries, strict=True)}
-    )
+    # A name that occurs twice in a split is two classes, as in apple/healthy and tomato/healthy.
+    in_splits = {(own, entry.split) for own, entry in zip(chains, entries, strict=True)}
+    places = Counter((own[-1], split) for own, split in in_splits)
     shared = {name for (name, _), count in places.items() if count > 1}
-    are_named = not shared and len({(*words_of(c[-1]),) for c in distinct}) == len(
-        {c[-1] for c in distinct}
-    )
+    names = {own[-1] for own in distinct}
+    are_named = not shared and len({tuple(words_of(name)) for name in names}) == len(names)
     are_groups = len(depths) > 1 and 1 not in depths and distinct.isdisjoint(c[:-1] for c in chains)
     if not always and not (are_named and are_groups):
         return entries, [
             f"Folders within a class, such as {example}, are read as part of it. If they are the "
             f"classes, add --label-column {INNER_FOLDER}. If each is one clip or subject, put "
-            "whole ones in train and test folders: a split that is drawn flatters the score."
+            "each whole in a train or a test folder, or a drawn split will flatter the score."
         ]
-    said = f"The innermost folders, such as {example}, are read as the classes. For the outermost, "
+    said = f"The innermost folders, such as {example}, are read as the classes."
     labels = ("/".join(own) if own[-1] in shared else own[-1] for own in chains)
     inner = [replace(entry, label=label) for entry, label in zip(entries, labels, strict=True)]
-    return inner, [] if always else [f"{said}add --label-column folder."]
+    return inner, [] if always else [f"{said} To use the outermost, add --label-column folder."]

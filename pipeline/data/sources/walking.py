@@ -61,5 +61,5 @@ def _is_misnamed_image(path: Path) -> bool:
     except (OSError, ValueError):
         return False
     except Image.DecompressionBombError:
-        pass  # An image all the same, which is refused by name when it is measured.
+        pass  # It is an image, and the user is told that it is too large when it is measured.
     return True

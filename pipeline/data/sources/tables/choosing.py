@@ -19,7 +19,7 @@ MOST_TABLES, MOST_LISTS = 12, 100
 """If one folder has more files than this, they are taken for notes on single images."""
 MOST_DEPTH = 2
 _NOT_LABELS = re.compile(r"submission|predictions|^(readme|licen[cs]e|credits|attribution|~\$)")
-_FOR_SPLITS = " To give splits, keep one list of whole paths for each, named train, val or test."
+_FOR_SPLITS = " To give splits, keep one list of full paths for each, named train, val or test."
 
 
 @dataclass
@@ -61,7 +61,7 @@ class Tables:
             except InputError as error:
                 faults[name] = split, error
         self.read = found
-        # Not a legend of classes, nor a list of test images that all have one made-up label.
+        # Prefer real tables of labels to a legend of classes, or a test list with a dummy label.
         for is_likelier in (self._names_images, has_classes, lambda t: t.columns.has_heading):
             found = {name: labels for name, labels in found.items() if is_likelier(labels)} or found
         others = {name: t for name, t in found.items() if not _is_catalogue(name, found)}
@@ -70,7 +70,7 @@ class Tables:
             split, fault = faults[name]
             if must_read and (not found or split not in (None, TEST)):
                 raise fault
-            if split != TEST:  # A competition's test.csv has all but the labels.
+            if split != TEST:  # A competition's test.csv has no labels, which is no fault.
                 self.warnings.append(f"The labels of {name} are not used. {fault}")
                 self.accounted_for.add(name)
         return found
@@ -99,7 +99,7 @@ class Tables:
             advice = "" if tested else _FOR_SPLITS
             if by_folders and (table := self.read.get(names[0])):
                 advice = f" For the labels, add --label-column {shlex.quote(table.heading)}."
-            self.warnings.append(f"These list its images and are not used: {some(names)}.{advice}")
+            self.warnings.append(f"These lists of images are not used: {some(names)}.{advice}")
         return listed, used if listed != entries else []
 
 

@@ -95,12 +95,9 @@ def find_header(
     for index, cells in reversed(above):
         if headed(cells, _KNOWN):
             return index + 1, cells
-    fits = (
-        above
-        and above[-1][0] == first - 1
-        and sum(map(bool, above[-1][1])) >= max(2, len(rows[first][1]) - 1)
-    )
-    return first, above[-1][1] if fits else []
+    # A row just above the images is their header if it has text over nearly every column.
+    cells = dict(above).get(first - 1, [])
+    return first, cells if sum(map(bool, cells)) >= max(2, len(rows[first][1]) - 1) else []
 
 
 @dataclass
@@ -120,7 +117,7 @@ class Finder:
         named = [c for c in headed(self.header, LABEL_HEADINGS + OTHER_LABEL_HEADINGS) if c in left]
         named.sort(key=lambda column: None not in map(split_word, self._values(column)))
         if given is None and len(left) > 1:
-            if self._is_one_hot(left):  # Even if a class is called `label` or `valid`.
+            if self._is_one_hot(left):  # This holds even if a class is called `label` or `valid`.
                 return Columns(path, tuple(left), True, None, {})
             named = [column for column in named if not self._holds_splits(column)]
         label = given if given is not None else next(iter(named), None)
@@ -158,9 +155,7 @@ class Finder:
     def _given(self, typed: str | None, kind: str) -> int | None:
         if not typed:
             return None
-        exact = [
-            c for c, heading in enumerate(self.header) if heading.casefold() == typed.casefold()
-        ]
+        exact = [c for c, name in enumerate(self.header) if name.casefold() == typed.casefold()]
         if found := exact or headed(self.header, [typed]):
             return found[0]
         if typed.isdecimal() and 1 <= int(typed) <= len(self.rows[0]):
@@ -191,7 +186,7 @@ class Finder:
                 )
             if best:
                 return best[0]
-        # Its images are missing, and decoding will say so.
+        # No column leads to a file. Take the likeliest, and decoding will report what is missing.
         return ([c for c in preferred if c in with_suffix] or with_suffix or preferred or [0])[0]
 
     def _split(self, columns: list[int]) -> int | None:
@@ -213,9 +208,8 @@ class Finder:
         for column in (column for column in headed(self.header, MARKS) if column in columns):
             truths = [TRUTH.get(value.lower()) for value in self._values(column)]
             splits = MARKS.get(plain(self.header[column].rpartition(".")[2]), (VAL, TRAIN))
-            if None not in truths and (
-                splits[0] == TRAIN or 2 * sum(map(bool, truths)) <= len(self.rows)
-            ):
+            is_rare = 2 * sum(map(bool, truths)) <= len(self.rows)
+            if None not in truths and (splits[0] == TRAIN or is_rare):
                 marks[column] = splits
         return marks
 

@@ -43,11 +43,8 @@ class Files:
         for start in dict.fromkeys((folder, "", posixpath.join(folder, ".."))):
             # Path.is_file raises where access is denied.
             if "\0" not in cell and os.path.isfile(self.root / start / cell):  # noqa: PTH113
-                return (
-                    posixpath.normpath(posixpath.join(start, cell))
-                    if start or self._images
-                    else cell
-                )
+                joined = posixpath.join(start, cell)
+                return posixpath.normpath(joined) if start or self._images else cell
         return None
 
     def meant(self, cell: str, folder: str, split: int | None = None, label: str = "") -> list[str]:

@@ -25,6 +25,7 @@ TOP_ROWS = 200
 SEPARATORS = ",;\t| "
 SEVERAL = "\x1f"
 """This character joins the values of a cell that holds a list."""
+_COCO_KEYS = {"images", "annotations", "categories"}
 _UP_TO_A_SUFFIX = re.compile(
     rf"(\S.*?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})) +(.*)", re.IGNORECASE
 )
@@ -75,7 +76,7 @@ def _separated(file: Path, worth: Worth) -> list[Sheet]:
             raise InputError(f"Cannot read {file}: {error}. Look for an unclosed quote.") from error
 
     worths = {separator: worth(list(islice(rows(separator), TOP_ROWS))) for separator in SEPARATORS}
-    worths[" "] /= 2  # Any other is likelier meant.
+    worths[" "] /= 2  # Any other separator is more likely to be meant than a space.
     return [Sheet("", rows(max(worths, key=worths.__getitem__)))]
 
 
@@ -92,11 +93,7 @@ def _json(file: Path, worth: Worth) -> list[Sheet]:
             f"{file} is not JSON, nor one JSON object on each line: {error}."
         ) from error
     lists = {"": values[0] if len(values) == 1 else values}
-    if isinstance(whole := lists[""], dict) and whole.keys() >= {
-        "images",
-        "annotations",
-        "categories",
-    }:
+    if isinstance(whole := lists[""], dict) and whole.keys() >= _COCO_KEYS:
         lists = {"": _coco_records(file, whole)}
     elif isinstance(whole, dict):
         lists = {key: value for key, value in whole.items() if isinstance(value, list)}
@@ -105,7 +102,7 @@ def _json(file: Path, worth: Worth) -> list[Sheet]:
                 {"path": k} | (v if isinstance(v, dict) else {"label": v}) for k, v in whole.items()
             )
             keys = [(0, [key, ""]) for key in islice(whole, TOP_ROWS)]
-            lists = {"": list(own) if worth(keys) else []}  # Or else it is a file of settings.
+            lists = {"": list(own) if worth(keys) else []}  # Other keys are just settings.
     return [
         Sheet(name, _records(items), "record")
         for name, items in lists.items()
@@ -157,7 +154,7 @@ def _cell(value: Any) -> str:
 
 
 def _workbook(file: Path, worth: Worth) -> list[Sheet]:
-    import openpyxl  # It takes a while.
+    import openpyxl  # This import is slow.
 
     try:
         with zipfile.ZipFile(file) as packed:
@@ -171,12 +168,12 @@ def _workbook(file: Path, worth: Worth) -> list[Sheet]:
         ):
             sheets = []
             for sheet in book.worksheets:
-                cast(Any, sheet).reset_dimensions()  # Some programs store wrong ones.
+                cast(Any, sheet).reset_dimensions()  # Some programs store the wrong dimensions.
                 rows = enumerate((list(map(_cell, row)) for row in sheet.values), 1)
                 sheets.append(Sheet(sheet.title, [row for row in rows if any(row[1])], "row"))
             return sheets
     except (*DAMAGE, SyntaxError, TypeError) as error:
-        raise InputError(f"{file} is not a sound workbook ({error}). Save it again.") from error
+        raise InputError(f"{file} is a damaged workbook ({error}). Save it again.") from error
 
 
 TABLE_READERS: dict[str, Callable[[Path, Worth], list[Sheet]]] = {

@@ -113,16 +113,14 @@ class _Table:
 
     def read(self, sheet: Sheet, rows: list[Row], split: int | None) -> Labels:
         remarks = [row for row in rows if row[1][0][:1] == "#" and not any(map(has_suffix, row[1]))]
-        if remarks != rows[:1]:  # One alone may be the header.
+        if remarks != rows[:1]:  # A single line with a # at the top may be the header.
             lines = {line for line, _ in remarks}
             rows = [row for row in rows if row[0] not in lines]
         found = (find_header(rows[:TOP_ROWS], test) for test in self._tests())
         start, header = next(filter(None, found), (len(rows), list[str]()))
         rows = [row for row in rows[start:] if row[1] != header]
         if not rows:
-            raise NoLabelsError(
-                f"{self.file} lists no images. Add a row for each under the header."
-            )
+            raise NoLabelsError(f"{self.file} lists no images. Add a row for each image.")
         sample = [cells for _, cells in rows[:: 1 + len(rows) // SAMPLE_ROWS]]
         width = len(header) or median_low(map(len, sample))
         finder = Finder(
@@ -226,7 +224,7 @@ def _path_and_label(cells: list[str], columns: Columns, finder: Finder) -> tuple
         true = (finder.name(c) for c in columns.labels if TRUTH.get(cells[c].lower()))
         label = SEVERAL.join(name for name in true if not is_untagged(name, names))
     elif label.startswith(("[", "{")):
-        # A list, as Label Studio and pandas write one in a cell.
+        # Label Studio and pandas write a whole list into one cell.
         label = SEVERAL.join(re.findall(r"""['"]([^'"]+)['"]\s*[,\]]""", label)) or label
     if SEVERAL in label:
         raise _RowError(
