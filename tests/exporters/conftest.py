@@ -25,7 +25,7 @@ def write_int8():
 
     def write(source, path, images, labels=None, **options):
         split = Split(images, np.zeros(len(images), int) if labels is None else labels)
-        data = Dataset((), split, split, split, (), (), "")
+        data = Dataset((), split, split, split, (), ())
         return INT8.write(Export(source, data, labels is not None, True), path, **options)
 
     return write

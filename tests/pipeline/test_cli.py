@@ -9,10 +9,11 @@ import pytest
 import torch
 
 from pipeline.config.options import checked
+from pipeline.config.resolve import resolve
 from pipeline.data.dataset import Shape
 from pipeline.planning.batch_sizes import fit_batch_sizes
 from pipeline.planning.setup import Setup
-from pipeline.runs.resolving import first_spec
+from pipeline.runs.resolving import first_facts, first_spec
 from profiling.runtimes.engines import builder_problem
 
 ROOT = Path(__file__).parents[2]
@@ -49,8 +50,10 @@ def test_a_batch_size_shrinks_to_fit_unless_the_user_gave_it():
         {"preset": "quick", "max_params": "50k", "baselines": "none", "train.batch_size": 64}
     )
     settings, shape = first_spec(given), Shape(10, 32, 32, 3)
-    assert fit_batch_sizes(Setup.of(settings), given, shape, 10**10) == settings
-    fitted = fit_batch_sizes(Setup.of(settings), given, shape, 2 * 10**7)
+    assert fit_batch_sizes(Setup.of(settings), settings, given, shape, 10**10) == {}
+    lowered = fit_batch_sizes(Setup.of(settings), settings, given, shape, 2 * 10**7)
+    assert list(lowered) == ["search.batch_size"]
+    fitted = resolve(given, first_facts(given, given).updated(batch_sizes=lowered))
     assert fitted.search.batch_size < settings.search.batch_size
     assert fitted.train.batch_size == 64
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw
-from pipeline.runs.augmenting import fit_augmentation
 
 from pipeline.config.options import checked
 from pipeline.config.schema import AugmentSettings, TrainSettings
@@ -17,7 +16,8 @@ from pipeline.networks.cells.genotype import typical
 from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import Model
-from pipeline.runs.resolving import first_spec
+from pipeline.runs.resolving import first_facts, first_spec
+from pipeline.runs.survey import Survey
 from pipeline.training.augmentation_ablation import label_destroying
 from pipeline.training.retrain import Retraining
 from pipeline.training.temperature import best_factor
@@ -34,9 +34,7 @@ def drawn(draw, classes=2):
             images.append(np.array(picture))
         return Split(np.stack(images), labels)
 
-    return Dataset(
-        tuple("abc"[:classes]), split(180), split(40), split(40), (0.3,) * 3, (0.3,) * 3, ""
-    )
+    return Dataset(tuple("abc"[:classes]), split(180), split(40), split(40), (0.3,) * 3, (0.3,) * 3)
 
 
 def pointing(canvas, label, x, y):
@@ -61,14 +59,19 @@ def test_only_what_destroys_a_label_is_left_out(draw, expected):
 
 
 @pytest.mark.slow
-def test_a_setting_that_was_given_wins_and_the_others_are_said(capsys):
+def test_a_harmful_augmentation_is_left_out_unless_it_was_given():
+    def surveyed(options):
+        survey = Survey(options, first_facts(options, options))
+        survey._test_augmentations(drawn(pointing))
+        return survey.spec, survey.facts.harmful_augmentations
+
     given = checked({"preset": "quick", "data": "mine", "max_params": "50k"})
     given |= {f"augment.{name}": True for name in CHANGES}
-    fitted, left_out = fit_augmentation(first_spec(given), given, drawn(pointing))
-    assert (fitted.augment.flip, left_out) == (False, ["flip"])
-    assert "augment.flip is left out" in capsys.readouterr().err
+    spec, left_out = surveyed(given)
+    assert first_spec(given).augment.flip
+    assert (spec.augment.flip, left_out) == (False, ("flip",))
     given["augment.flip"] = True
-    assert fit_augmentation(first_spec(given), given, drawn(pointing)) == (first_spec(given), [])
+    assert surveyed(given) == (first_spec(given), ())
 
 
 @pytest.mark.parametrize(
