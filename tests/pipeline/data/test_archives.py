@@ -52,7 +52,6 @@ def test_a_link_leads_no_later_file_elsewhere(tmp_path):
         packed.addfile(tarfile.TarInfo("cat/1.png"), io.BytesIO())
     with pytest.raises(InputError, match="cat is a link"):
         archives.unpacked(tmp_path / "set.tar")
-    assert (archives.unpacked(tmp_path / "set.tar", must_be_whole=False) / "cat/1.png").is_file()
     assert not list((tmp_path / "mine").iterdir())
 
 

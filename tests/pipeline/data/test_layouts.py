@@ -2,10 +2,11 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
-from pipeline.data.sources.listing import Entry, number_classes
+from pipeline.data.sources.listing import Entry, Listing, number_classes
 from profiling.errors import InputError
 
 CLASSES = "ant", "bee", "wood_louse"
@@ -228,6 +229,7 @@ def test_photos_beside_their_outlines_are_not_classes(write):
 
 def test_numbers_that_are_written_in_two_ways_are_named():
     labels = "1", "1.0", "02", "2", "10", "1.5"
-    classes, _, (warning,) = number_classes([Entry(f"{n}.png", n, 0) for n in labels])
+    listing = Listing(Path(), [Entry(f"{n}.png", n, 0) for n in labels])
+    classes, _, (warning,) = number_classes(listing)
     assert len(classes) == 6
     assert warning.endswith("separate classes: 02 / 2, 1 / 1.0.")
