@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pipeline.data.sources.listing import TEST, TRAIN, VAL
 from profiling.errors import InputError
 
-# For each split: its share of the training images, and about the most images that it takes.
+# Each split takes this share of the training images, up to about this many images.
 DRAWS = {TEST: (0.2, 10_000), VAL: (0.1, 5_000)}
 
 
@@ -42,11 +42,8 @@ def complete_splits(
         splits[(splits == TRAIN) & (before == split)] = split
         sizes = np.bincount((labels if groups is None else groups)[splits == TRAIN])
         new = np.flatnonzero((splits == TRAIN) & (before == NEW))
-        if (
-            split == VAL
-            and not (splits == VAL).any()
-            and np.bincount(labels[new], minlength=1).max() < 2
-        ):
+        are_too_few = np.bincount(labels[new], minlength=1).max() < 2
+        if split == VAL and not (splits == VAL).any() and are_too_few:
             # The earlier run trained on its validation images, and there are too few new ones.
             new = np.flatnonzero(splits == TRAIN)
         new = new[np.argsort(labels[new], kind="stable")]
@@ -65,7 +62,11 @@ def complete_splits(
 
 
 def _count_to_draw(hashes: NDArray[np.void], share: float) -> int:
-    """Leave one to train on, and keep an image's copies together unless they are very many."""
+    """Count how many of a class's images to draw, leaving at least one to train on.
+
+    The count grows to include all copies of the last image, unless that would take over half of the
+    class.
+    """
     if len(hashes) < 2:
         return 0
     count = max(1, round(share * len(hashes)))
@@ -76,9 +77,10 @@ def _count_to_draw(hashes: NDArray[np.void], share: float) -> int:
 def _whole_groups(
     groups: NDArray[np.int64], sizes: NDArray[np.intp], wanted: int
 ) -> NDArray[np.bool_]:
-    """The first groups that make up `wanted` of a class's images, or as near as they come.
+    """Choose the first groups that add up to `wanted` of a class's images, or come closest.
 
-    A group that reaches into another class, or into what was trained on, stays in training.
+    A group stays in training if it includes an image of another class, or one that an earlier run
+    trained on.
     """
     counts = Counter(groups.tolist())
     free = [group for group, count in counts.items() if count == sizes[group]]

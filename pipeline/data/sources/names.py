@@ -1,4 +1,4 @@
-"""Labels in the files' names, as in `cat.1.jpg`, `american_bulldog_10.jpg` or `7-dog.png`."""
+"""Reading labels from file names such as `cat.1.jpg`, `american_bulldog_10.jpg` or `7-dog.png`."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from pipeline.data.sources.listing import Entry, is_mask, is_split
 
 _PATTERNS = (
-    r"(?P<label>.+)-!-\d+",  # Teachable Machine's.
+    r"(?P<label>.+)-!-\d+",  # Teachable Machine names its files like this.
     r"(?P<label>[^.]*[^\W\d_][^.]*)\..+",
     r"(?P<label>.*[^\W\d_])[\s_(-]*\d[\d\s_()-]*",
     r"\d[\d\s_-]*(?P<label>[^\W\d_]\D*)",
@@ -18,11 +18,15 @@ _CAMERA = re.compile(
     re.IGNORECASE,
 )
 IMAGES_A_CLASS = 3
-"""With fewer on average, the names are the images' own."""
+"""If the labels have fewer images than this on average, they name images and not classes."""
 
 
 def by_names(paths: Sequence[str], split: int, classes: Collection[str] = ()) -> list[Entry]:
-    """Empty unless one pattern fits nearly every name. A held-out split must keep to `classes`."""
+    """Label the images by their names, or return nothing if no pattern fits nearly all of them.
+
+    For a held-out split, pass the training split's `classes`. At least one label must then be among
+    them.
+    """
     paths = [path for path in paths if not is_mask(path)] or paths
     for pattern in _PATTERNS:
         matches = ((path, re.fullmatch(pattern, _stem(path))) for path in paths)
@@ -33,10 +37,10 @@ def by_names(paths: Sequence[str], split: int, classes: Collection[str] = ()) ->
         if classes:
             if {label.casefold() for label in labels} & {name.casefold() for name in classes}:
                 return entries
-        elif 2 <= len(labels) <= len(entries) / IMAGES_A_CLASS and 2 * sum(
-            bool(_CAMERA.match(label) or is_split(label)) for label in labels
-        ) < len(labels):
-            return entries
+        elif 2 <= len(labels) <= len(entries) / IMAGES_A_CLASS:
+            meaningless = [label for label in labels if _CAMERA.match(label) or is_split(label)]
+            if 2 * len(meaningless) < len(labels):
+                return entries
     return []
 
 

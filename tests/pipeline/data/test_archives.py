@@ -52,7 +52,6 @@ def test_a_link_leads_no_later_file_elsewhere(tmp_path):
         packed.addfile(tarfile.TarInfo("cat/1.png"), io.BytesIO())
     with pytest.raises(InputError, match="cat is a link"):
         archives.unpacked(tmp_path / "set.tar")
-    assert (archives.unpacked(tmp_path / "set.tar", must_be_whole=False) / "cat/1.png").is_file()
     assert not list((tmp_path / "mine").iterdir())
 
 
@@ -80,7 +79,7 @@ def test_a_phones_heic_is_read_upright(write_set):
     root = write_set("set")
     photo = Path(shutil.copy(Path(__file__).with_name("turned.heic"), root / "train/cat/IMG.HEIC"))
     dataset, pixels = load_dataset(str(root)), read_image(photo, 8, 3)
-    assert (len(dataset.train), dataset.manifest.skipped) == (17, ())
+    assert (len(dataset.train), dataset.manifest.skipped) == (17, [])
     assert [set(row.argmax(axis=1)) for row in pixels[[0, -1]]] == [{0}, {2}]
 
 

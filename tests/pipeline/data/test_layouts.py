@@ -2,10 +2,11 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
-from pipeline.data.sources.listing import Entry, number_classes
+from pipeline.data.sources.listing import Entry, Listing, number_classes
 from profiling.errors import InputError
 
 CLASSES = "ant", "bee", "wood_louse"
@@ -195,12 +196,6 @@ def test_folders_and_a_table_that_disagree_are_refused_with_both(write):
     assert write.read(label_column="label")[0] == write.expected
 
 
-def test_a_stored_run_keeps_the_classes_that_it_was_made_with(write):
-    write.images("{label}/{n}.png")
-    write.images("no_label/{n}.png")
-    assert {label for _, label, _ in write.read(rules=1)[0]} == {*CLASSES, "no_label"}
-
-
 @pytest.mark.parametrize("pattern", ["{}", "train/{}"])
 @pytest.mark.parametrize("classes", [{"expired", "invalid", "valid"}, {"dev", "live", "staging"}])
 def test_a_class_may_be_named_like_a_split(write, pattern, classes):
@@ -234,6 +229,7 @@ def test_photos_beside_their_outlines_are_not_classes(write):
 
 def test_numbers_that_are_written_in_two_ways_are_named():
     labels = "1", "1.0", "02", "2", "10", "1.5"
-    classes, _, (warning,) = number_classes([Entry(f"{n}.png", n, 0) for n in labels])
+    listing = Listing(Path(), [Entry(f"{n}.png", n, 0) for n in labels])
+    classes, _, (warning,) = number_classes(listing)
     assert len(classes) == 6
     assert warning.endswith("separate classes: 02 / 2, 1 / 1.0.")

@@ -1,4 +1,4 @@
-"""A table's rows as images with their labels and splits."""
+"""Turning a table's rows into images with labels and splits."""
 
 import posixpath
 import re
@@ -36,7 +36,7 @@ from profiling.errors import InputError
 SAMPLE_ROWS = 1000
 _ONE_EACH = "This classifies images with one label each"
 _NO_VALUE = re.compile(r"(?P<error>#[^\d\s].*[!?]|#N/?[A-Z]|Err:\d+)|nan|NaN|<NA>")
-"""A spreadsheet's error values in any language, and what pandas writes for a gap."""
+"""This matches a spreadsheet's error values in any language, and pandas's missing values."""
 MOST_UNLABELLED, MOST_ERRORS = 0.5, 0.05
 
 
@@ -44,17 +44,19 @@ class Labels(NamedTuple):
     entries: list[Entry]
     columns: Columns
     heading: str
-    """What --label-column would name."""
-    unlabelled: list[str]
-    """Each image's path, and what it has in place of a label."""
+    """This is the name by which --label-column would choose the column of labels."""
+    unlabelled: dict[str, str]
+    """This has each image with no label, and the text by which a message names it."""
 
     def warnings(self, name: str) -> list[str]:
         said = f"{name} gives {len(self.unlabelled):,} images no class, so they are not used: "
-        return [f"{said}{some(self.unlabelled, 3)}."] if self.unlabelled else []
+        return [f"{said}{some(self.unlabelled.values(), 3)}."] if self.unlabelled else []
 
 
 def split_by_folders(entries: list[Entry]) -> list[Entry]:
-    """Where a table gives no splits, and all of its images lie in splits' folders."""
+    """Take the splits from folders, if the table gives none and every image is in a split
+    folder.
+    """
 
     def split_of(entry: Entry) -> int | None:
         folders = (name for name in entry.path.split("/")[-2::-1] if name != entry.label)
@@ -68,7 +70,7 @@ def split_by_folders(entries: list[Entry]) -> list[Entry]:
 
 
 def read_table(file: Path, files: Files, source: DataSource, split: int | None) -> Labels:
-    """`split` is that of the rows which name none."""
+    """Read a table's labels. Rows that name no split are put in `split`, or else in training."""
     table = _Table(file, files, source)
     try:
         sheets = [(sheet, list(sheet.rows)) for sheet in sheets_of(file, table.worth)]
@@ -88,7 +90,8 @@ def read_table(file: Path, files: Files, source: DataSource, split: int | None) 
         )
     parts = [table.read(*sheet, own) for sheet, own in zip(sheets, splits, strict=True)]
     entries = sorted({e for part in parts for e in part.entries}, key=lambda e: (e.path, e.split))
-    return parts[0]._replace(entries=entries, unlabelled=[p for t in parts for p in t.unlabelled])
+    unlabelled = {path: text for part in parts for path, text in part.unlabelled.items()}
+    return parts[0]._replace(entries=entries, unlabelled=unlabelled)
 
 
 @dataclass
@@ -110,16 +113,14 @@ class _Table:
 
     def read(self, sheet: Sheet, rows: list[Row], split: int | None) -> Labels:
         remarks = [row for row in rows if row[1][0][:1] == "#" and not any(map(has_suffix, row[1]))]
-        if remarks != rows[:1]:  # One alone may be the header.
+        if remarks != rows[:1]:  # A single line with a # at the top may be the header.
             lines = {line for line, _ in remarks}
             rows = [row for row in rows if row[0] not in lines]
         found = (find_header(rows[:TOP_ROWS], test) for test in self._tests())
         start, header = next(filter(None, found), (len(rows), list[str]()))
         rows = [row for row in rows[start:] if row[1] != header]
         if not rows:
-            raise NoLabelsError(
-                f"{self.file} lists no images. Add a row for each under the header."
-            )
+            raise NoLabelsError(f"{self.file} lists no images. Add a row for each image.")
         sample = [cells for _, cells in rows[:: 1 + len(rows) // SAMPLE_ROWS]]
         width = len(header) or median_low(map(len, sample))
         finder = Finder(
@@ -131,7 +132,7 @@ class _Table:
 
         entries: dict[Entry, None] = {}
         label_of: dict[str, str] = {}
-        unlabelled, errors = list[str](), 0
+        unlabelled, errors = list[tuple[str, str]](), 0
         has_splits = columns.split is not None and any(row[columns.split] for row in finder.rows)
         for line, cells in rows:
             try:
@@ -143,7 +144,7 @@ class _Table:
                 cells = cells + [""] * (width - len(cells))
                 cell, label = _path_and_label(cells, columns, finder)
                 if (gap := _NO_VALUE.fullmatch(label)) or not label:
-                    unlabelled += [f"{cell} ({label})" if gap else cell] if cell else []
+                    unlabelled += [(cell, f"{cell} ({label})" if gap else cell)] if cell else []
                     errors += bool(gap and gap["error"])
                     continue
                 own = _split(cells, columns, has_splits)
@@ -162,14 +163,15 @@ class _Table:
         if is_sparse or errors > MOST_ERRORS * len(rows):
             raise InputError(
                 f"{len(unlabelled):,} of {len(rows):,} rows of {self.file} have no label under "
-                f"{heading}: {some(unlabelled, 3)}. Mend them, or choose another --label-column."
+                f"{heading}: {some(dict(unlabelled).values(), 3)}. Mend them, or choose another "
+                "--label-column."
             )
         if not self.source.label_column:
             self._refuse_lists(set(label_of.values()), heading)
-        return Labels(list(entries), columns, heading, unlabelled)
+        return Labels(list(entries), columns, heading, dict(unlabelled))
 
     def _tests(self) -> list[Callable[[str], object]]:
-        """Of whether a cell is an image, the cheapest first."""
+        """Return the ways to test whether a cell names an image, with the cheapest first."""
         return [has_suffix, self._as_written, self._any_meant]
 
     def _as_written(self, cell: str) -> str | None:
@@ -189,7 +191,11 @@ class _Table:
         return found[0] if found else as_it_is
 
     def _refuse_lists(self, labels: set[str], heading: str) -> None:
-        """`cat;dog` beside `cat` and `dog` is two labels. One `apple pie` may well be a class."""
+        """Refuse a table whose cells hold several labels, such as `cat;dog` beside `cat` and `dog`.
+
+        A space must separate labels in two different values, because a lone `apple pie` may well be
+        a class.
+        """
         for separators, least in ((r"\s*[,;|]\s*", 1), (" ", 2)):
             parts = {label: re.split(separators, label) for label in sorted(labels)}
             lists = [
@@ -209,7 +215,7 @@ class _RowError(Exception):
 
 
 def _path_and_label(cells: list[str], columns: Columns, finder: Finder) -> tuple[str, str]:
-    """Both are empty in a row that is about the table itself."""
+    """Return a row's path and label. Both are empty if the row is a note about the table."""
     path, label = cells[columns.path], cells[columns.labels[0]]
     if len(columns.labels) > 1:
         if strange := [c for c in columns.labels if cells[c] and cells[c].lower() not in TRUTH]:
@@ -218,7 +224,7 @@ def _path_and_label(cells: list[str], columns: Columns, finder: Finder) -> tuple
         true = (finder.name(c) for c in columns.labels if TRUTH.get(cells[c].lower()))
         label = SEVERAL.join(name for name in true if not is_untagged(name, names))
     elif label.startswith(("[", "{")):
-        # A list, as Label Studio and pandas write one in a cell.
+        # Label Studio and pandas write a whole list into one cell.
         label = SEVERAL.join(re.findall(r"""['"]([^'"]+)['"]\s*[,\]]""", label)) or label
     if SEVERAL in label:
         raise _RowError(
