@@ -10,7 +10,7 @@ from pathlib import Path
 from pipeline.commands.failures import explained
 from pipeline.commands.run import run_stages
 from pipeline.config.amounts import split_list
-from pipeline.config.options import checked
+from pipeline.config.options import checked, values_of
 from pipeline.config.schema import BUDGETS, UNCONSTRAINED, Values
 from pipeline.console import info
 from pipeline.data.load import load_dataset, peek_shape
@@ -106,7 +106,7 @@ def plan_runs(given: Values, lists: Mapping[str, str], out: Path) -> dict[Path, 
         folder, values = out / run_name(spec), values | {"preset": spec.preset}
         if sibling and not is_run(folder):
             # A run that joins a stored sweep takes the defaults that the sweep was made with.
-            values = Survey.of(sibling, values).facts.kept_defaults | values
+            values = _kept_defaults(sibling, values) | values
         runs[folder] = values
     _share_input_size(runs)
     for folder, values in runs.items():
@@ -114,6 +114,18 @@ def plan_runs(given: Values, lists: Mapping[str, str], out: Path) -> dict[Path, 
         survey.setup.require_counts_to_fit(shape_of(spec.source, spec.image_size))
     _share_baselines(runs)
     return runs
+
+
+def _kept_defaults(sibling: Run, values: Values) -> Values:
+    """The sibling's defaults that differ from today's, as options for a run with these values.
+
+    Giving `steps` or `epochs` replaces a training's whole length, so they are kept together.
+    """
+    survey = Survey.of(sibling, dict.fromkeys((*BUDGETS, "target")) | values)
+    kept = set(survey.facts.kept_defaults)
+    for length in ({f"{x}.steps", f"{x}.epochs", f"{x}.min_steps"} for x in ("search", "train")):
+        kept |= length if kept & length else set()
+    return {key: value for key, value in values_of(survey.spec).items() if key in kept}
 
 
 def _survey_of(folder: Path, values: Values) -> Survey:
