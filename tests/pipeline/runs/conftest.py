@@ -1,3 +1,5 @@
+import html
+import re
 import shutil
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -65,6 +67,18 @@ def work(monkeypatch):
     monkeypatch.setattr(Search, "step", noted_step("search", Search.step))
     monkeypatch.setattr(Retraining, "step", noted_step("training", Retraining.step))
     return work
+
+
+@pytest.fixture
+def reported(command):
+    """Run `pipeline report` on a run, and give the text of its page without the tags."""
+
+    def text(run, *words):
+        status, _, messages = command("report", run, *words)
+        assert status == 0, messages
+        return html.unescape(re.sub("<[^>]*>", "", (run / "report/report.html").read_text()))
+
+    return text
 
 
 @pytest.fixture(scope="session")

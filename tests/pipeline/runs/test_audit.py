@@ -10,7 +10,6 @@ import pytest
 from PIL import Image, ImageOps
 
 import pipeline
-from pipeline.config.options import changed
 from pipeline.report.advice import next_steps
 from pipeline.report.headline import headline
 from pipeline.report.results import results_table
@@ -96,20 +95,19 @@ def test_a_training_photo_that_was_saved_again_is_known(photos, tiny, command, t
         f"{trained} of these were training images" in command("evaluate", run, "--data", again)[1]
     )
     shutil.rmtree(photos)
-    messages = command("search", "--from", run, "--data", again, "--out", tmp_path / "next")[2]
-    assert int(messages.split(" training, ")[0].split()[-1]) >= trained
+    assert command("search", "--from", run, "--data", again, "--out", tmp_path / "next")[0] == 0
+    assert Run.open(tmp_path / "next").record.data.images["train"] >= trained
 
 
 @pytest.fixture(scope="module")
 def sound(finished):
     """A run with nothing to mend."""
     (run,) = read_finished([Run.open(finished.folder)])
-    data = run.data | {
-        "training_counts": [900] * 3,
-        "images": dict.fromkeys(run.data["images"], 2700),
-    }
+    counts = {"training_counts": [900] * 3, "images": dict.fromkeys(run.data.images, 2700)}
+    data = run.data.model_copy(update=counts)
     network = type("Pretrained", (), {"origin": True})()
-    settings = changed(run.settings, {"preset": "quick", "pretrained": "x", "space": "pretrained"})
+    changes = {"preset": "quick", "pretrained": "x", "space": "pretrained"}
+    settings = run.settings.model_copy(update=changes)
     model = replace(run.models["searched"], network=network)
     return scoring(replace(run, data=data, settings=settings, models={"searched": model}), 0.9)
 

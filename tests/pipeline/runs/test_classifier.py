@@ -29,13 +29,13 @@ def bundle(finished):
 def held_out(tiny, tmp_path_factory):
     """The run's own test images, as class folders."""
     dataset, folder = load_dataset(tiny["data"]), tmp_path_factory.mktemp("held-out")
-    for row, (file, label) in enumerate(zip(dataset.test_files, dataset.test.labels, strict=True)):
+    for row, (file, label) in enumerate(zip(dataset.test.files, dataset.test.labels, strict=True)):
         (folder / dataset.classes[label]).mkdir(exist_ok=True)
-        shutil.copy(file, folder / dataset.classes[label] / f"{row}.png")
+        shutil.copy(os.fsdecode(file), folder / dataset.classes[label] / f"{row}.png")
     return folder
 
 
-def reported(finished, precision="fp32"):
+def accuracy_in(finished, precision="fp32"):
     rows = {(row["name"], row["precision"]): row for row in finished.rows}
     return rows["searched", precision]["accuracy"]
 
@@ -97,7 +97,7 @@ print(sum(classifier.predict(path).label == path.parent.name for path in paths) 
 """
     words = [sys.executable, "-c", program, held_out]
     found = subprocess.check_output(words, cwd=finished.folder / "bundle")
-    assert float(found) == pytest.approx(reported(finished))
+    assert float(found) == pytest.approx(accuracy_in(finished))
 
 
 def test_predict_takes_a_folder_with_any_names_in_any_encoding(bundle, held_out, tmp_path):
@@ -153,7 +153,7 @@ def test_evaluate_gives_the_reports_accuracy(finished, held_out, command, tmp_pa
     words = "--data", held_out, "--precision", precision, "--out", tmp_path, "--json"
     found = json.loads(command("evaluate", finished.folder, *words)[1])
     assert (found["images"], found["warnings"]) == (21, [])
-    assert found["accuracy"] == pytest.approx(reported(finished, precision))
+    assert found["accuracy"] == pytest.approx(accuracy_in(finished, precision))
     with (tmp_path / "predictions.csv").open(newline="") as file:
         rows = list(csv.DictReader(file))
     answered = [row["label"] == "'=1+1" for row in rows if row["answer"] == "'=1+1"]

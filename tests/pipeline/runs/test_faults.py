@@ -11,6 +11,7 @@ import time
 
 import pytest
 import torch
+from safetensors.numpy import load_file
 
 import pipeline
 from pipeline.commands.failures import explained
@@ -33,21 +34,43 @@ def same_results(one, other):
     return [name for name in RESULTS if (one / name).read_bytes() == (other / name).read_bytes()]
 
 
+NOTING_STEPS = """
+from pipeline.cli import main
+from pipeline.search.algorithm import Search
+from pipeline.training.retrain import Retraining
+
+def noting(step):
+    return lambda trainer, index: print(index, flush=True) or step(trainer, index)
+
+Search.step, Retraining.step = noting(Search.step), noting(Retraining.step)
+main()
+"""
+
+
+def steps_saved(folder):
+    """The newest checkpoint in a folder may have been killed before it took its name."""
+    paths = folder.glob("checkpoint*.safetensors")
+    return max((int(load_file(path)["steps_done"]) for path in paths), default=0)
+
+
 def kill_at_each(run, flags, moments):
-    environment = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())}
-    for index, (trigger, number, task) in enumerate(moments):
-        words = [sys.executable, "-m", "pipeline", "run", *flags, "--out", run]
-        process = subprocess.Popen(words, stderr=subprocess.PIPE, text=True, env=environment)
+    """Start the run once for each moment, and check that it resumes from its last saved step."""
+    environment, saved = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())}, 0
+    for trigger, number, job in moments:
+        words = [sys.executable, "-c", NOTING_STEPS, "run", *flags, "--out", run]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = subprocess.Popen(words, text=True, env=environment, **pipes)
         while not (run / trigger).exists():
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.002)
         process.send_signal(number)
-        messages = process.communicate()[1]
-        assert not json.loads((run / "run.json").read_bytes())["tasks"][task]["done"]
-        was_training = index > 0 and "checkpoint" in moments[index - 1][0]
-        assert ("going on from step" in messages) == was_training
+        steps, messages = process.communicate()
+        assert not json.loads((run / "run.json").read_bytes())["jobs"][job]["done"]
+        assert int(steps.split()[0]) == saved
+        saved = steps_saved((run / trigger).parent)
+        assert bool(saved) == ("checkpoint" in trigger)
         if number == signal.SIGTERM:
-            assert (process.returncode, "run the same command to go on" in messages) == (1, True)
+            assert (process.returncode, "run the same command" in messages) == (1, True)
 
 
 def test_a_run_killed_in_every_stage_ends_as_an_uninterrupted_one(finished, flags, tiny, tmp_path):
@@ -100,7 +123,7 @@ def test_a_second_process_is_turned_away(copy):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format": 3}, "newer than this version"), ({"models": ["../../elsewhere"]}, "damaged")],
+    [({"format": 4}, "newer than this version"), ({"models": ["../../elsewhere"]}, "damaged")],
 )
 def test_a_newer_or_strange_run_is_refused_untouched(copy, command, change, message):
     text = json.dumps(json.loads((copy / "run.json").read_bytes()) | change)

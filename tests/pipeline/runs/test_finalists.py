@@ -74,7 +74,7 @@ def test_a_small_pretrained_network_does_not_win_by_beginning_sooner():
 def test_a_shallower_network_needs_more_than_its_early_lead(
     tiny, tmp_path, monkeypatch, lead, cells
 ):
-    def families(context, _):
+    def families(*_):
         for depth in (3, 2):
             yield "unsearched", FixedNetwork(Stack(typical(EDGE), Plan(depth, 8, 2)))
 
@@ -108,7 +108,9 @@ def test_going_on_from_a_finalist_is_the_same_as_training_from_the_start(
     ] * 2
 
 
-def test_finalists_that_were_stopped_end_the_same(held, flags, command, tmp_path, monkeypatch):
+def test_finalists_that_were_stopped_end_the_same(
+    held, flags, command, work, tmp_path, monkeypatch
+):
     run_steps, calls = trials.run_steps, []
 
     def stop_the_third(*arguments, until):
@@ -120,15 +122,27 @@ def test_finalists_that_were_stopped_end_the_same(held, flags, command, tmp_path
     monkeypatch.setattr(trials, "run_steps", stop_the_third)
     words = "run", *flags, *(f"--set={k}={v}" for k, v in FINALISTS.items()), "--out", tmp_path
     assert command(*words)[0] == 1
-    status, _, messages = command(*words)
-    assert (status, "Finalist 1 of" in messages.partition("Finalist 3")[0]) == (0, False)
-    assert "Training searched: going on from step 6." in messages
+    work.clear()
+    assert command(*words)[0] == 0
+    # The first round ends at step 3 and the second at step 6. The third trial lacked one step.
+    others = len(json.loads((held / "search/plan.json").read_bytes())["finalists"]) - 3
+    steps = work.steps["training"]
+    assert steps[: 1 + 3 * others] == [2, *[0, 1, 2] * others]
+    assert steps[steps.index(6) :][:24] == list(range(6, 30))
+    assert (steps.count(0), work.steps["search"]) == (others, [])
     assert weights(tmp_path, "searched") == weights(held, "searched")
 
 
-def test_the_bundle_is_ready_before_a_rival_trains(flags, command, tmp_path):
-    messages = command("run", *flags, "--set=train.steps=2", "--out", tmp_path)[2]
-    assert messages.index("The bundle is ready") < messages.index("Training resnet-matched")
+def test_the_bundle_is_ready_before_a_rival_trains(flags, command, tmp_path, monkeypatch):
+    step, had_bundle = Retraining.step, []
+
+    def noting(trainer, index):
+        had_bundle.append((tmp_path / "bundle/device.pyz").exists())
+        step(trainer, index)
+
+    monkeypatch.setattr(Retraining, "step", noting)
+    assert command("run", *flags, "--set=train.steps=2", "--out", tmp_path)[0] == 0
+    assert had_bundle == [False, False, True, True]
 
 
 def test_an_untrained_baseline_is_made_once_and_again_if_the_cache_goes(tiny, tmp_path):

@@ -20,9 +20,9 @@ from pipeline.config.options import checked
 from pipeline.layers import Conv, Norm, Relu, split_live
 from pipeline.networks.work import work_of
 from pipeline.planning.catalogue import BASELINES
-from pipeline.planning.measuring import sized
-from pipeline.planning.setup import Setup
-from pipeline.runs.resolving import first_spec
+from pipeline.runs.resolving import first_facts
+from pipeline.runs.survey import Survey
+from pipeline.store.folder import Run
 from pipeline.targets.fitting import fit, fit_measured
 from pipeline.targets.latency import host
 from pipeline.targets.latency.block_table import BLOCKS, BlockTable
@@ -75,12 +75,14 @@ def test_an_input_shrinks_when_its_timing_belies_the_prediction(timm_folder, tmp
     given["pretrained"] = str(timm_folder("tf_efficientnet_lite0"))
 
     def size_for(**more):
-        return str(sized(Setup.of(first_spec(checked(given | more)))).settings.image_size)
+        survey = Survey(options := checked(given | more), first_facts(options, options))
+        survey.find_image_size()
+        return str(survey.spec.image_size)
 
     assert (size_for(target=calibration), size_for()) == ("60x60", "24x24")
 
 
-def test_a_targets_latency_is_called_predicted_until_it_is_measured(tiny, command, tmp_path):
+def test_a_targets_latency_is_called_predicted_until_it_is_measured(tiny, reported, tmp_path):
     target, run, timed = tmp_path / "device.json", tmp_path / "run", tmp_path / "timed.json"
     target.write_text(json.dumps(imagined_device()))
     given = tiny | {"target": target, "precision": "fp32", "train.steps": 2}
@@ -98,7 +100,7 @@ def test_a_targets_latency_is_called_predicted_until_it_is_measured(tiny, comman
     timed.write_text(
         json.dumps(timings | {"rows": [r | {"latency_p50_ms": 0.4} for r in timings["rows"]]})
     )
-    out = command("report", run, "--measurements", timed)[1]
+    out = reported(run, "--measurements", timed)
     assert "does NOT fit" in out
     assert "predicted" not in out
     assert not any(
@@ -145,9 +147,11 @@ def test_for_another_device_every_budget_is_held_on_the_file_that_was_calibrated
 ):
     (target := tmp_path / "device.json").write_text(json.dumps(imagined_device()))
     words = "search", *flags, "--max-size=45KB", "--max-latency=2ms", "--target", target, "--out"
-    assert "held on the fp32 file" in command(*words, tmp_path / "chosen")[2]
+    assert command(*words, tmp_path / "chosen")[0] == 0
+    assert Run.open(tmp_path / "chosen").record.settings.budget_precision == "fp32"
     int8 = "--set=budget_precision=int8", "--baselines=none"
-    assert "The int8 file may be slower" in command("run", *words[1:], tmp_path / "given", *int8)[1]
+    assert command("run", *words[1:], tmp_path / "given", *int8)[0] == 0
+    assert "The int8 file may be slower" in (tmp_path / "given/report/report.md").read_text()
     chosen, given = (
         json.loads((tmp_path / name / "search/plan.json").read_bytes())["expected"]["params"]
         for name in ("chosen", "given")

@@ -136,7 +136,7 @@ def test_with_no_board_each_ones_arena_is_given_and_no_engine_is_built(micro, ti
 
 
 def test_a_board_takes_a_limit_on_time_and_the_time_that_its_firmware_prints(
-    tiny, command, tmp_path
+    tiny, reported, tmp_path
 ):
     given = tiny | {
         "board": "Cortex-M4",
@@ -156,5 +156,5 @@ def test_a_board_takes_a_limit_on_time_and_the_time_that_its_firmware_prints(
         for us in (31000, 33000, 90000)
     )
     (log := tmp_path / "serial.log").write_bytes(b"boot \xff\r\n" + "".join(lines).encode())
-    out = command("report", run, "--measurements", log)[1]
+    out = reported(run, "--measurements", log)
     assert ("33 ms an image on the cortex-m4" in out, "does NOT fit" in out) == (True, True)

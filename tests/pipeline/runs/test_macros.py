@@ -1,4 +1,4 @@
-"""Runs whose search chooses the source and the input's size."""
+"""Runs whose search chooses the backbone and the input's size."""
 
 import json
 import shutil
@@ -9,10 +9,12 @@ import pytest
 from PIL import Image
 
 import pipeline
+from pipeline.budget import Cost
 from pipeline.data.load import load_dataset
 from pipeline.data.resizing import decoded_again, resampled
 from pipeline.networks.work import work_of
 from pipeline.planning import measuring
+from pipeline.search.macro import MacroArchitecture
 from pipeline.stages import macros, retrain, trials
 from pipeline.store.folder import Run
 from pipeline.targets.latency.host import Host
@@ -46,11 +48,11 @@ def given(pretrained, photos, timm_folder):
 
 
 def rigged(given, folder):
-    """The other source wins."""
+    """The other backbone wins."""
     loss_at = trials._loss_at
 
-    def favouring(context, network, *more):
-        return loss_at(context, network, *more) + 100 * ("v2" in network.origin.name)
+    def favouring(setup, network, *more):
+        return loss_at(setup, network, *more) + 100 * ("v2" in network.origin.name)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(trials, "_loss_at", favouring)
@@ -59,7 +61,7 @@ def rigged(given, folder):
 
 @pytest.fixture(scope="module")
 def searched(given, tmp_path_factory):
-    return rigged(given, tmp_path_factory.mktemp("outlines") / "run")
+    return rigged(given, tmp_path_factory.mktemp("macros") / "run")
 
 
 def test_the_winner_has_its_own_source_and_input_and_the_control_keeps_the_rules(searched):
@@ -81,7 +83,7 @@ def test_the_winner_has_its_own_source_and_input_and_the_control_keeps_the_rules
     )
     assert control["input_size"] == "{image_width}x{image_height}".format_map(data)
     assert all(900_000 <= row["macs"] <= 1_000_000 for row in (ours, control))
-    assert "The search's outlines" in (searched.folder / "report/report.md").read_text()
+    assert "The search's macro-architectures" in (searched.folder / "report/report.md").read_text()
     assert not (searched.folder / "outlines").exists()
 
 
@@ -106,35 +108,51 @@ def test_going_on_from_a_trial_is_the_same_as_training_from_the_start(
         assert (tmp_path / file).read_bytes() == (searched.folder / file).read_bytes()
 
 
-def test_it_resumes_with_no_work_and_a_later_run_keeps_its_input(searched, command, tmp_path):
+def test_a_winner_that_fails_its_check_gives_way_to_the_runner_up(
+    given, command, tmp_path, monkeypatch
+):
+    losses, checks = {}, iter([Cost(macs=10**9), Cost()])
+
+    def loss_at(setup, *_):
+        """The default does worst, and the next to be tried does best."""
+        return losses.setdefault(setup.macro, (9.0, 1.0, 3.0)[len(losses) % 3])
+
+    monkeypatch.setattr(trials, "_loss_at", loss_at)
+    monkeypatch.setattr(macros, "measured", lambda *_: next(checks))
+    changes = {"search.finalists": 1, "teacher": "none"}
+    words = (f"--set={key}={value}" for key, value in (given | changes).items())
+    assert command("search", *words, "--out", tmp_path)[0] == 0
+    default, _, runner_up = losses
+    assert [x["won"] for x in stored(tmp_path / "outline.json")["tried"]] == [False, False, True]
+    assert MacroArchitecture.of(stored(tmp_path / "search/plan.json")) == runner_up != default
+
+
+def test_it_resumes_with_no_work_and_a_later_run_keeps_its_input(searched, command, work, tmp_path):
     run = shutil.copytree(searched.folder, tmp_path / "moved")
-    status, _, messages = command("run", "--out", run)
-    assert (status, "Redoing" in messages, "Outline" in messages) == (0, False, False)
-    status, out, messages = command("run", "--from", run, "--out", tmp_path / "next")
-    assert (status, "Searching" in messages, "It began with moved's weights" in out) == (
-        0,
-        False,
-        True,
-    )
+    assert command("run", "--out", run)[0] == 0
+    assert (work.jobs, work.steps) == (["report"], {"search": [], "training": []})
+    assert command("run", "--from", run, "--out", tmp_path / "next")[0] == 0
+    assert work.steps == {"search": [], "training": list(range(5))}
+    assert "It began with moved's weights" in (tmp_path / "next/report/report.md").read_text()
     assert (
         stored(tmp_path / "next/bundle/model.json")["image_width"]
         == stored(run / "bundle/model.json")["image_width"]
     )
 
 
-def test_the_report_shows_the_latest_trials_when_the_same_outline_wins_again(given, tmp_path):
+def test_the_report_shows_the_latest_trials_when_the_same_one_wins_again(given, tmp_path):
     given = given | {"search.finalists": 1, "baselines": "none"}
     tables = []
     for steps in (10, 20):
         rigged(given | {"train.steps": steps}, tmp_path)
         report = (tmp_path / "report/report.md").read_text()
-        tables.append(report.partition("The search's outlines")[2].partition("\n#")[0])
+        tables.append(report.partition("The search's macro-architectures")[2].partition("\n#")[0])
         for each in stored(tmp_path / "outline.json")["tried"]:
             assert all(f"{loss:.3f}" in tables[-1] for loss in each["losses"].values())
     assert tables[0] != tables[1]
 
 
-def test_a_source_that_the_prices_flatter_is_tried_only_as_large_as_it_may_be(
+def test_a_backbone_whose_latency_is_underestimated_is_tried_only_as_large_as_it_may_be(
     given, tmp_path, monkeypatch
 ):
     def price(layers, size):

@@ -83,19 +83,14 @@ def test_a_teacher_that_is_put_back_is_taken(
     assert command("search", "--out", run)[0] == 0
 
 
-def test_nor_does_a_run_that_goes_on_from_it(taught, command, tmp_path):
+def test_nor_does_a_run_that_goes_on_from_it(taught, command, work, tmp_path):
     assert command("search", "--from", taught.folder, "--out", tmp_path / "next")[0] == 0
     assert command("retrain", tmp_path / "next")[0] == 0
-    status, _, messages = command(
-        "search",
-        "--from",
-        taught.folder,
-        "--space=edge",
-        "--baselines=none",
-        "--out",
-        tmp_path / "cells",
-    )
-    assert (status, "--space differs" in messages) == (0, True)
+    assert work.steps == {"search": [], "training": list(range(5))}
+    cells = "--space=edge", "--baselines=none", "--out", tmp_path / "cells"
+    assert command("search", "--from", taught.folder, *cells)[0] == 0
+    assert work.steps["search"] == list(range(12))
+    assert stored(tmp_path / "cells/run.json")["earlier"]["network"] is None
 
 
 def test_a_teacher_that_was_named_with_a_tag_can_be_built_from_its_copy(tmp_path):

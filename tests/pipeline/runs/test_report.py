@@ -83,7 +83,7 @@ def test_names_stay_text_everywhere_and_the_page_stands_alone(copy, command, tmp
         (1.0, 0.3, 2, "The mc-darts search", "is less accurate but faster"),
     ],
 )
-def test_the_first_lines_say_who_wins(copy, command, ours, theirs, slowdown, first, later):
+def test_the_first_lines_say_who_wins(copy, reported, ours, theirs, slowdown, first, later):
     for name, accuracy in (("searched", ours), ("resnet-matched", theirs)):
         edit(
             copy / "models" / name / "metrics.json",
@@ -95,7 +95,7 @@ def test_the_first_lines_say_who_wins(copy, command, ours, theirs, slowdown, fir
             row["latency_p50_ms"] = slowdown if "searched" in row["file"] else 1
 
     edit(copy / "profile/measurements.json", set_latencies)
-    _, out, _ = command("report", copy)
+    out = reported(copy)
     assert out.partition("9x9, RGB.\n")[2].startswith(first)
     assert later in out
     assert "It fits the budget" in out
@@ -153,10 +153,10 @@ def with_limits(run, accuracies, latencies, **limits):
 
 
 @pytest.mark.parametrize(("fp32", "int8", "fit"), [(0.5, 3, True), (3, 0.5, False)])
-def test_ours_and_the_rivals_are_held_to_the_same_files(copy, command, fp32, int8, fit):
+def test_ours_and_the_rivals_are_held_to_the_same_files(copy, reported, fp32, int8, fit):
     accuracies, latencies = {"searched": 0.3, "resnet-matched": 1.0}, {"fp32": fp32, "int8": int8}
     with_limits(copy, accuracies, latencies, max_size=60_000, max_latency=1)
-    out = command("report", copy)[1]
+    out = reported(copy)
     assert ("It fits the budget" in out, "A baseline wins" in out) == (fit, fit)
     assert ("in int8 it is over the limit" in out) == fit
 
@@ -169,12 +169,28 @@ def test_ours_and_the_rivals_are_held_to_the_same_files(copy, command, fp32, int
         (None, "was not timed where the budget is for"),
     ],
 )
-def test_a_rival_that_was_not_timed_is_not_given_the_limit(copy, command, predicted_ms, expected):
+def test_a_rival_that_was_not_timed_is_not_given_the_limit(copy, reported, predicted_ms, expected):
     accuracies = {"searched": 0.3, "resnet-matched": 1.0}
     with_limits(copy, accuracies, {"fp32": 0.1, "int8": 0.1}, max_latency=1, target="pi.json")
     edit(copy / "search/plan.json", lambda plan: plan["expected"].update(latency_ms=0.9))
     edit(copy / "models/resnet-matched/metrics.json", lambda m: m.update(predicted_ms=predicted_ms))
-    assert expected in command("report", copy)[1]
+    assert expected in reported(copy)
+
+
+def test_the_console_ends_with_the_file_to_ship_the_table_and_the_next_steps(copy, command):
+    status, out, _ = command("run", "--out", copy)
+    results = json.loads((copy / "report/results.json").read_bytes())
+    rows, report = results["rows"], (copy / "report/report.md").read_text()
+    shipped, title, header, rule, *rest = filter(str.strip, out.splitlines())
+    assert (status, ": bundle/model.onnx: " in shipped, shipped in report) == (0, True, True)
+    assert title == "{target}: {runtime}".format_map(rows[0])
+    assert (header.split()[:2], len(set(rule))) == (["Rank", "Model"], 1)
+    table, (*steps, last) = rest[: len(rows)], rest[len(rows) :]
+    assert [line.split()[:3] for line in table] == [
+        [str(row["rank"]), row["name"], row["precision"]] for row in rows
+    ]
+    assert steps == [f"Next: {step}" for step in results["next_steps"]]
+    assert last == f"Next: Read the report, which has {report.count('**Warning:**')} warning(s)."
 
 
 def test_the_page_opens_with_the_file_to_ship_and_ends_with_the_network(finished):
@@ -210,12 +226,10 @@ def test_a_fall_in_dim_light_is_measured_and_warned_of(finished, tiny):
     assert "when they change: dimmer" in (finished.folder / "report/report.md").read_text()
 
 
-def test_a_rare_class_with_low_recall_names_the_setting(copy, command):
+def test_a_rare_class_with_low_recall_names_the_setting(copy, reported):
     def confuse(metrics):
         for file in metrics["files"].values():
             file.update(accuracy=0.95, confusion=[[0, 1, 1], [1, 1, 8], [2, 2, 12]])
 
     edit(copy / "models/searched/metrics.json", confuse)
-    assert (
-        "(0%). Add photos of them, or try --set train.class_weights" in command("report", copy)[1]
-    )
+    assert "(0%). Add photos of them, or try --set train.class_weights" in reported(copy)

@@ -27,7 +27,7 @@ def modified(folder):
 
 def test_a_run_has_the_documented_files_and_rows(finished, tiny):
     assert set(modified(finished.folder)) >= {
-        *("run.json", "search/genotype.json", "search/history.csv"),
+        *("run.json", "manifest.json", "search/genotype.json", "search/history.csv"),
         *(f"models/searched/{n}" for n in ("weights.safetensors", "metrics.json", "model.onnx")),
         *(f"bundle/{n}" for n in ("model.onnx", "model.int8.onnx", "model.json", "device.pyz")),
         *(f"report/{n}" for n in ("report.html", "report.md", "results.csv", "results.json")),
@@ -52,9 +52,9 @@ def test_a_run_has_the_documented_files_and_rows(finished, tiny):
     assert [int(row["step"]) for row in history] == list(range(1, 13))
 
 
-def test_finished_stages_are_not_redone_in_a_moved_run(copy, command):
+def test_finished_stages_are_not_redone_in_a_moved_run(copy, command, work):
     before = modified(copy)
-    assert command("run", "--out", copy)[0] == 0
+    assert (command("run", "--out", copy)[0], work.jobs) == (0, ["report"])
     changed = {
         name.split("/")[0] for name, time in modified(copy).items() if before.get(name) != time
     }
@@ -62,29 +62,30 @@ def test_finished_stages_are_not_redone_in_a_moved_run(copy, command):
 
 
 def test_a_changed_setting_redoes_only_what_it_touches_and_keeps_the_old_work(
-    copy, finished, command
+    copy, finished, command, work
 ):
     before, weights = modified(copy), (copy / "models/searched/weights.safetensors").read_bytes()
     status, _, messages = command("run", "--out", copy, "--set", "train.steps=5")
     assert status == 0
-    assert "Redoing retrain/searched: train.steps changed from 30 to 5" in messages
+    assert work.steps == {"search": [], "training": [*range(5), *range(5)]}
+    assert "train.steps changed from 30 to 5" in messages  # The user is told why.
     after = modified(copy)
     assert after["search/genotype.json"] == before["search/genotype.json"]
     assert after["bundle/model.onnx"] != before["bundle/model.onnx"]
     assert (copy / "previous/searched-1/weights.safetensors").read_bytes() == weights
 
-    messages = command("run", "--out", copy, "--set", "train.steps=30")[2]
-    assert "Training" not in messages
+    work.clear()
+    assert command("run", "--out", copy, "--set", "train.steps=30")[0] == 0
+    assert work.steps == {"search": [], "training": []}
     assert (copy / "models/searched/weights.safetensors").read_bytes() == weights
     assert (copy / "bundle/model.onnx").read_bytes() == (
         finished.folder / "bundle/model.onnx"
     ).read_bytes()
 
 
-def test_a_setting_of_the_decoder_does_not_repeat_the_search(copy, command):
-    messages = command("search", "--out", copy, "--set", "search.convolution_share=1")[2]
-    assert "Redoing search/fit" in messages
-    assert "Searching" not in messages
+def test_a_setting_of_the_decoder_does_not_repeat_the_search(copy, command, work):
+    assert command("search", "--out", copy, "--set", "search.convolution_share=1")[0] == 0
+    assert (work.jobs, work.steps["search"]) == (["search/fit"], [])
     assert "skip_connect" not in dict(stored(copy / "search/genotype.json")["normal"])
 
 
@@ -92,11 +93,11 @@ def test_data_that_has_gone_is_named_as_the_cause(copy, command):
     (copy / "models/resnet-matched/metrics.json").unlink()
     (copy / "models/resnet-matched/.metrics.json.spare").unlink()
     record = stored(copy / "run.json")
-    record["settings"]["data"] = str(copy / "gone")
+    record["settings"]["data"] = record["given"]["data"] = str(copy / "gone")
     (copy / "run.json").write_text(json.dumps(record))
     status, _, message = command("retrain", copy)
     assert (status, "Cannot open the data" in message) == (2, True)
-    assert (copy / "previous/resnet-matched-1/weights.safetensors").exists()
+    assert (copy / "models/resnet-matched/weights.safetensors").exists()  # Nothing was set aside.
 
 
 def test_an_added_stock_baseline_trains_nothing_else_and_borrows_no_accuracy(copy, tiny):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from socketserver import StreamRequestHandler, TCPServer
 from threading import Thread
@@ -13,12 +14,18 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from safetensors.numpy import load
 
 from pipeline.commands.ray_cluster import Cluster
 from pipeline.commands.sweep import plan_runs
 from pipeline.config.options import checked, values_of
-from pipeline.runs.opening import _folder_for
-from pipeline.runs.resolving import first_spec
+from pipeline.config.presets import PRESETS
+from pipeline.data import splits
+from pipeline.data.load import load_dataset
+from pipeline.data.sources.listing import TEST
+from pipeline.runs.opening import folder_for
+from pipeline.runs.resolving import first_facts, first_spec
+from pipeline.store.folder import Run
 from pipeline.store.naming import default_folder, run_name
 from profiling.files import write_json
 
@@ -29,6 +36,12 @@ LISTS = "--max-params=20k,30k", "--precision=fp32", "--set=train.steps=3", "--se
 
 def genotypes(sweep):
     return {p.parts[-3]: p.read_text() for p in sweep.glob("*/search/genotype.json")}
+
+
+def steps_in(checkpoint):
+    with suppress(FileNotFoundError):
+        return int(load(checkpoint.read_bytes())["steps_done"])
+    return 0
 
 
 def descendants(pid):
@@ -88,12 +101,17 @@ def test_a_sweep_on_ray_survives_a_killed_worker_and_equals_one_without(
     addresses = listening_addresses([driver.pid, *descendants(driver.pid)])
     worker = holder_of(saved[0].parents[1] / ".lock", driver.pid)
     os.kill(worker, signal.SIGKILL)
+    # A search that began again would overwrite this with the checkpoint of an earlier step.
+    steps = [steps_in(saved[0])]
+    while driver.poll() is None:
+        steps.append(steps_in(saved[0].with_name("checkpoint.safetensors")))
+        time.sleep(0.01)
     assert driver.wait() == 0, log.read_text()
 
     assert addresses
     assert all(address.endswith("0100007F") for address in addresses)  # 127.0.0.1, as /proc has it
     assert proxy[1] == []
-    assert "Searching: going on from step" in log.read_text()
+    assert min(filter(None, steps[1:])) > steps[0] > 0
     assert len(genotypes(out)) == 2
     assert genotypes(out) == genotypes(tmp_path / "plain")
     for name in genotypes(out):
@@ -114,26 +132,71 @@ def test_baselines_are_shared_and_a_failed_run_loses_no_other(flags, command, tm
     assert "±" in out
 
     blocked.unlink()
-    status, out, _ = command(*words)
-    verdicts = [line for line in out.splitlines() if "It fits the budget" in line]
-    assert (status, len(verdicts)) == (0, 4)
-    assert all("resnet-matched" in line and "shufflenet_v2_x0_5" in line for line in verdicts)
+    status, report = command(*words)[0], (tmp_path / "report/report.md").read_text()
+    assert (status, report.count("It fits the budget")) == (0, 4)
+    for section in report.split("\n## ")[-4:]:
+        opening = section.partition("###")[0]
+        assert ("resnet-matched (" in opening, "shufflenet_v2_x0_5 (" in opening) == (True, True)
     rows = json.loads((tmp_path / "report/results.json").read_bytes())["rows"]
     models = sorted(row["name"].split("/")[1] for row in rows if row["accuracy"] is not None)
     assert models == ["resnet-matched"] * 2 + ["searched"] * 4 + ["shufflenet_v2_x0_5"]
     assert len(list(tmp_path.glob("*/models/shufflenet_v2_x0_5"))) == 1
 
 
+def record_of(run, spec, given):
+    """The content of a run's run.json, as though it had been made with these options."""
+    facts = first_facts(given, given).model_dump()
+    record = json.loads((run / "run.json").read_bytes())
+    return record | {"settings": values_of(spec), "given": given, "facts": facts}
+
+
+def test_a_run_that_joins_a_sweep_has_its_splits_and_its_defaults(
+    flags, tiny, command, tmp_path, monkeypatch
+):
+    short = "--method=random", "--baselines=none", "--precision=fp32", "--set=train.steps=2"
+    words = "sweep", *flags, *short, "--out", (out := tmp_path / "sweep")
+    assert command(*words, "--seed=0")[0] == 0
+
+    # A later release has another default, and draws its splits in another way.
+    monkeypatch.setitem(PRESETS["smoke"], "train.batch_size", 8)
+    monkeypatch.setitem(splits.DRAWS, TEST, (0.3, 10_000))
+    monkeypatch.setenv("PIPELINE_CACHE", str(tmp_path / "cache"))
+    assert command(*words, "--seed=0,1")[0] == 0
+    first, joined = (Run.open(out / f"random-30k-seed{seed}").record for seed in (0, 1))
+    today = load_dataset(tiny["data"]).manifest.fingerprint
+    assert joined.data.fingerprint == first.data.fingerprint != today
+    assert joined.settings.train.batch_size == 16
+    assert values_of(joined.settings) == values_of(first.settings) | {"seed": 1}
+
+
+def test_a_run_that_joins_a_sweep_keeps_the_whole_length_of_its_training(
+    copy, tmp_path, monkeypatch
+):
+    given = checked({"preset": "standard", "data": "demo", "max_params": "100k"})
+    first, out = first_spec(given), tmp_path / "sweep"
+    write_json(out / run_name(first) / "run.json", record_of(copy, first, given))
+    monkeypatch.setitem(PRESETS["standard"], "train.steps", 20_000)
+    _, joined = plan_runs(given, {"seed": "0,1"}, out).values()
+    assert first_spec(joined).train == first.train
+
+
+def test_an_unconstrained_run_can_join_a_sweep_of_budgets(copy, tmp_path):
+    given = checked({"preset": "quick", "data": "demo", "max_params": "100k"})
+    first, out = first_spec(given), tmp_path / "sweep"
+    write_json(out / run_name(first) / "run.json", record_of(copy, first, given))
+    _, joined = plan_runs(given, {"method": "mc-darts,darts"}, out).values()
+    assert (first_spec(joined).method, first_spec(joined).max_params) == ("darts", None)
+
+
 def test_a_stored_standard_run_in_darts_is_found_and_joined_as_it_was(copy, tmp_path, monkeypatch):
     given = checked({"preset": "standard", "data": "demo", "max_macs": "20M"})
     as_it_was = first_spec(given | {"space": "darts", "baselines": ("resnet-matched",)})
-    record = json.loads((copy / "run.json").read_bytes())
-    record |= {"settings": values_of(as_it_was), "given": given}
+    record = record_of(copy, as_it_was, given)
     monkeypatch.chdir(tmp_path)
     for folder in (default_folder(as_it_was), Path("sweep", run_name(as_it_was))):
         write_json(folder / "run.json", record)
 
-    assert _folder_for(given) == default_folder(as_it_was)
+    assert folder_for(given) == default_folder(as_it_was)
     stored, control = plan_runs(given, {"method": "mc-darts,random"}, Path("sweep")).values()
     assert stored["baselines"] == ("resnet-matched",)
     assert first_spec(control).space == "darts"
@@ -173,6 +236,5 @@ def test_a_sweep_that_was_stopped_plans_the_recipes_of_one_that_was_not(copy, tm
         return {folder: first_spec(values) for folder, values in runs.items()}
 
     (folder, first), *_ = (whole := planned()).items()
-    record = json.loads((copy / "run.json").read_bytes())
-    write_json(folder / "run.json", record | {"settings": values_of(first), "given": given})
+    write_json(folder / "run.json", record_of(copy, first, given))
     assert planned() == whole

@@ -1,5 +1,6 @@
 """Whole runs with a frozen teacher, unlabelled photos, and photos of no class."""
 
+import csv
 import json
 import shutil
 
@@ -10,7 +11,10 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import pipeline
+from pipeline.config.kinds import DEFAULT_TEACHER, SOURCES
 from pipeline.data import photos as photos_module
+from pipeline.data.manifest import Manifests
+from pipeline.store.folder import Run
 from pipeline.teacher import features
 from profiling.errors import InputError
 
@@ -21,6 +25,14 @@ COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
 
 def stored(path):
     return json.loads(path.read_bytes())
+
+
+def manifests(run):
+    return Manifests.model_validate(stored(run / "manifest.json"))
+
+
+def hashes_in(run, *splits):
+    return {row.hash for row in manifests(run).data.rows if row.split in splits}
 
 
 def draw(path, colour, seed):
@@ -138,14 +150,15 @@ def test_another_size_and_moved_photos_compute_no_feature_again(
 
 
 def test_new_unlabelled_photos_train_again_and_a_new_threshold_does_not(
-    taught, given, command, tmp_path
+    taught, given, command, work, tmp_path
 ):
     run = shutil.copytree(taught.folder, tmp_path / "run")
     dump = shutil.copytree(given["unlabelled"], tmp_path / "dump")
-    status, _, messages = command("run", "--out", run, "--unlabelled", dump, "--sure-accuracy=0.99")
-    assert (status, "Training" in messages, "Redoing export/checks" in messages) == (0, False, True)
+    assert command("run", "--out", run, "--unlabelled", dump, "--sure-accuracy=0.99")[0] == 0
+    assert (work.jobs, work.steps["training"]) == (["export/checks", "report"], [])
     draw(dump / "new.png", COLOURS["red"], 7000)
-    assert "Redoing search/teacher: its unlabelled changed" in command("search", "--out", run)[2]
+    assert command("search", "--out", run)[0] == 0
+    assert ("search/teacher" in work.jobs, bool(work.steps["training"])) == (True, True)
 
 
 def test_a_later_stage_refuses_answers_that_were_for_other_photos(given, photos, command, tmp_path):
@@ -154,16 +167,53 @@ def test_a_later_stage_refuses_answers_that_were_for_other_photos(given, photos,
     assert command("search", *flags, "--out", tmp_path / "run")[0] == 0
     draw(next(dump.glob("a/b/*")), COLOURS["red"], 5000)
     status, _, message = command("retrain", tmp_path / "run")
-    assert (status, "not for today's unlabelled photos" in message) == (2, True)
+    assert (status, "The search stage of" in message) == (2, True)
 
 
 def test_a_photo_that_taught_is_never_tested_once_it_is_labelled(taught, photos, command, tmp_path):
     data = shutil.copytree(photos / "data", tmp_path / "data")
     shutil.copy(sorted(photos.glob("dump/a/b/*"))[0], data / "test/red/labelled.png")
-    messages = command(
-        "search", "--from", taught.folder, "--data", data, "--out", tmp_path / "run"
-    )[2]
-    assert "1 held-out images now train" in messages
+    words = "search", "--from", taught.folder, "--data", data, "--out", tmp_path / "run"
+    assert command(*words)[0] == 0
+    splits = {row.path: row.split for row in manifests(tmp_path / "run").data.rows}
+    assert splits["test/red/labelled.png"] == "train"
+    assert hashes_in(tmp_path / "run", "test") == hashes_in(taught.folder, "test")
+
+
+def test_validation_images_that_trained_are_known_to_evaluate(taught, photos, command, tmp_path):
+    assert stored(taught.folder / "teacher/head/metrics.json")["unlabelled_held_out"]
+    assert len(hashes_in(taught.folder, "val")) == 3
+    for split, expected in (("train", ["True"] * 18), ("test", ["False"] * 36)):
+        words = "--data", photos / "data" / split, "--out", tmp_path
+        assert command("evaluate", taught.folder, *words)[0] == 0
+        rows = csv.DictReader((tmp_path / "predictions.csv").read_text().splitlines())
+        assert [row["trained_on"] for row in rows] == expected
+
+
+def test_a_later_run_holds_out_no_validation_image_that_trained(taught, photos, command, tmp_path):
+    data, run = shutil.copytree(photos / "data", tmp_path / "data"), tmp_path / "run"
+    for seed, name in enumerate([*COLOURS] * 4, 8000):
+        draw(data / f"train/{name}/{seed}.png", COLOURS[name], seed)
+    assert command("search", "--from", taught.folder, "--data", data, "--out", run)[0] == 0
+    assert hashes_in(taught.folder, "train", "val") <= hashes_in(run, "train")
+    assert len(hashes_in(run, "val")) == 3
+
+
+def test_with_no_new_images_a_later_run_needs_the_stand_ins(taught, command, tmp_path):
+    words = "run", "--from", taught.folder, "--set=train.steps=2", "--out", (run := tmp_path / "a")
+    status, _, message = command(*words, "--unlabelled=none")
+    assert (status, "trained on its validation images" in message, run.exists()) == (2, True, False)
+    assert command(*words)[0] == 0
+    assert stored(run / "teacher/head/metrics.json")["unlabelled_held_out"] > 0
+    assert hashes_in(run, "test") == hashes_in(taught.folder, "test")
+
+
+def test_a_lost_manifest_is_rebuilt_with_the_same_photos(taught, command, work, tmp_path):
+    run = shutil.copytree(taught.folder, tmp_path / "run")
+    (run / "manifest.json").unlink()
+    assert command("run", "--out", run)[0] == 0
+    assert (work.jobs, work.steps) == (["report"], {"search": [], "training": []})
+    assert manifests(run) == manifests(taught.folder)
 
 
 @pytest.mark.parametrize(
@@ -202,8 +252,10 @@ def test_the_estimate_counts_the_teacher(given, command):
     assert (teacher["steps"], teacher["batch_size"]) == (14, 8)
 
 
-def test_pretrained_alone_does_without_what_cannot_be_had(photos, command, tmp_path, monkeypatch):
-    def download(repository, name):
+def test_pretrained_alone_does_without_what_cannot_be_had(
+    photos, command, work, tmp_path, monkeypatch
+):
+    def download(repository, name, **_):
         if "mobilenetv2" not in repository:
             raise ConnectionError
         return weights
@@ -221,9 +273,13 @@ def test_pretrained_alone_does_without_what_cannot_be_had(photos, command, tmp_p
         "--out",
         tmp_path / "run",
     )
-    monkeypatch.setattr("pipeline.runs.augmenting.label_destroying", lambda *_: [])
+    monkeypatch.setattr("pipeline.runs.survey.label_destroying", lambda *_: [])
     status, _, messages = command(*words)
-    assert (status, "so this run uses mobilenetv2_100" in messages) == (0, True)
-    assert "the run goes without one" in messages
-    assert "Redoing" not in command(*words)[2]
+    record = Run.open(tmp_path / "run").record
+    spec, missing = record.settings, {SOURCES[1], DEFAULT_TEACHER}
+    assert (status, spec.pretrained, spec.other_sources, spec.teacher) == (0, SOURCES[0], (), None)
+    assert record.facts.failed_downloads.keys() == missing
+    assert all(f"does without {name}" in messages for name in missing)
+    work.clear()
+    assert (command(*words)[0], work.jobs) == (0, [])
     assert command(*words[:-1], tmp_path / "asked", "--teacher")[0] == 2

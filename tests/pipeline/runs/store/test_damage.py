@@ -52,18 +52,30 @@ def no_plots(monkeypatch):
 
 @pytest.mark.usefixtures("no_plots")
 @pytest.mark.parametrize("damage", DAMAGES)
-def test_whichever_file_is_damaged_the_same_command_mends_it(sound, command, tmp_path, damage):
+def test_whichever_file_is_damaged_the_same_command_mends_it(
+    sound, command, work, tmp_path, damage
+):
     names, expected = files_of(sound), outcome(sound)
     assert len(names) > 35
     for name in names:
         run = shutil.copytree(sound, tmp_path / "run")
         DAMAGES[damage](run / name)
+        work.clear()
         status, _, messages = command("run", "--out", run)
         assert (name, status) == (name, 0), messages
         assert (name, outcome(run)) == (name, expected)
         if "weights" not in name.name:
-            assert "Training" not in messages, name
+            assert work.steps == {"search": [], "training": []}, name
         shutil.rmtree(run)
+
+
+@pytest.mark.usefixtures("no_plots")
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_lost_manifest_is_rebuilt_with_no_training(run, sound, command, work, damage):
+    DAMAGES[damage](run / "manifest.json")
+    assert command("run", "--out", run)[0] == 0
+    assert (work.jobs, work.steps) == (["report"], {"search": [], "training": []})
+    assert (run / "manifest.json").read_bytes() == (sound / "manifest.json").read_bytes()
 
 
 @pytest.mark.usefixtures("no_plots")
@@ -84,7 +96,7 @@ def test_the_copies_of_other_networks_are_mended_or_refused_with_advice_that_wor
             assert bool(status) == (folder == "earlier" and "weights" not in name.name), messages
             if status:
                 assert (status, str(run / name) in messages) == (2, True), messages
-                assert "go on --from the earlier run again" in messages
+                assert "start a new run --from the earlier one" in messages
                 shutil.rmtree(run)
                 assert command(*again, run)[0] == 0
             assert (name, outcome(run)) == (name, outcome(sound))
@@ -99,12 +111,11 @@ def test_a_command_that_only_reads_refuses_a_changed_file(run, images, command, 
         assert (status, f"`pipeline run --out {run}` makes it again" in message) == (2, True)
 
 
-def test_a_history_saved_from_a_spreadsheet_is_kept_and_costs_no_search(run, command):
+def test_a_history_saved_from_a_spreadsheet_is_kept_and_costs_no_search(run, command, work):
     path = run / "search/history.csv"
     path.write_text(saved := path.read_text().replace(",", ";"))
     assert command("report", run)[0] == 0
-    status, _, messages = command("run", "--out", run)
-    assert (status, "Searching" in messages) == (0, False)
+    assert (command("run", "--out", run)[0], work.steps["search"]) == (0, [])
     assert (run / "previous/history.csv-1").read_text() == saved
 
 
@@ -119,10 +130,10 @@ def test_a_timing_that_was_killed_is_not_done(run, sound, command, monkeypatch):
 
 
 @pytest.mark.skipif(bool(builder_problem()), reason=str(builder_problem()))
-def test_a_deleted_bundle_comes_back_with_its_engines(run, command):
+def test_a_deleted_bundle_comes_back_with_its_engines(run, command, reported):
     assert command("run", "--out", run, "--precision=fp32", "--set=profile.runtimes=none")[0] == 0
     shutil.rmtree(run / "bundle")
-    said = command("report", run)[1]
+    said = reported(run)
     assert ("bundle's model is missing" in said, "engines were built" in said) == (True, False)
     assert command("run", "--out", run)[0] == 0
     assert has_fresh_engine(run / "bundle/model.onnx")

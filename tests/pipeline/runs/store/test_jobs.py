@@ -25,23 +25,23 @@ def everything_in(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
-def test_asking_whether_a_stale_task_is_done_moves_nothing(copy, capsys):
+def test_asking_whether_a_stale_job_is_done_moves_nothing(copy, capsys):
     run, folder = Run.open(copy), copy / "models/searched"
     before = everything_in(copy), copying.deepcopy(run.record)
-    task = Job(run, "retrain/searched", Seeded(99), keep=folder)
-    assert not task.is_done()
+    job = Job(run, "retrain/searched", Seeded(99), keep=folder)
+    assert not job.is_done()
     assert (everything_in(copy), run.record, capsys.readouterr().err) == (*before, "")
-    task.clear_if_stale()
+    job.clear_if_stale()
     assert not folder.exists()
 
 
-def test_a_task_depends_on_a_section_only_as_far_as_it_declares(copy):
-    def task(**augment):
+def test_a_job_depends_on_a_section_only_as_far_as_it_declares(copy):
+    def job(**augment):
         return Job(run, "report/part", Augmented(0, AugmentSettings(**augment)))
 
     run = Run.open(copy)
-    task().ensure(lambda: None)
-    assert (task(cutout=3).is_done(), task(crop=3).is_done()) == (True, False)
+    job().ensure(lambda: None)
+    assert (job(cutout=3).is_done(), job(crop=3).is_done()) == (True, False)
 
 
 def test_a_setting_newer_than_the_record_counts_once_it_leaves_its_default(copy):
