@@ -1,4 +1,4 @@
-"""The `pipeline` command. Heavy imports wait inside each command, so that help answers at once."""
+"""The `pipeline` command. Each command imports what it needs, so that --help answers at once."""
 
 import io
 import json
@@ -17,65 +17,67 @@ from profiling.errors import InputError, RunError
 Command = Callable[..., None]
 
 _SETTINGS = {
-    "--max-params": ("N", "Most trainable parameters: 2000000, 2.0M or 250k."),
-    "--max-size": ("BYTES", "Largest file to ship: 500KB."),
-    "--max-macs": ("N", "Most multiply-accumulates an image: 40M."),
-    "--max-latency": ("TIME", "Longest median latency of the file to ship: 2ms."),
-    "--max-ram": ("BYTES", "Most memory for activations, or the tensor arena: 256KiB."),
-    "--runtime": ("NAME", "For the budgets: onnxruntime-cpu, tensorrt, litert or litert-micro."),
-    "--board": ("NAME", "esp32, esp32-s3, esp32-p4, cortex-m4, cortex-m7 or cortex-m55."),
-    "--target": ("FILE", "A device's calibration, for --max-latency. Default: this machine."),
-    "--data": ("SOURCE", "A named set (demo, cifar10, ...), a folder, a table or an archive."),
-    "--path-column": ("COLUMN", "The table's column of images: a heading, or a position from 1."),
-    "--label-column": ("COLUMN", "Its column of labels; or `folder`, for the images' folders."),
-    "--corrections": ("FILE", "An audit's review.csv, with its correction column filled in."),
-    "--pretrained": ("[MODEL]", "Search within a timm model or folder. Alone: the default."),
-    "--teacher": ("[MODEL]", "Learn from a frozen timm model or folder, or none. Alone: DINOv2-S."),
-    "--unlabelled": ("SOURCE", "A folder or archive of photos with no labels. Implies --teacher."),
-    "--unknown": ("SOURCE", "A folder or archive of photos of no class, to be unsure of."),
-    "--sure-accuracy": ("SHARE", "How often an answer that is not unsure must be right: 95%."),
-    "--from": ("RUN", "Go on from that run's network and weights, with more images or classes."),
-    "--method": ("NAME", "mc-darts (default), mc-pc-darts, darts, pc-darts or random."),
-    "--space": ("NAME", "darts (the paper's) or edge (the default of quick)."),
-    "--preset": ("NAME", "smoke, quick (default on a CPU), standard (on a GPU) or paper."),
-    "--genotype": ("FILE", "Skip the search: a genotype's file, or a published one's name."),
-    "--cells": ("N", "Fix the depth."),
-    "--channels": ("N", "Fix the width."),
-    "--image-size": ("SIZE", "Fix the model's input, in pixels: 96, or 128x96."),
-    "--precision": ("LIST", "Files to export. Default: fp32,fp16,int8,uint8."),
-    "--baselines": ("LIST", "Models to compare with, or none. Default: by preset."),
-    "--device": ("NAME", "auto (default), cpu or cuda[:N]."),
-    "--seed": ("N", "Seed of the search and of training."),
+    "--max-params": ("N", "Limit the trainable parameters, such as 2000000, 2.0M or 250k."),
+    "--max-size": ("BYTES", "Limit the size of the file to ship, such as 500KB."),
+    "--max-macs": ("N", "Limit the multiply-accumulates for one image, such as 40M."),
+    "--max-latency": ("TIME", "Limit the median latency of the file to ship, such as 2ms."),
+    "--max-ram": ("BYTES", "Limit the memory for activations or the tensor arena, such as 256KiB."),
+    "--runtime": ("NAME", "What runs the model: onnxruntime-cpu, tensorrt, litert, litert-micro."),
+    "--board": ("NAME", "The chip: esp32, esp32-s3, esp32-p4, cortex-m4, cortex-m7 or cortex-m55."),
+    "--target": ("FILE", "Apply --max-latency to the device that wrote this calibration file."),
+    "--data": ("SOURCE", "Read a folder, a table, an archive, or a named set such as demo."),
+    "--path-column": ("COLUMN", "The table's column of images, by heading or by position from 1."),
+    "--label-column": ("COLUMN", "The table's column of labels, or `folder` to use folder names."),
+    "--corrections": ("FILE", "Apply the corrections that you wrote in an audit's review.csv."),
+    "--pretrained": ("[MODEL]", "Search within a pretrained backbone: a timm name or a folder."),
+    "--teacher": ("[MODEL]", "Learn from a timm name or folder (DINOv2-S if omitted), or none."),
+    "--unlabelled": ("SOURCE", "Also learn from these photos, which a teacher will label."),
+    "--unknown": ("SOURCE", "Learn to be unsure of these photos, which show none of the classes."),
+    "--sure-accuracy": ("SHARE", "How often the model must be right when it is sure, such as 95%."),
+    "--from": ("RUN", "Continue from that run's network and weights, with more images or classes."),
+    "--method": ("NAME", "Search by mc-darts (default), mc-pc-darts, darts, pc-darts or random."),
+    "--space": ("NAME", "Search the cells of darts (the paper's) or edge (the default in quick)."),
+    "--preset": ("NAME", "Use smoke, quick (default on a CPU), standard (on a GPU) or paper."),
+    "--genotype": ("FILE", "Skip the search, and use this genotype file or published genotype."),
+    "--cells": ("N", "Use exactly this many cells."),
+    "--channels": ("N", "Start the network with exactly this many channels."),
+    "--image-size": ("SIZE", "Use this input size in pixels, such as 96 or 128x96."),
+    "--precision": ("LIST", "Export these precisions. The default is fp32,fp16,int8,uint8."),
+    "--baselines": ("LIST", "Compare with these models, or none. The preset has a default list."),
+    "--device": ("NAME", "Train on auto (default), cpu, cuda or cuda:N."),
+    "--seed": ("N", "Seed the search and the training with this number."),
 }
 _PATH = click.Path(path_type=Path)
 _run_folder = click.argument("folder", metavar="RUN", type=_PATH)
-_out = click.option("--out", type=_PATH, metavar="RUN", help="The run's folder. Default: in runs/.")
-_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-_corrections = click.option("--corrections", metavar="FILE", help=_SETTINGS["--corrections"][1])
+_as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def _out(text: str, metavar: str = "DIR", required: bool = False) -> Callable[[Command], Command]:
+    return click.option("--out", type=_PATH, metavar=metavar, required=required, help=text)
+
+
+def _flags(*names: str) -> Callable[[Command], Command]:
+    """Give a command these options from `_SETTINGS`."""
+
+    def add(command: Command) -> Command:
+        for flag in reversed(names):
+            metavar, text = _SETTINGS[flag]
+            alone: Any = {"is_flag": False, "flag_value": "true"} if metavar[0] == "[" else {}
+            flags = (flag, "--unlabeled") if flag == "--unlabelled" else (flag,)
+            command = click.option(*flags, metavar=metavar, help=text, **alone)(command)
+        return command
+
+    return add
 
 
 def _settings(command: Command) -> Command:
-    command = click.option(
-        "--set",
-        "assignments",
-        multiple=True,
-        metavar="SECTION.KEY=VALUE",
-        help="Any other setting.",
-    )(command)
-    command = click.option("--config", type=_PATH, metavar="FILE", help="Settings in TOML.")(
-        command
-    )
-    for flag, (metavar, text) in reversed(_SETTINGS.items()):
-        alone: Any = {"is_flag": False, "flag_value": "true"} if metavar.startswith("[") else {}
-        flags = (flag, "--unlabeled") if flag == "--unlabelled" else (flag,)
-        command = click.option(*flags, metavar=metavar, help=text, **alone)(command)
-    return command
+    form, text = "SECTION.KEY=VALUE", "Change any other setting. You can give this many times."
+    others = click.option("--set", "assignments", multiple=True, metavar=form, help=text)
+    config = click.option("--config", type=_PATH, metavar="FILE", help="Read settings from TOML.")
+    return _flags(*_SETTINGS)(config(others(command)))
 
 
-def _columns(command: Command) -> Command:
-    for flag in ("--label-column", "--path-column"):
-        command = click.option(flag, metavar=_SETTINGS[flag][0], help=_SETTINGS[flag][1])(command)
-    return command
+_run_out = _out("Keep the run in this folder. The default is a new folder in runs/.", "RUN")
 
 
 def _given(
@@ -119,9 +121,9 @@ def pipeline() -> None:
 
 @pipeline.command()
 @_settings
-@_out
+@_run_out
 def run(out: Path | None, **options: Any) -> None:
-    """Run every stage in order, or resume RUN."""
+    """Run every stage in order. If RUN exists, continue from where it stopped."""
     given = _given(**options)
     from pipeline.cli.output import show
     from pipeline.commands.run import run_all
@@ -131,9 +133,9 @@ def run(out: Path | None, **options: Any) -> None:
 
 @pipeline.command()
 @_settings
-@_out
+@_run_out
 def search(out: Path | None, **options: Any) -> None:
-    """Make RUN, and search for its network."""
+    """Start a run, and do only its search for a network."""
     given = _given(**options)
     from pipeline.commands.run import run_stages
     from pipeline.runs.opening import folder_for
@@ -153,16 +155,18 @@ def _later_stage(stage: str, next_stage: str, text: str) -> None:
 
 
 _later_stage("retrain", "export", "Train RUN's network and its baselines.")
-_later_stage("export", "profile", "Write and score RUN's model files, and its bundle.")
+_later_stage("export", "profile", "Write and score RUN's model files, and make its bundle.")
 _later_stage("profile", "report", "Time RUN's files on this machine, even if that was done before.")
 
 
 @pipeline.command()
 @click.argument("folders", metavar="RUN...", nargs=-1, required=True, type=_PATH)
-@click.option("--out", type=_PATH, metavar="DIR", help="Where to write. Default: RUN/report.")
-@click.option("--measurements", type=_PATH, multiple=True, metavar="FILE", help="From a device.")
+@_out("Write the report here. The default is RUN/report.")
+@click.option(
+    "--measurements", type=_PATH, multiple=True, metavar="FILE", help="Add a device's timings."
+)
 def report(folders: tuple[Path, ...], out: Path | None, measurements: tuple[Path, ...]) -> None:
-    """Rank one run or many, with results from devices."""
+    """Write a report that ranks the models of one run or many."""
     from pipeline.cli.output import show
     from pipeline.stages.report import report_on
 
@@ -171,20 +175,15 @@ def report(folders: tuple[Path, ...], out: Path | None, measurements: tuple[Path
 
 @pipeline.command()
 @_run_folder
-@click.option("--data", "source", metavar="SOURCE", required=True, help="Labelled images.")
-@click.option("--precision", metavar="NAME", help="Default: the file that the bundle uses.")
-@click.option("--out", type=_PATH, metavar="DIR", help="Default: in RUN/evaluations/.")
-@_columns
+@click.option("--data", "source", metavar="SOURCE", required=True, help="The labelled images.")
+@click.option("--precision", metavar="NAME", help="Score this file, in place of the one to ship.")
+@_out("Write the results here. The default is in RUN/evaluations/.")
+@_flags("--path-column", "--label-column")
 @_as_json
 def evaluate(
-    folder: Path,
-    source: str,
-    precision: str | None,
-    out: Path | None,
-    as_json: bool,
-    **columns: str | None,
+    folder: Path, source: str, precision: str | None, out: Path | None, as_json: bool, **table: Any
 ) -> None:
-    """Score RUN's model on all of SOURCE, or on its test split if it names one."""
+    """Score RUN's model on SOURCE. If SOURCE has a test split, only that is scored."""
     from pipeline.cli.output import show_evaluation
     from pipeline.commands import evaluate as evaluating
     from pipeline.config.schema import DataSource
@@ -194,11 +193,7 @@ def evaluate(
     if out and out.is_file():
         raise InputError(f"--out {out} is a file. Name a folder, for the sheet and the page.")
     source = _given(None, (), data=source)["data"]
-    evaluation = evaluating.evaluate(
-        Run.open(folder),
-        DataSource(source, columns["path_column"], columns["label_column"]),
-        precision,
-    )
+    evaluation = evaluating.evaluate(Run.open(folder), DataSource(source, **table), precision)
     evaluation.write(out := out or evaluating.default_folder(folder, source))
     if as_json:
         click.echo(json.dumps(evaluation.to_json(), indent=1))
@@ -209,12 +204,12 @@ def evaluate(
 
 @pipeline.command()
 @_settings
-@click.option("--out", type=_PATH, metavar="DIR", required=True, help="The sweep's folder.")
-@click.option("--ray", metavar="ADDRESS", help="Run on Ray: local, or a cluster's address.")
+@_out("Keep the sweep's runs and its report in this folder.", required=True)
+@click.option("--ray", metavar="ADDRESS", help="Run on the Ray cluster at this address, or local.")
 def sweep(out: Path, ray: str | None, **options: Any) -> None:
-    """Run many budgets, methods and seeds into one report.
+    """Compare many budgets, methods and seeds in one report.
 
-    Each --max-* option, --method and --seed take a list: --max-params 1.5M,2M,2.9M.
+    Every --max-* option, --method and --seed can take a list, such as --max-params 1.5M,2M,2.9M.
     """
     from pipeline.cli.output import show
     from pipeline.commands.sweep import AXES, run_sweep
@@ -226,12 +221,10 @@ def sweep(out: Path, ray: str | None, **options: Any) -> None:
 @pipeline.command()
 @_settings
 @click.option("--out", type=_PATH, hidden=True, expose_value=False)
-@click.option(
-    "--estimate", is_flag=True, help="Time a few steps, for each stage's time and memory."
-)
+@click.option("--estimate", is_flag=True, help="Run a few steps, to estimate time and memory.")
 @_as_json
 def plan(estimate: bool, as_json: bool, **options: Any) -> None:
-    """Show what a run would build. Only --estimate trains or downloads anything."""
+    """Show what a run would build. Without --estimate, nothing is trained or downloaded."""
     from pipeline.cli.output import plan_as_text
     from pipeline.commands.plan import preview
     from pipeline.runs.resolving import first_facts
@@ -251,13 +244,11 @@ def plan(estimate: bool, as_json: bool, **options: Any) -> None:
 
 @pipeline.command()
 @click.argument("source")
-@click.option("--image-size", metavar="SIZE", help=_SETTINGS["--image-size"][1])
 @click.option("--unlabelled", "--unlabeled", metavar="SOURCE", help="Show which of these are used.")
-@_columns
-@_corrections
+@_flags("--image-size", "--path-column", "--label-column", "--corrections")
 @_as_json
 def data(source: str, as_json: bool, **options: str | None) -> None:
-    """Show what is read from SOURCE."""
+    """Show the classes, splits and images that a run would read from SOURCE."""
     from pipeline.cli.output import data_as_text
     from pipeline.config.schema import DataSource, DataSpec
     from pipeline.console import warn
@@ -271,21 +262,18 @@ def data(source: str, as_json: bool, **options: str | None) -> None:
         own = DataSource(spec.unlabelled, corrections=spec.corrections)
         dump = read_photos("--unlabelled", own, dataset)
     summary = summarise(dataset.manifest, dump)
-    for warning in (
-        *map("Skipped {path}: {reason}".format_map, summary["skipped"]),
-        *summary["warnings"],
-    ):
+    skipped = map("Skipped {path}: {reason}".format_map, summary["skipped"])
+    for warning in (*skipped, *summary["warnings"]):
         warn(warning)
     _print(summary, data_as_text(summary), as_json)
 
 
 @pipeline.command()
 @click.argument("source")
-@click.option("--unlabelled", "--unlabeled", metavar="SOURCE", help="Photos to pick some from.")
-@click.option("--teacher", metavar="MODEL", help="A timm model or folder. Default: DINOv2-S.")
-@click.option("--out", type=_PATH, metavar="DIR", help="Default: in audits/.")
-@_columns
-@_corrections
+@click.option("--unlabelled", "--unlabeled", metavar="SOURCE", help="Pick photos here to label.")
+@click.option("--teacher", metavar="MODEL", help="Judge by this timm name or folder, not DINOv2-S.")
+@_out("Write the page and the sheet here. The default is in audits/.")
+@_flags("--path-column", "--label-column", "--corrections")
 @_as_json
 def audit(source: str, out: Path | None, as_json: bool, **options: str | None) -> None:
     """Find SOURCE's wrong labels and copies, and the photos most worth labelling."""
@@ -293,7 +281,7 @@ def audit(source: str, out: Path | None, as_json: bool, **options: str | None) -
 
     given = _given(None, (), data=source, **options)
     if not (teacher := given.pop("teacher", DEFAULT_TEACHER)):
-        raise InputError("An audit needs a teacher. Leave out --teacher for the usual one.")
+        raise InputError("An audit needs a teacher. Leave out --teacher to use the default one.")
     from pipeline.commands import audit as auditing
     from pipeline.config.schema import DataSpec
     from pipeline.console import info, warn
@@ -310,7 +298,7 @@ def audit(source: str, out: Path | None, as_json: bool, **options: str | None) -
 @pipeline.command()
 @_as_json
 def doctor(as_json: bool) -> None:
-    """Show which devices and runtimes really work here."""
+    """Show which devices and runtimes work on this machine."""
     from pipeline.cli.output import doctor_as_text
     from pipeline.commands.doctor import examine
 
@@ -329,7 +317,7 @@ def main() -> None:
         error.show()
         sys.exit(error.exit_code)
     except click.Abort:
-        message, status = "Stopped. Progress is saved: run the same command to go on.", 1
+        message, status = "Stopped. Progress is saved, so run the same command to continue.", 1
     except (InputError, RunError) as error:
         message, status = f"Error: {error}", 2 if isinstance(error, InputError) else 1
     from pipeline.console import info

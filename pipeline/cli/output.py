@@ -24,18 +24,15 @@ TERMINAL_COLUMNS = (
 
 
 def show(report: "Report") -> None:
-    """End with the file to ship, one table and the next steps. The report's page has the rest."""
+    """Print the file to ship, the ranking and the next steps. The report has everything else."""
     console = _console()
     _print_lines(console, report.lines)
     # Each machine's first ranking is that of the runtime which the budget is for.
     by_machine = {table.title.rpartition(":")[0]: table for table in report.rankings[::-1]}
     for table in report.summary or [*by_machine.values()][::-1]:
         _print_table(console, table, None if report.summary else TERMINAL_COLUMNS)
-    _print_lines(console, [f"Next: {step}" for step in report.next_steps])
-    if report.warnings:
-        _print_lines(
-            console, [f"Next: Read the report, which has {len(report.warnings)} warning(s)."]
-        )
+    read = [f"Read the report, which has {len(report.warnings)} warning(s)."] * any(report.warnings)
+    _print_lines(console, [f"Next: {step}" for step in (*report.next_steps, *read)])
 
 
 def show_evaluation(evaluation: "Evaluation") -> None:
@@ -58,7 +55,7 @@ def _print_lines(console: Console, lines: list[str]) -> None:
 
 
 def _print_table(console: Console, table: Table, columns: Collection[str] | None = None) -> None:
-    """`columns` are the few that a terminal has room for."""
+    """If `columns` is given, only those are printed, so that the table fits in a terminal."""
     shown = [i for i, name in enumerate(table.header) if columns is None or name in columns]
     grid = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
     for i in shown:
@@ -72,12 +69,12 @@ def _print_table(console: Console, table: Table, columns: Collection[str] | None
 
 def plan_as_text(described: dict[str, Any], network: str) -> str:
     lines = [
-        f"Preset {described['preset']}, space {described['space']}.",
+        f"The preset is {described['preset']}, and the search space is {described['space']}.",
         f"Network: {network}, on {described['image_width']}x{described['image_height']} pixels.",
         f"It has {described['params']:,} parameters and {described['macs']:,} MACs."
         if "params" in described
         else "The search may change its depth, its widths and its input, within the budget.",
-        *_costs_as_text(described),
+        _costs_as_text(described["expected"]),
         f"No network has fewer than {described['min_params']:,} parameters.",
         f"Baselines: {', '.join(described['baselines']) or 'none'}.",
     ]
@@ -90,14 +87,13 @@ def plan_as_text(described: dict[str, Any], network: str) -> str:
     return "\n".join(lines)
 
 
-def _costs_as_text(described: dict[str, Any]) -> list[str]:
-    cost = described["expected"]
-    latency = f"; and {cost['latency_ms']:.3g} ms an image" if cost["latency_ms"] else ""
-    return [
-        f"Expect about {cost['params']:,} parameters and {cost['macs'] / 1e6:.3g}M MACs; for its "
-        f"{cost['precision']} file {cost['file_bytes']:,} bytes, with "
-        f"{cost['ram_bytes']:,} of RAM{latency}."
-    ]
+def _costs_as_text(cost: dict[str, Any]) -> str:
+    latency = f" It takes about {cost['latency_ms']:.3g} ms an image." if cost["latency_ms"] else ""
+    return (
+        f"Expect about {cost['params']:,} parameters and {cost['macs'] / 1e6:.3g}M MACs. The "
+        f"{cost['precision']} file has about {cost['file_bytes']:,} bytes, and needs "
+        f"{cost['ram_bytes']:,} bytes of RAM.{latency}"
+    )
 
 
 def data_as_text(summary: dict[str, Any]) -> str:
@@ -123,9 +119,8 @@ def data_as_text(summary: dict[str, Any]) -> str:
         f"Images left out: {left_out or 'none'}\nFingerprint: {summary['fingerprint']}",
     ]
     if dump := summary.get("unlabelled"):
-        lines.append(
-            f"\nUnlabelled photos: {dump['used']:,} used, {len(dump['left_out']):,} left out"
-        )
+        counts = f"{dump['used']:,} used, {len(dump['left_out']):,} left out"
+        lines.append(f"\nUnlabelled photos: {counts}")
         lines += map("  {path}: {reason}".format_map, dump["left_out"])
     return "\n".join(lines)
 
@@ -139,7 +134,7 @@ def doctor_as_text(found: dict[str, Any]) -> str:
             if "step_ms" in check:
                 times = ", ".join(f"{step} {ms:.3g} ms" for step, ms in check["step_ms"].items())
                 how = "bf16" if check["bf16"] else "fp32"
-                how += ", as graphs" if check["cuda_graphs"] else ", eager"
+                how += ", as CUDA graphs" if check["cuda_graphs"] else ", eager"
                 lines.append(f"  {'':<20} a small network's steps ({how}): {times}")
     versions = ", ".join(f"{name} {version}" for name, version in found["versions"].items())
     return "\n".join([*lines, f"Versions: {versions}"])

@@ -1,1 +1,1 @@
-"""What each command does."""
+"""What each command does, apart from reading its options and printing its output."""

@@ -1,4 +1,7 @@
-"""Auditing a source's photos. It writes only a page and a sheet, and never over a corrected one."""
+"""Auditing a source's photos.
+
+An audit writes only a page and a sheet. It never overwrites a sheet that the user has edited.
+"""
 
 import os
 import re
@@ -74,15 +77,8 @@ def audit(
             f"{sheet.with_name(SHEET_FILE)} was edited, and is left as it is. To build on its "
             "corrections, give it as --corrections."
         )
-    found = Audit(
-        Path(source.place).name,
-        name,
-        dataset.classes,
-        items,
-        findings,
-        _copies(connected(hashes, alike)),
-        warnings,
-    )
+    title, copies = Path(source.place).name, _copies(connected(hashes, alike))
+    found = Audit(title, name, dataset.classes, items, findings, copies, warnings)
 
     size = photo_size(source)
     shown = ImageSize(*(max(1, side * MOST_SIDE // max(size)) for side in size))
@@ -104,7 +100,7 @@ def teacher_features(teacher: str, source: DataSource, parts: list[Split]) -> li
 
 def _require_own_and_few(source: DataSource) -> None:
     if source.place in NAMED_SOURCES:
-        raise InputError(f"An audit is of your own files, and {source.place} is a built-in set.")
+        raise InputError(f"An audit is for your own files, and {source.place} is a built-in set.")
     if len((listing := list_source(source)).entries) > MAX_PHOTOS:
         raise InputError(
             f"{source.place} has {len(listing.entries):,} images, over an audit's limit of "
@@ -117,7 +113,7 @@ def _default_folder(source: DataSource) -> Path:
 
 
 def _place_for_the_sheet(out: Path, source: DataSource, unlabelled: str | None) -> Path:
-    """The first name for the sheet that is free, or whose file is just as an audit wrote it."""
+    """Find the first name for the sheet that is unused, or whose file the user has not edited."""
     if out.is_file():
         raise InputError(f"--out {out} is a file. Name a folder, for the sheet and the page.")
     for place in filter(None, (source.place, unlabelled)):
@@ -139,7 +135,7 @@ def _hash_of(sheet: Path) -> Path:
 
 
 def _labelled_items(manifest: Manifest) -> list[Item]:
-    """The labelled photos, split by split. Splits are shown only if the source names some."""
+    """List the labelled photos by split. A split is shown only if the source has its own splits."""
     drawn = manifest.provenance.drawn if manifest.provenance else ()
     return [
         Item(row.path, row.label, ("train" if name in drawn else name) * (len(drawn) < 2))
@@ -161,5 +157,5 @@ def _next_step(source: DataSource, unlabelled: str | None, sheet: Path) -> str:
     words = shlex.join(["--data", source.place, *others, *options])
     return (
         f"Open {sheet} in a spreadsheet. Under `correction`, write a photo's right class, or "
-        f"`drop`; an empty cell changes nothing. Then add your budget to `pipeline run {words}`"
+        f"`drop`. An empty cell changes nothing. Then add your budget to `pipeline run {words}`"
     )

@@ -1,4 +1,4 @@
-"""What really works on this machine. Each check computes something."""
+"""Finding which devices and runtimes work on this machine, by running a little work on each."""
 
 import math
 import time
@@ -34,12 +34,12 @@ def examine() -> dict[str, Any]:
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     speeds: dict[str, dict[str, Any]] = {}
     devices = {name: _training_problem(name, speeds) for name in ("cpu", *(gpus or ["cuda"]))}
+    no_micro = "It is not installed, so the size of a tensor arena can only be predicted."
+    no_ray = "It is not installed. Sweeps on Ray need the `ray` extra."
     tools = {
         "tensorrt-builder": builder_problem(),
-        "tflite-micro": None
-        if has_micro()
-        else "Not installed, so a tensor arena is only predicted.",
-        "ray": None if find_spec("ray") else "Not installed. Sweeps on Ray need the `ray` extra.",
+        "tflite-micro": None if has_micro() else no_micro,
+        "ray": None if find_spec("ray") else no_ray,
     }
     groups = {"devices": devices, "runtimes": probe(), "tools": tools}
     checks: dict[str, Any] = {
@@ -56,9 +56,7 @@ def _training_problem(device: str, speeds: dict[str, dict[str, Any]]) -> str | N
         return problem
     try:
         if not (error := selftest.gradient_error(torch.device(device))) <= selftest.TOLERANCE:
-            return (
-                f"A small supernet's gradient is wrong by {error:.2%}. Install the locked PyTorch."
-            )
+            return f"A test gradient is wrong by {error:.2%}. Install the lock file's PyTorch."
         speeds[device] = _real_steps(device)
     except (RuntimeError, RunError) as failure:
         return str(failure).partition("\n")[0]
@@ -66,7 +64,7 @@ def _training_problem(device: str, speeds: dict[str, dict[str, Any]]) -> str | N
 
 
 def _real_steps(device: str) -> dict[str, Any]:
-    """Each kind of step that a run takes, as it takes them: on a GPU, in bf16 and as graphs."""
+    """Time each kind of step as a run would take it. On a GPU, that means bf16 and CUDA graphs."""
     setup = Setup.of(first_spec(checked(_TRIAL | {"device": device})))
     settings, dataset = setup.spec, noise_dataset(Shape(10, 32, 32, 3), 64)
     compute = Compute(torch.device(device), settings.compute)

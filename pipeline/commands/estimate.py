@@ -1,4 +1,4 @@
-"""What training will take in memory and time, found by running a little of it on noise."""
+"""Estimating the memory and time that training will take, by running a few steps on noise."""
 
 import math
 import tempfile
@@ -20,10 +20,7 @@ from pipeline.data.load import load_dataset, peek_shape, photo_size
 from pipeline.data.photos import list_photos
 from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.networks.model import Model
-from pipeline.planning.batch_sizes import (
-    bytes_an_image,
-    models_to_train,
-)
+from pipeline.planning.batch_sizes import bytes_an_image, models_to_train
 from pipeline.planning.setup import Setup
 from pipeline.runs.survey import Survey
 from pipeline.search.halving import round_ends
@@ -75,11 +72,9 @@ def estimate_stages(survey: Survey) -> dict[str, dict[str, Any]]:
     if setup.searches:
         design, photos = setup.design(shape), photo_size(settings.source)
         others = len(list(setup.space.macros(design, photos))) if setup.has_macros else 0
-        counts = (
-            min(1 + others, settings.search.outlines),
-            setup.has_finalists * settings.search.finalists,
-        )
-        share = sum(_share_lost(count, settings.search.trial_share) for count in counts if count)
+        search = settings.search
+        counts = min(1 + others, search.outlines), setup.has_finalists * search.finalists
+        share = sum(_share_lost(count, search.trial_share) for count in counts if count)
         estimates["search"]["seconds"] += round(share * estimates[SEARCHED]["seconds"], 1)
     return estimates
 
@@ -101,7 +96,7 @@ def _teacher(settings: Spec, photos: int, compute: Compute) -> dict[str, Any]:
     images, batch = [np.zeros((*size, 3), np.uint8)], BATCHES[compute.device.type]
     run = partial(run_teacher, model.to(compute.device), images, compute)
     steps, seconds, width = math.ceil(photos / batch), _seconds(run), run().shape[1]
-    # The features, the head's copy of them, and their kernel.
+    # Memory holds the features, the head's copies of them, and their kernel matrix.
     kept = 4 * photos * (3 * width + min(photos, LANDMARKS))
     return {
         "steps": steps,
@@ -133,7 +128,7 @@ def _forget_peak(compute: Compute) -> None:
 
 
 def _peak_bytes(trainer: Trainer, compute: Compute, activations: float) -> int:
-    """The peak memory of the steps just taken. Only Linux reports it; elsewhere it is added up."""
+    """The peak memory of the steps just taken. Only Linux reports it, so elsewhere it is a sum."""
     if compute.device.type == "cuda":
         return torch.cuda.max_memory_reserved(compute.device) + _LIBRARIES_BYTES
     with tempfile.TemporaryDirectory() as folder:
@@ -145,7 +140,7 @@ def _peak_bytes(trainer: Trainer, compute: Compute, activations: float) -> int:
 def _seconds_to_train(trainer: Trainer) -> float:
     def step(index: int) -> None:
         trainer.step(index)
-        trainer.losses[index].cpu()  # Waits for a GPU.
+        trainer.losses[index].cpu()  # This waits for the GPU to finish the step.
 
     early = trainer.early_steps if isinstance(trainer, Retraining) else 0
     phases = pairwise(sorted({0, early, trainer.total_steps}))

@@ -29,7 +29,7 @@ BATCH = 256
 MISTAKES = 60
 
 Batch = tuple[list[str], list[str], Images]
-"""Names, labels and pixels."""
+"""A batch holds the names, the labels and the pixels of some images."""
 
 
 def default_folder(run: Path, source: str) -> Path:
@@ -41,10 +41,8 @@ def evaluate(run: Run, source: DataSource, precision: str | None) -> Evaluation:
     target, key = run.setup().target, precision and precision.strip().lower()
     if key and key not in target.files:
         raise InputError(f"--precision must be one that the run has: {', '.join(target.files)}.")
-    model, card = (
-        run.model_file(target, SEARCHED, key),
-        read_card(run.folder / "bundle" / CARD_FILE),
-    )
+    model = run.model_file(target, SEARCHED, key)
+    card = read_card(run.folder / "bundle" / CARD_FILE)
     index = None
     with suppress(CannotRebuildError):
         index = images_of(run)
@@ -98,9 +96,8 @@ def _listing(source: DataSource, of_the_run: DataSource, card: ModelCard) -> Lis
     try:
         return list_source(source)
     except InputError as error:
-        raise InputError(
-            f"{error} For images without labels, use bundle/device.pyz predict."
-        ) from error
+        hint = "For images without labels, use bundle/device.pyz predict."
+        raise InputError(f"{error} {hint}") from error
 
 
 def _require_a_class(labels: Iterable[str], card: ModelCard) -> None:
@@ -108,7 +105,7 @@ def _require_a_class(labels: Iterable[str], card: ModelCard) -> None:
     if set(map(class_matcher(card.classes), found)).isdisjoint(card.classes):
         raise InputError(
             f"None of the labels ({some(found)}) is a class of the model ({some(card.classes)}). "
-            "Choose another column with --label-column, or name the labels as the classes are."
+            "Choose another column with --label-column, or rename the labels to match the classes."
         )
 
 
@@ -120,7 +117,7 @@ def _listed(listing: Listing, card: ModelCard, warn: Callable[[str], None]) -> I
     with progress("Scoring images", len(entries)) as report:
         for start in range(0, len(entries), BATCH):
             at = {listing.root / entry.path: entry for entry in entries[start : start + BATCH]}
-            paths, images = readable(card, list(at), lambda why: warn(f"Not scored. {why}"))
+            paths, images = readable(card, list(at), lambda why: warn(f"Skipped an image. {why}"))
             yield [at[path].path for path in paths], [at[path].label for path in paths], images
             report(min(start + BATCH, len(entries)))
 

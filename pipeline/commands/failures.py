@@ -1,4 +1,4 @@
-"""Turning the machine's failures into messages that name the cause and the mend."""
+"""Turning the machine's failures into messages that give the cause and the remedy."""
 
 import errno
 import re
@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from profiling.errors import RunError
 
 _OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|bad_alloc")
-_KEPT = "Finished work is kept, and the same command goes on from it."
-
+_KEPT = "Finished work is kept, and the same command continues from it."
 
 _NO_MEMORY = (
     f"Out of memory. {_KEPT} Close other programs, leave a large model out of --baselines, "
@@ -29,9 +28,8 @@ def explained() -> Iterator[None]:
             raise RunError(_NO_MEMORY) from error
         place = f" ({error.filename})" if error.filename else ""
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise RunError(
-                f"The disk is full: {error.strerror}{place}. Free some space. {_KEPT}"
-            ) from error
+            cause = f"The disk is full: {error.strerror}{place}."
+            raise RunError(f"{cause} Free some space. {_KEPT}") from error
         raise RunError(f"{error.strerror}{place}. {_KEPT}") from error
     except (MemoryError, RuntimeError) as error:
         if not isinstance(error, MemoryError) and not _OUT_OF_MEMORY.search(str(error)):

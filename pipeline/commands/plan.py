@@ -14,17 +14,17 @@ from profiling.runtimes.registry import runtime_problem
 
 
 def preview(spec: Spec, setup: Setup) -> tuple[dict[str, Any], str]:
-    """The object that `pipeline plan --json` prints, and the network in words."""
+    """Return the object that `pipeline plan --json` prints, and a description of the network."""
     design = setup.design(peek_shape(spec.source, spec.image_size))
     setup.require_counts_to_fit(design.shape)
     try:
         setup.require_to_fit(design)
     except NothingFitsError as error:
         raise NothingFitsError(
-            f"{error} That is an estimate: `pipeline run` measures it, and may differ."
+            f"{error} That is an estimate. `pipeline run` measures it, and may find otherwise."
         ) from error
     if spec.max_latency and setup.target.main_file != setup.target.timed_file:
-        warn("A run holds every budget on one file, so it may build a smaller network.")
+        warn("A run makes one file meet all of the limits, so it may build a smaller network.")
     network = setup.expected(design)
     leanest = setup.space.smallest(design.limited_to(design.budget.changed({"params": 1})))
     cost = design.cost(network)
@@ -46,8 +46,8 @@ def preview(spec: Spec, setup: Setup) -> tuple[dict[str, Any], str]:
 
 
 def _latency_here(setup: Setup, network: Candidate, shape: Shape) -> float | None:
-    """The latency of a pretrained network when the budget does not limit it. The first time that
-    this is asked, the machine calibrates itself.
+    """Predict the latency of a pretrained network when the budget does not limit it. The first
+    prediction on a machine calibrates that machine.
     """
     runtime = setup.target.runtime
     if not (network.origin and setup.target.is_timed_here) or runtime_problem(runtime):

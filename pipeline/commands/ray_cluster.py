@@ -1,4 +1,4 @@
-"""A sweep's runs as Ray tasks: one to a GPU, or to a core where there is none."""
+"""Running a sweep on Ray. Each run is a task that gets one GPU, or one core if there is no GPU."""
 
 import os
 import site
@@ -17,8 +17,6 @@ from profiling.errors import InputError
 RETRIES = 3
 """A task whose worker is lost starts again, and its run resumes from its checkpoint."""
 _HOME = "USERPROFILE" if os.name == "nt" else "HOME"
-
-
 MOST_CORES_A_GPU = 8
 
 
@@ -27,30 +25,30 @@ class Cluster:
     ray: Any
     device: str
     environment: Mapping[str, str]
-    """What a task puts back."""
+    """Each task restores these variables, which were changed while Ray started."""
 
     @cached_property
     def uses_gpus(self) -> bool:
-        """A cluster that scales from zero shows none until a task asks, so `cuda` always does."""
+        """`--device cuda` always asks for GPUs, since a cluster may start some only when asked."""
         if self.device != "auto":
             return self.device != "cpu"
         if not (found := self.ray.cluster_resources().get("GPU", 0) > 0):
-            info("The cluster has no GPU now, so runs take CPUs. To ask for GPUs: --device cuda.")
+            info("The cluster has no GPU now, so runs use CPUs. Add --device cuda to ask for GPUs.")
         return bool(found)
 
     def needs(self) -> dict[str, int]:
-        """Ray gives a task as many threads as cores, and a GPU's task also decodes and exports."""
+        """The resources for one task. A task on a GPU needs cores too, to decode and to export."""
         if not self.uses_gpus:
             return {"num_cpus": 1, "num_gpus": 0}
         nodes = (node["Resources"] for node in self.ray.nodes() if node["Alive"])
         shares = [int(node.get("CPU", 0) // node["GPU"]) for node in nodes if node.get("GPU")]
-        # Before any GPU's node is up, ask for what the smallest that clouds offer has.
+        # If no node with a GPU is up yet, ask for four cores, which the smallest cloud ones have.
         return {"num_cpus": max(1, min(MOST_CORES_A_GPU, *shares or [4])), "num_gpus": 1}
 
     def train(
         self, runs: Mapping[Path, Values], train: Callable[[Values, Path], str | None]
     ) -> dict[Path, str | None]:
-        """For each run, why it failed, or None."""
+        """Train every run. Return the reason that each one failed, or None if it succeeded."""
         ray, environment = self.ray, self.environment
 
         def train_at_home(values: Values, folder: Path) -> str | None:
@@ -96,7 +94,8 @@ def connected(address: str, device: str) -> Iterator[Cluster]:
 @contextmanager
 def _home_of_a_configured_cluster(home: Path) -> Iterator[None]:
     """Even with statistics off, Ray asks cloud metadata addresses where it is running, unless its
-    home folder has a cluster's configuration. So its processes start in one that has an empty one.
+    home folder has a cluster's configuration. So Ray starts in a temporary home folder, which holds
+    an empty configuration.
     """
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     # Packages that were installed with --user would be looked for under that home.

@@ -1,4 +1,4 @@
-"""The stages in order."""
+"""Running the stages in order."""
 
 from pathlib import Path
 
@@ -25,10 +25,9 @@ def run_stages(given: Values, folder: Path, *stages: str, like: Run | None = Non
         if "search" in stages:
             search(setup, training)
         if "retrain" in stages:
-            # The bundle does not wait for the baselines.
-            retrain(
-                setup, training, lambda: ship(spec, setup, training) if "export" in stages else None
-            )
+            # The bundle is made as soon as the searched model is trained, before the baselines.
+            is_shipped = "export" in stages
+            retrain(setup, training, lambda: ship(spec, setup, training) if is_shipped else None)
         if "export" in stages:
             export(spec, setup, training)
         if "profile" in stages:

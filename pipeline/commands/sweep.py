@@ -1,4 +1,4 @@
-"""Many runs into one report: each budget, with each method and each seed."""
+"""A sweep makes one run for each budget, method and seed, and one report on all of them."""
 
 import gc
 from collections.abc import Callable, Mapping
@@ -25,6 +25,7 @@ from pipeline.store.naming import run_name
 from profiling.errors import InputError, RunError
 
 AXES = (*BUDGETS, "method", "seed")
+_LIMITS = (*BUDGETS, "target")
 MAX_RUNS = 1000
 
 
@@ -81,7 +82,7 @@ def _require_a_target(given: Values, lists: Mapping[str, str]) -> None:
 
 
 def plan_runs(given: Values, lists: Mapping[str, str], out: Path) -> dict[Path, Values]:
-    """Each run's folder and settings. Every one is checked before any trains."""
+    """Work out each run's folder and options. Every run is checked before any of them trains."""
     axes = [
         [checked({key: item}) for item in split_list(text) or [text]] for key, text in lists.items()
     ]
@@ -96,13 +97,11 @@ def plan_runs(given: Values, lists: Mapping[str, str], out: Path) -> dict[Path, 
     for point in points:
         values = given | {key: value for part in point for key, value in part.items()}
         if values.get("method") in UNCONSTRAINED:
-            values = {
-                key: value for key, value in values.items() if key not in (*BUDGETS, "target")
-            }
+            values = {key: value for key, value in values.items() if key not in _LIMITS}
         if values.get("from_run"):
             values.setdefault("baselines", ())
         spec = first_spec(stored_preset | values)
-        # A worker's machine must not choose another preset than this one has.
+        # The preset is fixed here, because a worker's machine might have another default.
         folder, values = out / run_name(spec), values | {"preset": spec.preset}
         if sibling and not is_run(folder):
             # A run that joins a stored sweep takes the defaults that the sweep was made with.
@@ -121,7 +120,7 @@ def _kept_defaults(sibling: Run, values: Values) -> Values:
 
     Giving `steps` or `epochs` replaces a training's whole length, so they are kept together.
     """
-    survey = Survey.of(sibling, dict.fromkeys((*BUDGETS, "target")) | values)
+    survey = Survey.of(sibling, dict.fromkeys(_LIMITS) | values)
     kept = set(survey.facts.kept_defaults)
     for length in ({f"{x}.steps", f"{x}.epochs", f"{x}.min_steps"} for x in ("search", "train")):
         kept |= length if kept & length else set()
@@ -135,8 +134,9 @@ def _survey_of(folder: Path, values: Values) -> Survey:
 
 
 def _share_input_size(runs: dict[Path, Values]) -> None:
-    """Splits are drawn from pixels, so all the runs read the data at one size. That is the size of
-    the runs that exist, or else the smallest that any run wants.
+    """Make all the runs read the data at one size, because the splits depend on the pixels.
+
+    That is the size of the runs that exist, or else the smallest size that any run wants.
     """
     surveys = {folder: _survey_of(folder, values) for folder, values in runs.items()}
     sizes = [Run.open(folder).record.settings.image_size for folder in runs if is_run(folder)]
@@ -145,13 +145,15 @@ def _share_input_size(runs: dict[Path, Values]) -> None:
         sizes.append(survey.spec.image_size)
     if size := min(filter(None, sizes), key=lambda size: size.pixels, default=None):
         for values in runs.values():
-            if not values.get("image_size"):  # Each search may still choose its own model's.
+            if not values.get("image_size"):  # Each search may still choose its own input size.
                 values.setdefault("search.input_sizes", True)
             values["image_size"] = size.to_json()
 
 
 def _share_baselines(runs: dict[Path, Values]) -> None:
-    """Give each stock baseline to one run, and each matched one to one for its budget and seed."""
+    """Share out the baselines. A stock baseline is built by only one run of the sweep, and a
+    matched baseline by only one run for each budget and seed.
+    """
     taken = set()
 
     def holds(folder: Path) -> int:

@@ -1,11 +1,9 @@
-"""What to do next, each step from a measurement of this run. The most pressing come first."""
+"""Advice on what to do next, the most urgent first. Each step rests on a measurement of the run."""
 
 import math
 import shlex
-from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any
 
 from pipeline.audit.for_advice import POOR
 from pipeline.config.schema import SEARCHED
@@ -16,12 +14,12 @@ from pipeline.report.ranking import is_tie
 
 MOST_STEPS = 3
 FAR_AHEAD = 0.04
-"""Of the teacher over the model."""
+"""The teacher is far ahead if its accuracy is this much higher than the model's."""
 GAP_CLOSED = 0.25
-"""The share of that gap which twice the budget closes, as docs/results.md has it."""
+"""Doubling the budget closes about this share of the gap to the teacher. See docs/results.md."""
 STILL_RISING = 0.015
 FEW_PHOTOS = 1000
-"""Under this many to learn from, more photos gain more than a larger budget."""
+"""With fewer photos than this to learn from, adding photos helps more than a larger budget."""
 FEW_OF_A_CLASS, RARE = 15, 0.15
 FEW_EPOCHS, LAST_RISE = 10, 0.02
 LEAKED_SHARE = 0.01
@@ -33,17 +31,9 @@ def next_steps(run: FinishedRun) -> list[str]:
 
 
 def is_near_chance(run: FinishedRun) -> bool:
-    """Not clearly better than always naming the commonest class, or only a little."""
-    counts: Counter[int] = Counter()
-    for label, _, count in _file(run)["confusion"]:
-        counts[label] += count
-    accuracy, chance = _file(run)["accuracy"], max(counts.values()) / run.tested
+    """Whether the model is hardly better than always answering with the most common class."""
+    accuracy, chance = run.shipped["accuracy"], max(run.test_counts.values()) / run.tested
     return bool(accuracy <= chance + 0.1 * (1 - chance) or is_tie(accuracy, chance, run.tested))
-
-
-def _file(run: FinishedRun) -> dict[str, Any]:
-    files = run.models[SEARCHED].files
-    return files[run.target.shipped(files)]
 
 
 def _audit(run: FinishedRun, *more: str) -> str:
@@ -57,13 +47,13 @@ def _is_own(run: FinishedRun) -> bool:
 
 def _preset(run: FinishedRun) -> Iterator[str]:
     if run.settings.preset == "smoke":
-        yield "For a model to use, run again with --preset quick, or on a GPU with standard."
+        yield "For a usable model, run again with --preset quick, or with standard on a GPU."
 
 
 def _leaks(run: FinishedRun) -> Iterator[str]:
     if (count := run.data.leaked_test_images) >= LEAKED_SHARE * run.tested:
         yield (
-            f"Mend the splits: {count:,} of {run.tested:,} test images have a copy or near-copy in "
+            f"Fix the splits: {count:,} of {run.tested:,} test images have a copy or near-copy in "
             f"training, so the score may be too high. {_audit(run)} shows them."
         )
 
@@ -84,40 +74,37 @@ def _labels(run: FinishedRun) -> Iterator[str]:
     if (whole := teacher["cross_validated_accuracy"]) < POOR and whole - half >= STILL_RISING:
         photos = run.settings.unlabelled or "PHOTOS"
         yield (
-            f"Label more photos: even the teacher scores only {whole:.1%}, and it is still rising, "
-            f"from {half:.1%} on half of the labels. It is weakest on {some(teacher['weakest'])}. "
-            f"{_audit(run, '--unlabelled', photos)} picks those most worth labelling."
+            f"Label more photos: even the teacher scores only {whole:.1%}, and more labels still "
+            f"help, since it scores {half:.1%} with half of them. It is weakest on "
+            f"{some(teacher['weakest'])}. {_audit(run, '--unlabelled', photos)} picks the photos "
+            "that are most worth labelling."
         )
 
 
 def _gap(run: FinishedRun) -> Iterator[str]:
-    teacher, accuracy = run.teacher or {}, _file(run)["accuracy"]
-    ahead = teacher.get("cross_validated_accuracy", 0) - accuracy
-    if (
-        ahead < FAR_AHEAD
-        or run.settings.preset == "smoke"
-        or not run.models[SEARCHED].network.origin
-    ):
+    teacher, is_pretrained = run.teacher or {}, run.models[SEARCHED].network.origin
+    ahead = teacher.get("cross_validated_accuracy", 0) - run.shipped["accuracy"]
+    if ahead < FAR_AHEAD or run.settings.preset == "smoke" or not is_pretrained:
         return
     lead = f"the teacher is {100 * ahead:.0f} points ahead of the model"
     if (photos := run.data.images["train"] + teacher["unlabelled"]) < FEW_PHOTOS:
         yield (
-            f"Add photos, even with no labels, as --unlabelled: {lead}, and had only {photos:,} to "
-            "teach it on."
+            f"Add more photos with --unlabelled, which needs no labels: {lead}, but had only "
+            f"{photos:,} photos to teach it with."
         )
     if run.settings.budget.limits:
         yield (
             f"Raise the budget if you can: {lead}, so the labels are not the limit. Twice the "
-            f"budget would probably buy about {max(1, round(100 * GAP_CLOSED * ahead))} of them."
+            f"budget would probably gain about {max(1, round(100 * GAP_CLOSED * ahead))} of them."
         )
 
 
-def _from_nothing(run: FinishedRun) -> Iterator[str]:
-    count, accuracy = run.data.images["train"], _file(run)["accuracy"]
+def _from_scratch(run: FinishedRun) -> Iterator[str]:
+    count, accuracy = run.data.images["train"], run.shipped["accuracy"]
     if _is_own(run) and not run.settings.pretrained and count < SMALL_SET and accuracy < 0.95:
         yield (
-            f"Add --pretrained: this model learned from nothing but {count:,} images, and scores "
-            f"{accuracy:.1%}. On sets of that size it has gained eight to ten points."
+            f"Add --pretrained: this model was trained from scratch on only {count:,} images, and "
+            f"scores {accuracy:.1%}. On sets this small, a backbone has added eight to ten points."
         )
 
 
@@ -153,6 +140,6 @@ def _unexplained(run: FinishedRun) -> Iterator[str]:
 
 
 _ADVICE: tuple[Callable[[FinishedRun], Iterator[str]], ...] = (
-    *(_preset, _leaks, _unexplained, _suspects, _from_nothing),
+    *(_preset, _leaks, _unexplained, _suspects, _from_scratch),
     *(_labels, _gap, _small_classes, _schedule),
 )

@@ -17,7 +17,7 @@ from profiling.runtimes.runner import Images
 
 PAGE_FILE = "audit.html"
 MOST_SHOWN = 100
-"""Photos of each kind. The sheet has them all."""
+"""The page shows at most this many photos of each kind. The sheet lists them all."""
 LEAST_SUSPECTS_SHOWN = 12
 MOST_OF_A_GROUP = 6
 
@@ -25,9 +25,9 @@ MOST_OF_A_GROUP = 6
 class Item(NamedTuple):
     path: str
     label: str
-    """Empty for an unlabelled photo."""
+    """This is empty for an unlabelled photo."""
     split: str
-    """Empty unless the source itself names splits."""
+    """This is empty unless the source has its own splits."""
 
 
 @dataclass(frozen=True)
@@ -69,14 +69,12 @@ class Audit:
             f"Labels that are probably wrong: {self._probably_wrong:,} of {labelled:,}.",
             f"Groups of copies or near-copies: {len(self.copies):,}{among}.",
             f"Photos that look like no class: {len(found.of_no_class):,}.",
-            f"In cross-validation the teacher ({self.teacher}) has {found.teacher_accuracy:.1%}.",
+            f"In cross-validation, the teacher {self.teacher} scores {found.teacher_accuracy:.1%}.",
         ]
-        if mistakes := Counter(
-            {pair: n for pair, n in found.confusions.items() if pair[0] != pair[1]}
-        ):
-            (pair, count), *_ = mistakes.most_common(1)
+        if mistakes := {pair: n for pair, n in found.confusions.items() if pair[0] != pair[1]}:
+            pair, count = Counter(mistakes).most_common(1)[0]
             label, answer = (self.classes[index] for index in pair)
-            lines[-1] += f" Most often it takes {label} for {answer} ({count:,} photos)."
+            lines[-1] += f" It most often mistakes {label} for {answer} ({count:,} photos)."
         if found.label_next:
             lines.append(f"Unlabelled photos picked for labelling: {len(found.label_next):,}.")
         return lines
@@ -92,10 +90,9 @@ class Audit:
         corrections: Mapping[str, str],
         pixels: Callable[[int], Images],
     ) -> None:
-        """`corrections` are those already made, by path. The page goes beside the sheet."""
-        write_sheet(
-            sheet, pd.DataFrame(list(self._rows(corrections)), columns=COLUMNS), marked=True
-        )
+        """Write the sheet, and the page beside it. `corrections` has the earlier ones, by path."""
+        rows = list(self._rows(corrections))
+        write_sheet(sheet, pd.DataFrame(rows, columns=COLUMNS), marked=True)
         found, classes = self.findings, self.classes
 
         def shown(photo: int, remark: str = "") -> Photo:
@@ -103,18 +100,14 @@ class Audit:
             label = item.label and f"Labelled: {item.label}"
             return Photo.of(pixels(photo), "\n".join(filter(None, (remark, label, item.path))))
 
-        suspects = found.suspects[
-            : min(MOST_SHOWN, max(LEAST_SUSPECTS_SHOWN, self._probably_wrong))
-        ]
+        count = min(MOST_SHOWN, max(LEAST_SUSPECTS_SHOWN, self._probably_wrong))
+        how_sure = {True: "Probably", False: "Perhaps"}
         page = {
             "audit": self,
             "next_step": next_step,
             "suspects": [
-                shown(
-                    x.photo,
-                    f"{'Probably' if x.is_probably_wrong else 'Perhaps'}: {classes[x.suggested]}",
-                )
-                for x in suspects
+                shown(x.photo, f"{how_sure[x.is_probably_wrong]}: {classes[x.suggested]}")
+                for x in found.suspects[:count]
             ],
             "odd": list(map(shown, found.of_no_class[:MOST_SHOWN])),
             "groups": [
@@ -133,7 +126,7 @@ class Audit:
 
     @property
     def _groups(self) -> list[Sequence[int]]:
-        """Those that do harm first."""
+        """The groups of copies, beginning with those that span two labels or two splits."""
         return sorted(self.copies, key=lambda group: -len(self._faults(group)))
 
     def _faults(self, group: Sequence[int]) -> list[str]:
@@ -147,7 +140,7 @@ class Audit:
         return ", ".join([f"{len(group):,} photos", *self._faults(group)])
 
     def _reasons(self) -> Iterator[tuple[int, str, str]]:
-        """A photo, a suggested class and why, the most pressing first."""
+        """Yield each photo to review, with a suggested class and a reason. Urgent ones lead."""
         found, classes, sure = self.findings, self.classes, self._probably_wrong
         for each in found.suspects[:sure]:
             yield each.photo, classes[each.suggested], "probably a wrong label"
@@ -161,7 +154,7 @@ class Audit:
             yield each.photo, classes[each.suggested], "among the least sure labels"
 
     def _rows(self, corrections: Mapping[str, str]) -> Iterator[tuple[str, ...]]:
-        """One for each photo."""
+        """Yield the sheet's rows, one for each photo."""
         reasons: dict[Item, list[tuple[str, str]]] = {}
         for photo, suggested, reason in self._reasons():
             reasons.setdefault(self.items[photo], []).append((suggested, reason))

@@ -1,4 +1,4 @@
-"""How the shipped file does beyond plain accuracy, and what a report says of that."""
+"""The results of checking the file to ship, and what the report says about them."""
 
 from collections.abc import Iterator
 
@@ -9,11 +9,11 @@ from pipeline.report.photos import Photo
 from pipeline.report.table import Table
 
 LARGE_FALL = 0.08
-_EMPTY_SCENE = "Give the empty scene a class, or train for longer with augment.outliers on."
+_EMPTY_SCENE = "Add a class for the empty scene, or train for longer with augment.outliers on."
 
 
 class Comparison(BaseModel):
-    """With the run that this one went on from, on the test images of the classes that it knew."""
+    """A comparison with the run given as --from, on the test images of that run's classes."""
 
     name: str
     images: int
@@ -26,9 +26,9 @@ class Promise(BaseModel):
 
     accuracy: float
     doubt: str | None
-    """Why held-out images cannot support it."""
+    """The reason that the held-out images cannot confirm this accuracy, if there is one."""
     by_teacher: bool = False
-    """Whether the truth of those was only the teacher's."""
+    """Whether the held-out images were labelled by the teacher, and not by the user."""
 
 
 class Checks(BaseModel):
@@ -36,9 +36,9 @@ class Checks(BaseModel):
 
     unsure_below: float
     answered: list[tuple[float, float, float]]
-    """A threshold, the share of test images at or over it, and the accuracy on those."""
+    """Each row has a threshold, the share of test images that reach it, and their accuracy."""
     taken_for: dict[str, str]
-    """Empty frames that the model is sure of, and their classes."""
+    """For each empty frame that the model is sure of, the class that it answers."""
     trial_images: int
     trials: dict[str, float]
     earlier: Comparison | None
@@ -46,26 +46,24 @@ class Checks(BaseModel):
     mistakes: list[Photo]
     promise: Promise | None = None
     unknown_images: int = 0
-    """Photos of no class that were held out."""
+    """The number of photos of no class that were held out."""
     unknown_unsure: int = 0
 
     def lines(self) -> Iterator[str]:
         if self.promise:
             own = (row[1:] for row in self.answered if row[0] == self.unsure_below)
             share, accuracy = next(own, (0, None))
-            rest = (
-                "" if accuracy is None else f", and the others are right {accuracy:.1%} of the time"
-            )
+            rest = "" if accuracy is None else f", and right on {accuracy:.1%} of the others"
             yield (
-                f"Sure answers are to be right {100 * self.promise.accuracy:g}% of the time. Of "
-                f"the test images, {1 - share:.1%} are then unsure{rest}."
+                f"You asked for sure answers to be right {100 * self.promise.accuracy:g}% of the "
+                f"time. The model is then unsure of {1 - share:.1%} of the test images{rest}."
             )
             if self.promise.by_teacher:
                 yield "That threshold was set by the teacher's answers, and not by your labels."
         if count := self.unknown_images:
             yield (
-                f"It is unsure of {self.unknown_unsure / count:.0%} of the {count:,} photos of no "
-                "class that were held out."
+                f"The model is unsure of {self.unknown_unsure / count:.0%} of the {count:,} photos "
+                "of no class that were held out."
             )
 
     def warnings(self) -> Iterator[str]:
@@ -81,13 +79,11 @@ class Checks(BaseModel):
             yield (
                 f"On {self.trial_images:,} test images, accuracy falls from {usual:.1%} when they "
                 f"change: {', '.join(falls)}. Keep the camera's conditions steady, or add photos "
-                "taken in those."
+                "that were taken in those conditions."
             )
         if self.taken_for:
             frames = ", ".join(f"{frame} for {name}" for frame, name in self.taken_for.items())
-            yield (
-                f"The model is sure of frames that show nothing: it takes {frames}. " + _EMPTY_SCENE
-            )
+            yield f"The model is sure of empty frames: it mistakes {frames}. {_EMPTY_SCENE}"
 
     def tables(self) -> list[Table]:
         usual = self.trials[AS_TAKEN]
@@ -99,17 +95,9 @@ class Checks(BaseModel):
             [f"{t:.3f}", f"{100 * share:.1f}", f"{100 * a:.1f}"] for t, share, a in self.answered
         ]
         own = tuple(i for i, row in enumerate(self.answered) if row[0] == self.unsure_below)
+        changed = f"Accuracy on {self.trial_images:,} test images, under changed conditions"
+        sure = f"Accuracy of sure answers, by threshold (the bundle uses {self.unsure_below:.3f})"
         return [
-            Table(
-                f"In the field, on {self.trial_images:,} test images",
-                ["Images", "Acc. %", "Change"],
-                changes,
-            ),
-            Table(
-                "Accuracy against the share of test images answered (the bundle's threshold is "
-                f"{self.unsure_below:.3f})",
-                ["Unsure below", "Answered %", "Acc. %"],
-                shares,
-                marked=own,
-            ),
+            Table(changed, ["Images", "Acc. %", "Change"], changes),
+            Table(sure, ["Unsure below", "Answered %", "Acc. %"], shares, marked=own),
         ]

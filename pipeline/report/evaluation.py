@@ -1,4 +1,4 @@
-"""A model's answers on labelled images: their figures, their sheet and their page."""
+"""The result of `pipeline evaluate`: a model's answers and scores, as a sheet and a page."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -48,9 +48,8 @@ class Evaluation:
         return _accuracy(self.predictions)
 
     def to_json(self) -> dict[str, Any]:
-        images, answers = (
-            Counter(getattr(p, key) for p in self.predictions) for key in ("label", "answer")
-        )
+        images = Counter(each.label for each in self.predictions)
+        answers = Counter(each.answer for each in self.predictions)
         classes = {
             name: {
                 "precision": self.counts[name, name] / answers[name] if answers[name] else None,
@@ -70,21 +69,19 @@ class Evaluation:
         ]
         if len(sure) < count:
             rest = f", and scores {_accuracy(sure):.1%} on the others" if sure else ""
-            lines.append(f"It is unsure of {1 - len(sure) / count:.1%}{rest}.")
+            lines.append(f"The model is unsure of {1 - len(sure) / count:.1%} of them{rest}.")
         return lines
 
     def warnings(self) -> list[str]:
         found = list(self.reading_warnings)
         if self.predictions[0].trained_on is None:
-            found.append(
-                "The run has no record of its training images, so some may be among these."
-            )
+            found.append("The run has no record of its training images, so these may include some.")
         if trained := [each.path for each in self.predictions if each.trained_on]:
             new = [each for each in self.predictions if not each.trained_on]
             found.append(
-                f"{len(trained):,} of these were training images, which flatters the score: "
+                f"{len(trained):,} of these were training images, so the score is too high: "
                 f"{some(trained, 3)}."
-                + (f" On the others it is {_accuracy(new):.1%}." if new else "")
+                + (f" On the others the model scores {_accuracy(new):.1%}." if new else "")
             )
         if self.unknown:
             rest = [each for each in self.predictions if each.label not in self.unknown]

@@ -1,11 +1,12 @@
-"""What a report is made from: finished runs, already read."""
+"""The finished runs that a report is made from, as `runs.reading` reads them."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import pandas as pd
 
-from pipeline.config.schema import Spec
+from pipeline.config.schema import SEARCHED, Spec
 from pipeline.data.manifest import DataSummary
 from pipeline.networks.candidate import Candidate
 from pipeline.report.checks import Checks
@@ -15,7 +16,7 @@ from profiling.images import ImageSize
 Kind = Literal["searched", "control", "baseline"]
 
 Timings = dict[str, Any]
-"""A measurements file's content."""
+"""This is the content of a file of measurements."""
 
 
 @dataclass(frozen=True)
@@ -24,19 +25,19 @@ class ModelRecord:
     input_size: ImageSize
     kind: Kind
     scaled: bool
-    """Made for this run's budget, and so not the same in every run."""
+    """Whether the model was sized for this run's budget. If not, it is the same in every run."""
     params: int
     macs: int
     predicted_ms: float | None
-    """On the machine that a limit on latency is for. None if that was not worked out."""
+    """The predicted latency on the machine that the budget is for, or None if there is none."""
     training: dict[str, Any] | None
     files: dict[str, dict[str, Any]]
-    """By the keys of the target's files."""
+    """What was measured on each of the model's files, by the target's keys for them."""
 
 
 @dataclass(frozen=True)
 class Lineage:
-    """The run that one went on from."""
+    """The run that was given as --from."""
 
     name: str
     classes: list[str]
@@ -52,29 +53,39 @@ class FinishedRun:
     machine: dict[str, Any]
     stage_seconds: dict[str, float]
     searched_seconds: float
-    """To search for, train and export the searched model."""
+    """The time that it took to search for, train and export the searched model."""
     teacher: dict[str, Any] | None
     checks: Checks | None
     """This is None if the shipped file has not been checked."""
     left_out: list[str]
-    """Augmentations that would destroy its labels."""
+    """The augmentations that were left out, because they made the classes hard to tell apart."""
     warnings: list[str]
-    """From when it was made."""
+    """The warnings that were given when the run was made."""
     earlier: Lineage | None
     plan: dict[str, Any]
     macros: list[dict[str, Any]]
-    """How each did that the search tried."""
+    """The results of each macro-architecture that the search tried."""
     history: pd.DataFrame
     models: dict[str, ModelRecord]
     host: Timings
     devices: list[Timings]
-    """The last that was merged is last."""
+    """The timings from devices, in the order in which they were merged."""
     has_bundle: bool
     target_notes: list[str]
 
     @property
     def tested(self) -> int:
         return self.data.images["test"]
+
+    @property
+    def shipped(self) -> dict[str, Any]:
+        """What was measured on the file to ship."""
+        return self.models[SEARCHED].files[self.target.shipped(self.models[SEARCHED].files)]
+
+    @property
+    def test_counts(self) -> Counter[int]:
+        """The number of test images of each class."""
+        return Counter(label for label, _, count in self.shipped["confusion"] for _ in range(count))
 
     @property
     def hashes(self) -> set[str]:

@@ -1,6 +1,5 @@
-"""What a report opens with: the file to ship, the data, and what to beware of."""
+"""The opening of a report: the file to ship, the data, and the warnings."""
 
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
@@ -15,16 +14,15 @@ from pipeline.report.ranking import GROUP
 from pipeline.report.results import device_name
 from pipeline.report.table import size_in_words
 
-_NO_BUNDLE = "The bundle's model is missing or has changed. The run's command writes it again."
+_NO_BUNDLE = "The bundle's model is missing or has changed. Resume the run to write it again."
 RARE = 1 / 3
-"""Of the commonest class's images."""
+"""A class is rare if it has at most this share of the images of the most common class."""
 LOW_RECALL = 0.2
-"""Under the accuracy."""
+"""A class has low recall if its recall is this far below the overall accuracy."""
 
 
 def headline(run: FinishedRun, table: pd.DataFrame) -> Iterator[str]:
-    key = run.target.shipped(run.models[SEARCHED].files)
-    file = run.models[SEARCHED].files[key]
+    key, file = run.target.shipped(run.models[SEARCHED].files), run.shipped
     latency = _latency(run, table, file["sha256"])
     if not run.target.is_timed_here:
         article = "a predicted" if file.get("ram_is_predicted") else "an"
@@ -48,17 +46,16 @@ def background(run: FinishedRun) -> Iterator[str]:
     yield (
         f"Data: {PurePath(run.settings.data).name}, with {images['train']:,} training images of "
         f"{len(run.data.classes):,} classes ({some(run.data.classes, 8)}). The input is "
-        f"{run.models[SEARCHED].input_size}, "
-        f"{'grey' if run.data.channels == 1 else 'RGB'}."
+        f"{run.models[SEARCHED].input_size}, {'grey' if run.data.channels == 1 else 'RGB'}."
     )
     if run.settings.corrections:
-        yield f"Its labels have the corrections of {PurePath(run.settings.corrections).name}."
+        yield f"The labels include the corrections in {PurePath(run.settings.corrections).name}."
     yield from run.checks.lines() if run.checks else ()
     if before := run.earlier:
         added = [name for name in run.data.classes if name not in before.classes]
         how = "weights" if before.weights_carried else "splits and settings, but not its weights"
         new = f" New classes: {some(added)}." if added else ""
-        yield f"It began with {before.name}'s {how}.{new}"
+        yield f"This run began with {before.name}'s {how}.{new}"
     if earlier := run.checks and run.checks.earlier:
         yield (
             f"On the {earlier.images:,} test images of classes that {earlier.name} knew, that run "
@@ -67,7 +64,9 @@ def background(run: FinishedRun) -> Iterator[str]:
 
 
 def _shipped_row(run: FinishedRun, table: pd.DataFrame, sha256: str) -> "pd.Series[Any] | None":
-    """From the machine that last timed the file: on the run's runtime, or else the fastest."""
+    """Find the file's row from the machine that timed it last. The row is for the run's own runtime
+    or, if that was not timed there, for the fastest runtime.
+    """
     rows = table[(table["sha256"] == sha256) & (table["run"] == run.label)]
     for timings in reversed([run.host, *run.devices]):
         if len(own := rows[rows["target"] == device_name(run, timings)]):
@@ -101,16 +100,13 @@ def _why_not_first(run: FinishedRun, table: pd.DataFrame, sha256: str) -> Iterat
     speed = f", {first['latency_p50_ms']:.3g} ms" if run.target.is_timed_here else ""
     why = "The bundle holds only the searched model"
     if first["model"] == SEARCHED:
-        usual = (
-            "the file that the budget is about"
-            if run.settings.max_latency
-            else "the most precise that fits"
-        )
-        why = f"The bundle has that too, but its default is {usual}"
+        why = "The bundle has that file too, but defaults to the most precise file that fits"
+        if run.settings.max_latency:
+            why = "The bundle has that file too, but defaults to the file that --max-latency is for"
     yield (
-        f"Its rank is {row['rank']}, since size and speed count as much as accuracy. First is "
-        f"{first['file']}: {size_in_words(first['file_bytes'])}, {first['accuracy']:.1%}"
-        f"{speed}. {why}."
+        f"This file has rank {row['rank']}, because size and speed count as much as accuracy. "
+        f"The first is {first['file']}: {size_in_words(first['file_bytes'])}, "
+        f"{first['accuracy']:.1%}{speed}. {why}."
     )
 
 
@@ -141,15 +137,12 @@ def not_downloaded_in_words(name: str, reason: str) -> str:
 def left_out_in_words(name: str) -> str:
     return (
         f"augment.{name} is left out of training: on held-out images it made classes hard to tell "
-        f"apart. --set augment.{name}=true puts it back."
+        f"apart. --set augment.{name}=true turns it on again."
     )
 
 
 def _rare_classes(run: FinishedRun) -> Iterator[str]:
-    file = next(iter(run.models[SEARCHED].files.values()))
-    totals: Counter[int] = Counter()
-    for label, _, count in file["confusion"]:
-        totals[label] += count
+    file, totals = run.shipped, run.test_counts
     right = {label: count for label, guess, count in file["confusion"] if label == guess}
     trained = run.data.training_counts or [totals[i] for i in range(max(totals) + 1)]
     if unscored := [name for label, name in enumerate(run.data.classes) if label not in totals]:

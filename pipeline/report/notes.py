@@ -1,4 +1,4 @@
-"""What is missing from a report or needs care, and how to mend it."""
+"""The report's notes, which say what is missing or needs care, and what to do about it."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,19 +15,19 @@ def notes(runs: Sequence[FinishedRun], extra: Sequence[Timings]) -> list[str]:
 def _notes(run: FinishedRun, extra: Sequence[Timings]) -> Iterator[str]:
     settings = run.settings
     if settings.preset == "smoke":
-        yield "The smoke preset only proves the install. Its accuracy means little."
+        yield "The smoke preset only tests the install, so its accuracy means little."
     untrained = {name: model for name, model in run.models.items() if not model.training}
     if stock := [name for name, model in untrained.items() if not model.network.origin]:
         yield (
-            f"Timed but not trained, so without accuracy: {', '.join(stock)}. "
+            f"These baselines were timed but not trained, so have no accuracy: {', '.join(stock)}. "
             "To train them, add --set train.stock_baselines_up_to=none."
         )
     for name, model in untrained.items():
         if origin := model.network.origin:
-            yield f"{name} is the whole of {origin.name}. It is timed, and not trained."
+            yield f"The {name} row is the whole backbone, {origin.name}, timed but not trained."
     for name in settings.baselines:
         if name not in run.models:
-            yield f"{name} is left out: even its smallest is over the budget of {settings.budget}."
+            yield f"{name} is left out, because even its smallest form is over {settings.budget}."
     yield from run.target_notes
     for name, model in run.models.items():
         for key, file in model.files.items():
@@ -45,7 +45,7 @@ def _notes(run: FinishedRun, extra: Sequence[Timings]) -> Iterator[str]:
         if has_gpu or runtime not in RUNTIMES or not RUNTIMES[runtime].on_gpu:
             missing.setdefault(reason, []).append(runtime)
     for reason, runtimes in missing.items():
-        yield f"There are no rows for {', '.join(runtimes)} from the host. {reason}"
+        yield f"This machine could not time the models on {', '.join(runtimes)}. {reason}"
     engines = run.host.get("engines", {})
     for reason in dict.fromkeys(filter(None, engines.values()) if has_gpu else ()):
         failed = ", ".join(precision for precision in engines if engines[precision] == reason)
@@ -59,4 +59,4 @@ def _notes(run: FinishedRun, extra: Sequence[Timings]) -> Iterator[str]:
             yield f"{failure['file']} could not be timed with {where}: {failure['reason']}"
     for timings in run.devices:
         if not any(row["sha256"] in run.hashes for row in timings["rows"]):
-            yield f"Measurements from {timings['target']} are of an earlier model: left out."
+            yield f"Timings from {timings['target']} are left out, as they are of an earlier model."

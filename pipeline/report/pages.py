@@ -1,4 +1,4 @@
-"""Writing pages and sheets in which a user's text stays text."""
+"""Writing pages and sheets. A user's text is escaped, so that it cannot act as markup or code."""
 
 import re
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from profiling.files import write_bytes
 
 
 def write_page(path: Path, content: Mapping[str, object]) -> None:
-    """From the template of the file's name: HTML, or Markdown."""
+    """Write HTML or Markdown, from the template that has the same name as the file."""
     is_html = path.suffix == ".html"
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pipeline.report"),
@@ -28,7 +28,7 @@ def write_page(path: Path, content: Mapping[str, object]) -> None:
 
 
 def write_sheet(path: Path, table: pd.DataFrame, marked: bool = False) -> None:
-    """If `marked`, text beyond ASCII gets the mark without which Excel misreads and mangles it."""
+    """If `marked`, a sheet that is not all ASCII gets a byte order mark, which Excel needs."""
     text = table.map(_as_spreadsheet_text).to_csv(index=False, lineterminator="\n")
     _write(path, "\ufeff" * (marked and not text.isascii()) + text)
 
@@ -38,18 +38,18 @@ def _write(path: Path, text: str) -> None:
 
 
 def _with_commands(line: str) -> Markup:
-    """Set as code, so that nobody copies the backticks into a shell."""
+    """Show each command as code, so that nobody copies its backticks into a shell."""
     text = str(escape(line))
     return Markup(re.sub(r"`(pipeline .+?)`(?=[\s.,:;]|$)", r"<code>\1</code>", text))
 
 
 def _as_spreadsheet_text(value: object) -> object:
-    """A spreadsheet would run a cell that begins as a formula does."""
+    """Quote a cell that begins like a formula, because a spreadsheet would run it."""
     return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) else value
 
 
 def _as_markdown_text(value: object) -> str:
-    if hasattr(value, "__html__"):  # Marked `safe` by the template: it is Markdown already.
+    if hasattr(value, "__html__"):  # The template marked it `safe`, so it is Markdown already.
         return str(value)
     text = printable(str(value)).replace("\n", " ")
     return re.sub(r"[\\`*\[\]<>|&#~$]|(?<!\w)_|_(?!\w)|:(?=//)", r"\\\g<0>", text)

@@ -15,7 +15,7 @@ MOST_SIDE = 160
 class Photo:
     caption: str
     jpeg: str
-    """In base 64."""
+    """The JPEG file's bytes, in base 64."""
 
     @staticmethod
     def of(pixels: Images, caption: str) -> "Photo":

@@ -16,7 +16,7 @@ from pipeline.console import printable
 from pipeline.networks.candidate import Bars, Drawing, Wiring
 
 _STYLE: Any = {
-    # Names are users' text, and a pair of dollar signs in one is no formula.
+    # Names come from users, so a pair of dollar signs in a name must not be read as a formula.
     "text.parse_math": False,
     "svg.fonttype": "none",
     "svg.hashsalt": "report",
@@ -47,7 +47,7 @@ def _drawing(height: float = 3.5) -> Iterator[tuple[Axes, _Picture]]:
 
 
 def accuracy_against(rows: pd.DataFrame, column: str, label: str, limit: float | None) -> str:
-    """A colour a model and a shape a precision. An untrained model has no point."""
+    """Each model has a colour, and each precision has a marker. Untrained models are left out."""
     rows = rows.dropna(subset="accuracy")
     series = "name" if rows["name"].nunique() <= _MAX_LEGEND_ENTRIES else "model"
     with _drawing() as (axes, picture):
@@ -62,12 +62,7 @@ def accuracy_against(rows: pd.DataFrame, column: str, label: str, limit: float |
         for precision in (name for name in _MARKERS if name in set(rows["precision"])):
             axes.plot([], [], _MARKERS[precision], color="grey", label=precision)
         front = rows[rows["pareto"]]
-        ring: Any = {
-            "markersize": 12,
-            "fillstyle": "none",
-            "color": "black",
-            "markeredgewidth": 0.7,
-        }
+        ring: Any = {"ms": 12, "fillstyle": "none", "color": "black", "markeredgewidth": 0.7}
         axes.plot(front[column], 100 * front["accuracy"], "o", label="Pareto front", **ring)
         if limit:
             axes.axvline(limit, **_BUDGET_LINE)
@@ -83,9 +78,11 @@ def accuracy_against(rows: pd.DataFrame, column: str, label: str, limit: float |
 
 
 def size_by_step(history: pd.DataFrame, limit: int | None, final: int) -> str:
-    """The paper's Figure 1."""
+    """Plot the network's size at each step of the search, as the paper's Figure 1 does."""
     with _drawing() as (axes, picture):
-        axes.step(history["step"], history["params"], where="post", label="M, as α decodes")
+        axes.step(
+            history["step"], history["params"], where="post", label="the network that α favours"
+        )
         if limit:
             axes.axhline(limit, **_BUDGET_LINE)
         axes.plot(history["step"].iloc[-1], final, "*", markersize=11, label="the network built")
@@ -112,7 +109,7 @@ def drawn(drawing: Drawing) -> str:
 
 def _bars(drawing: Bars) -> str:
     with _drawing() as (axes, picture):
-        axes.bar(drawing.names, drawing.whole, color="#d8dee6", label="in the source")
+        axes.bar(drawing.names, drawing.whole, color="#d8dee6", label="in the backbone")
         kept = axes.bar(drawing.names, drawing.kept, color="C0", label="kept")
         axes.bar_label(kept, [str(count or "") for count in drawing.kept], fontsize=7)
         axes.set(xlabel="Block", ylabel="Inner channels")
@@ -123,7 +120,7 @@ def _bars(drawing: Bars) -> str:
 
 
 def _wiring(drawing: Wiring) -> str:
-    """States from top to bottom in a column, with each operation on an arc beside it."""
+    """Draw a cell's states in a column, with each operation as an arc beside them."""
     inputs = len(drawing.inputs)
     names = [*drawing.inputs, *(f"node {inputs + node}" for node in range(len(drawing.nodes)))]
     with _drawing(0.55 * len(names) + 0.7) as (axes, picture):
@@ -136,20 +133,10 @@ def _wiring(drawing: Wiring) -> str:
         for row, edges in enumerate(drawing.nodes, inputs):
             for side, arc in enumerate(edges):
                 colour = "C0" if arc.has_weights else "grey"
-                bend = 0.5 if side == 0 else -0.5
-                arrow = {
-                    "arrowstyle": "-|>",
-                    "color": colour,
-                    "connectionstyle": f"arc3,rad={bend}",
-                }
-                x = 0.08 if side == 0 else 0.82
+                x, bend = (0.08, "arc3,rad=0.5") if side == 0 else (0.82, "arc3,rad=-0.5")
+                arrow = {"arrowstyle": "-|>", "color": colour, "connectionstyle": bend}
                 axes.annotate("", (x, row), (x, arc.source), arrowprops=arrow)
                 text = f"{'+ ' if side else ''}{arc.operation}({names[arc.source]})"
-                axes.text(
-                    2.0,
-                    row + 0.36 * side - 0.18 * (len(edges) - 1),
-                    text,
-                    va="center",
-                    color=colour,
-                )
+                y = row + 0.36 * side - 0.18 * (len(edges) - 1)
+                axes.text(2.0, y, text, va="center", color=colour)
     return picture.url

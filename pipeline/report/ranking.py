@@ -6,26 +6,26 @@ import numpy as np
 import pandas as pd
 
 CLOSE_POINTS = 2
-"""Size and speed make up for no more accuracy than this, however few the test images."""
+"""A smaller or faster file can outrank one that is at most this many points more accurate."""
 RULE = (
-    "Each target and runtime is ranked on its own. First come the rows that fit their budget and "
-    f"are within {CLOSE_POINTS} points of the most accurate that does, then the others that fit, "
-    "then those over budget, then the untrained. In each group, a row's places by file size, "
-    "accuracy and median latency are added up; the lowest sum wins, and accuracy breaks a tie. A "
-    "row is on the Pareto front if no trained row is at least as good on all three and better on "
-    "one."
+    "Each target and runtime is ranked separately. The first group holds the rows that fit the "
+    f"budget and are within {CLOSE_POINTS} points of the most accurate such row. Next come the "
+    "other rows that fit, then those over the budget, then the untrained models. Within a group, "
+    "each row's places by file size, accuracy and median latency are added up. The lowest sum "
+    "wins, and accuracy breaks a tie. A row is on the Pareto front if no trained row is better on "
+    "one of these three and at least as good on the others."
 )
 TIE_RULE = (
-    "Accuracy is on the test split, through the exported file, with its 95% Wilson interval. "
+    "Accuracy is measured on the exported file and the test split, with a 95% Wilson interval. "
     "Two accuracies are a tie when the 95% interval of their difference includes zero. The "
-    "intervals cover the choice of test images, not the luck of a seed."
+    "intervals allow for the choice of test images, but not for differences between seeds."
 )
 GROUP = ["target", "runtime"]
 _Z = 1.96
 
 
 def accuracy_interval(accuracy: Any, images: int) -> tuple[Any, Any]:
-    """Wilson's interval, for a number or a column."""
+    """Return Wilson's interval, for one accuracy or for a column of them."""
     extra = _Z**2 / images
     middle = (accuracy + extra / 2) / (1 + extra)
     half = _Z * np.sqrt(accuracy * (1 - accuracy) / images + extra / (4 * images)) / (1 + extra)
@@ -33,7 +33,7 @@ def accuracy_interval(accuracy: Any, images: int) -> tuple[Any, Any]:
 
 
 def is_tie(first: float, second: float, images: int) -> bool:
-    """Newcombe's interval for a difference, made from the two Wilson intervals."""
+    """Whether Newcombe's interval for the difference, from two Wilson intervals, includes zero."""
     low, high = sorted((first, second))
     below = high - accuracy_interval(high, images)[0]
     above = accuracy_interval(low, images)[1] - low
@@ -41,7 +41,7 @@ def is_tie(first: float, second: float, images: int) -> bool:
 
 
 def is_close(accuracy: Any, best: float) -> Any:
-    """For a number or a column."""
+    """Whether an accuracy, or each of a column of them, is within CLOSE_POINTS of the best."""
     return np.round(100 * (best - accuracy), 6) <= CLOSE_POINTS
 
 
@@ -61,7 +61,7 @@ def _rank_group(group: pd.DataFrame) -> pd.DataFrame:
         {"tier": tier, "places": axes.groupby(tier).rank().sum(axis=1), "error": axes["error"]}
     )
     points = axes.to_numpy(dtype=float)
-    # An untrained row's error is NaN, which compares false: it dominates nothing.
+    # An untrained row's error is NaN, so every comparison is false and it dominates nothing.
     no_worse = (points[:, None] <= points[None]).all(axis=2)
     better = (points[:, None] < points[None]).any(axis=2)
     ranked = group.assign(pareto=~untrained & ((no_worse & better).sum(axis=0) == 0))

@@ -23,16 +23,14 @@ COLUMNS = [
 
 
 def results_table(runs: Sequence[FinishedRun], extra: Sequence[Timings] = ()) -> pd.DataFrame:
-    """Where a file was timed twice on one target, the timing that was given last stands."""
+    """If a file was timed twice on one target, the timing that was given last is used."""
     rows = []
     for run in runs:
         own = [row for timings in (run.host, *run.devices, *extra) for row in _rows(run, timings)]
         rows += _judged(run, own)
     table = pd.DataFrame(rows).drop_duplicates(["run", "file", "target", "runtime"], keep="last")
-    shared = table.duplicated(["model", "sha256", "target", "runtime"]) & (
-        table["model"] != SEARCHED
-    )
-    table = table[~shared].astype({"accuracy": float})
+    is_repeated = table.duplicated(["model", "sha256", "target", "runtime"])
+    table = table[~is_repeated | (table["model"] == SEARCHED)].astype({"accuracy": float})
     tested = runs[0].tested
     table["accuracy_low"], table["accuracy_high"] = accuracy_interval(table["accuracy"], tested)
     if len(runs) > 1:
@@ -41,7 +39,7 @@ def results_table(runs: Sequence[FinishedRun], extra: Sequence[Timings] = ()) ->
 
 
 def device_name(run: FinishedRun, timings: Timings) -> str:
-    """Timings that do not compare get different names, and so different rankings."""
+    """Timings that cannot be compared get different names, so that they are ranked separately."""
     threads = timings["conditions"].get("threads", 1)
     twin = timings is not run.host and timings["target"] == run.host["target"]
     name = f"{timings['target']} (device)" if twin else str(timings["target"])
@@ -49,10 +47,10 @@ def device_name(run: FinishedRun, timings: Timings) -> str:
 
 
 def _judged(run: FinishedRun, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Add the `cost` of each row's model as a budget means it, and `within_budget` for its file.
+    """Add two keys to each row: its model's `cost`, and whether its file is `within_budget`.
 
-    A limit on latency is about one file on one machine. Where that was not timed the prediction
-    stands, and a model with neither is not taken to fit.
+    A limit on latency applies to one file on one machine. If that file was not timed there, its
+    predicted latency is used. A model with neither a timing nor a prediction does not fit.
     """
     target, budget = run.target, run.settings.budget
     timed = {

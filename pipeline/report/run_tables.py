@@ -14,23 +14,21 @@ from pipeline.report.table import Table, confusion_tables, size_in_words
 from pipeline.report.verdict import main_rows
 
 _RULE = (
-    "The lower loss goes on, and the first stays to the last round, where a near tie goes to the "
-    "clearly fewer MACs. A smaller or shallower network's loss is raised a little, since it begins "
-    "sooner"
+    "In each round, the half with the lower loss continues, and so does the first candidate. In "
+    "the last round, a near tie goes to the network with clearly fewer MACs. The loss of a smaller "
+    "or shallower network is raised a little, because such a network learns faster at first"
 )
 
 
 def _accuracy(row: Any) -> list[str]:
     if pd.isna(row.accuracy):
         return ["", ""]
-    return [
-        f"{100 * row.accuracy:.2f}",
-        f"{100 * row.accuracy_low:.1f}-{100 * row.accuracy_high:.1f}",
-    ]
+    interval = f"{100 * row.accuracy_low:.1f}-{100 * row.accuracy_high:.1f}"
+    return [f"{100 * row.accuracy:.2f}", interval]
 
 
 def rankings(table: pd.DataFrame, first: str) -> Iterator[Table]:
-    """Those of the `first` runtime lead."""
+    """Yield a ranking for each target and runtime, beginning with the runtime named `first`."""
     table = table.sort_values("runtime", key=lambda names: names != first, kind="stable")
     header = [
         *("Rank", "Model", "Type", "Input", "Params", "MACs", "File", "RAM"),
@@ -59,7 +57,7 @@ def rankings(table: pd.DataFrame, first: str) -> Iterator[Table]:
 
 
 def over_seeds(runs: Sequence[FinishedRun], table: pd.DataFrame) -> Table:
-    """The paper's Tables 1 and 3: a row for each budget and method, over its seeds."""
+    """Average each budget and method over its seeds, as the paper's Tables 1 and 3 do."""
     parts = []
     for run in runs:
         settings = run.settings
@@ -97,10 +95,8 @@ def over_seeds(runs: Sequence[FinishedRun], table: pd.DataFrame) -> Table:
 def stage_hours(run: FinishedRun) -> Table:
     seconds = run.stage_seconds | {"all": sum(run.stage_seconds.values())}
     rows = [[name, f"{value / 3600:.3f}", f"{value:,.0f}"] for name, value in seconds.items()]
-    machine = run.machine
-    return Table(
-        f"Time taken on {machine['gpu'] or machine['cpu']}", ["Stage", "Hours", "Seconds"], rows
-    )
+    title = f"Time taken on {run.machine['gpu'] or run.machine['cpu']}"
+    return Table(title, ["Stage", "Hours", "Seconds"], rows)
 
 
 def trials(run: FinishedRun) -> Iterator[Table]:
@@ -135,11 +131,9 @@ def trials(run: FinishedRun) -> Iterator[Table]:
 
 
 def by_class(run: FinishedRun) -> list[Table]:
-    classes, files = run.data.classes, run.models[SEARCHED].files
-    confusion = files[run.target.shipped(files)]["confusion"]
-    return confusion_tables(
-        classes, Counter({(classes[i], classes[j]): n for i, j, n in confusion})
-    )
+    classes, confusion = run.data.classes, run.shipped["confusion"]
+    counts = Counter({(classes[i], classes[j]): n for i, j, n in confusion})
+    return confusion_tables(classes, counts)
 
 
 def conditions(runs: Sequence[FinishedRun], extra: Sequence[Timings]) -> Table:
@@ -149,17 +143,14 @@ def conditions(runs: Sequence[FinishedRun], extra: Sequence[Timings]) -> Table:
             given = timings["conditions"]
             versions = _versions(given.get("runtimes"))
             keys = "date", "batch", "threads", "warm_up_seconds", "seconds", "rounds"
-            rows[
-                device_name(run, timings), versions, *(str(given.get(key, "")) for key in keys)
-            ] = None
+            figures = (str(given.get(key, "")) for key in keys)
+            rows[device_name(run, timings), versions, *figures] = None
     header = ["Target", "Runtimes", "Date", "Batch", "Threads", "Warm-up s", "Timed s", "Rounds"]
-    return Table(
-        "How latency was measured, for each model", header, [list(row) for row in rows], (0, 1, 2)
-    )
+    return Table("How each model's latency was measured", header, list(map(list, rows)), (0, 1, 2))
 
 
 def _versions(runtimes: object) -> str:
-    """A device's file may have been edited, and its conditions are only for reading."""
+    """Accept any value: a device's file may have been edited, and this text is only displayed."""
     if not isinstance(runtimes, dict):
         return str(runtimes or "")
     return ", ".join(

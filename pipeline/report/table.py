@@ -15,7 +15,7 @@ class Table:
     rows: list[list[str]]
     text_columns: tuple[int, ...] = (0,)
     marked: tuple[int, ...] = ()
-    """Rows that stand out."""
+    """The indices of the rows that are highlighted."""
 
 
 def size_in_words(count: float) -> str:
@@ -23,7 +23,9 @@ def size_in_words(count: float) -> str:
 
 
 def confusion_tables(classes: Sequence[str], counts: Counter[tuple[str, str]]) -> list[Table]:
-    """From the counts of each label with each answer. Many classes get a list and not a matrix."""
+    """`counts` has the number of images for each pair of a label and an answer. If there are too
+    many classes for a matrix, the most common confusions are listed in its place.
+    """
     images: Counter[str] = Counter()
     answers: Counter[str] = Counter()
     for (label, answer), count in counts.items():
@@ -39,13 +41,8 @@ def confusion_tables(classes: Sequence[str], counts: Counter[tuple[str, str]]) -
     ]
     if len(classes) <= MAX_CLASSES_IN_A_MATRIX:
         rows = [row + [str(counts[row[0], answer]) for answer in classes] for row in rows]
-        return [
-            Table(
-                "Each class, and the confusion matrix: a column for each answer",
-                [*header, *classes],
-                rows,
-            )
-        ]
+        title = "Each class, and the confusion matrix, which has a column for each answer"
+        return [Table(title, [*header, *classes], rows)]
     errors = [[*pair, str(count)] for pair, count in counts.most_common() if pair[0] != pair[1]]
     commonest = errors[:CONFUSIONS_TO_LIST]
     return [

@@ -1,7 +1,6 @@
-"""A report's first lines: what was found, whether it fits, and whether a baseline beats it."""
+"""The verdict: which model was found, whether it fits the budget, and whether a baseline wins."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,9 +19,10 @@ Row = dict[Any, Any]
 
 
 def main_rows(run: FinishedRun, table: pd.DataFrame) -> pd.DataFrame:
-    """A row a model: on the host's first runtime, in the precision that the budget is about.
+    """Pick one row for each model: the file that the budget applies to, on the first runtime.
 
-    Runs share baselines: a stock one serves all, and a matched one all of its budget and seed.
+    Runs share their baselines. A stock baseline serves every run, and a matched baseline serves
+    the runs that have the same budget and seed.
     """
     settings = run.settings
     host = table[table["is_host"] & (table["target"] == device_name(run, run.host))]
@@ -63,7 +63,7 @@ def verdict(run: FinishedRun, table: pd.DataFrame) -> list[str]:
         else:
             how = "ties on accuracy" if tie else "is more accurate" if ahead else "is less accurate"
             if tie and not close:
-                how = f"cannot be told from it on only {tested:,} test images"
+                how = f"cannot be told apart from it on only {tested:,} test images"
             if rival["sha256"] == ours["sha256"]:
                 how = "is the same network, so the search changed nothing"
             how += " but faster" if faster and not (tie or ahead) else ""
@@ -79,7 +79,7 @@ def verdict(run: FinishedRun, table: pd.DataFrame) -> list[str]:
 
 
 def _speed(run: FinishedRun, row: Row) -> tuple[float, str]:
-    """As a number and in words."""
+    """Return a row's latency, or its MACs if it is not timed here, as a number and as text."""
     if run.target.is_timed_here:
         return row["latency_p50_ms"], f"{row['latency_p50_ms']:.3g} ms"
     return row["macs"], f"{row['macs'] / 1e6:.3g}M MACs"
@@ -91,7 +91,7 @@ def _gain(run: FinishedRun, ours: Row, rivals: list[Row]) -> Iterator[str]:
             points = 100 * (ours["accuracy"] - start["accuracy"])
             chance = is_tie(ours["accuracy"], start["accuracy"], run.tested)
             yield (
-                "Against the network that it starts from, the search "
+                "Compared with the network that it started from, the search "
                 f"{'lost' if points < 0 else 'gained'} "
                 f"{abs(points):.1f} points{', which may be chance' if chance else ''}. Its model "
                 f"takes {_speed(run, ours)[0] / _speed(run, start)[0]:.2f} times as "
@@ -102,32 +102,31 @@ def _gain(run: FinishedRun, ours: Row, rivals: list[Row]) -> Iterator[str]:
 def _beginnings(run: FinishedRun, rivals: list[Row]) -> Iterator[str]:
     if origin := run.models[SEARCHED].network.origin:
         alike = [SEARCHED, *(row["model"] for row in rivals if row["pretrained"] == origin.name)]
-        line = f"Pretrained, from {origin.name} (licence: {origin.licence}): {', '.join(alike)}."
-        for row in (row for row in rivals if pd.notna(row["pretrained"])):
-            line += "" if row["model"] in alike else f" From {row['pretrained']}: {row['model']}."
+        line = f"The backbone of {', '.join(alike)} is {origin.name} (licence: {origin.licence})."
+        for row in (x for x in rivals if pd.notna(x["pretrained"]) and x["model"] not in alike):
+            line += " The backbone of {model} is {pretrained}.".format_map(row)
         if others := [row["model"] for row in rivals if pd.isna(row["pretrained"])]:
-            line += f" Trained from nothing, so a lead is not the search's: {', '.join(others)}."
+            line += " These were trained from scratch, so a lead over them may be due only to "
+            line += f"pretraining: {', '.join(others)}."
         yield line
     if run.teacher:
         yield _teaching(run.teacher)
 
 
 def _teaching(teacher: dict[str, Any]) -> str:
-    line = (
-        f"Every trained model also learned from {teacher['name']} (licence: {teacher['licence']})"
-    )
+    line = "Every trained model also learned from {name} (licence: {licence})".format_map(teacher)
     line += f", which scores {teacher['cross_validated_accuracy']:.1%} in cross-validation."
     if teacher["unlabelled"]:
-        line += f" It named {teacher['unlabelled']:,} unlabelled photos for them."
+        line += f" This teacher labelled {teacher['unlabelled']:,} unlabelled photos for them."
     if count := teacher["unlabelled_held_out"]:
-        line += f" {count:,} of those stood in for the few validation images, which trained too."
+        line += f" {count:,} of those stood in for the validation images, which were trained on."
     return line
 
 
 def _why_not(run: FinishedRun, rival: Row) -> str:
     unknown = math.isinf(rival["cost"].latency_ms)
     if unknown and run.settings.budget.changed({"latency_ms": None}).fits(rival["cost"]):
-        return "was not timed where the budget is for"
+        return "was not timed on the budget's device"
     return "is not within the budget"
 
 
@@ -136,7 +135,7 @@ def _found(run: FinishedRun, ours: Row) -> str:
     origin = {"random": "A random draw"}.get(settings.method, f"The {settings.method} search")
     origin = "The given genotype" if settings.genotype else origin
     if run.earlier and run.earlier.weights_carried:
-        origin = f"Going on from {run.earlier.name}"
+        origin = f"Continuing from {run.earlier.name}"
     where = f" on {ours['hardware']}" if run.target.is_timed_here else ""
     return (
         f"{origin} gave a network of "
@@ -171,13 +170,10 @@ def _fits(run: FinishedRun, ours: Row) -> str:
 
 
 def _no_better(run: FinishedRun, ours: Row, tested: int) -> Iterator[str]:
-    counts: Counter[int] = Counter()
-    for label, _, count in run.models[SEARCHED].files[ours["key"]]["confusion"]:
-        counts[label] += count
-    ((label, count),) = counts.most_common(1)
+    ((label, count),) = run.test_counts.most_common(1)
     if ours["accuracy"] <= count / tested or is_tie(ours["accuracy"], count / tested, tested):
         name = run.data.classes[label]
         yield (
-            f"On {tested:,} test images, it is not clearly better than always naming the commonest "
-            f"class, {name} ({count / tested:.1%})."
+            f"On {tested:,} test images, it is not clearly better than always answering with the "
+            f"most common class, {name} ({count / tested:.1%})."
         )

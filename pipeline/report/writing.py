@@ -25,12 +25,12 @@ from profiling.files import write_json
 
 FORMAT = 1
 MOST_RUNS_DRAWN = 6
-"""With more, each run's own pictures are left to its own report: they take half a second."""
+"""A report on more runs than this leaves out each run's pictures, which take half a second."""
 
 _NOT_DRAWN = "For one run's photos, plots and drawings, run `pipeline report` on it alone."
 
 Picture = tuple[str, str]
-"""A caption and a data URL."""
+"""A picture is a caption and a data URL."""
 
 
 @dataclass(frozen=True)
@@ -73,10 +73,8 @@ def write_report(
         "conditions": run_tables.conditions(runs, extra),
         "runs": sections,
     }
-    write_json(
-        folder / "results.json",
-        {"format": FORMAT, "rows": report.rows, "next_steps": report.next_steps},
-    )
+    results = {"format": FORMAT, "rows": report.rows, "next_steps": report.next_steps}
+    write_json(folder / "results.json", results)
     write_sheet(folder / "results.csv", table[COLUMNS])
     for name in ("report.html", "report.md"):
         write_page(folder / name, page)
@@ -102,7 +100,7 @@ def _section(run: FinishedRun, table: pd.DataFrame, drawn: bool) -> dict[str, An
 
 
 def _shared_steps(sections: Sequence[dict[str, Any]]) -> list[str]:
-    """Those that hold for every run."""
+    """Return the next steps that apply to every run."""
     first, *others = (section["next_steps"] for section in sections)
     return [step for step in first if all(step in steps for steps in others)]
 
@@ -128,10 +126,7 @@ def _pictures(run: FinishedRun) -> list[Picture]:
     losses = {name: training["loss_curve"] for name, training in trained.items()}
     scores = {name: training["val_curve"] for name, training in trained.items()}
     pictures = [
-        *(
-            (drawing.title, plots.drawn(drawing))
-            for drawing in run.models[SEARCHED].network.drawings()
-        ),
+        *((each.title, plots.drawn(each)) for each in run.models[SEARCHED].network.drawings()),
         ("Training loss", plots.curves(losses, "Loss")),
         ("Validation accuracy", plots.curves(scores, "Accuracy, %", scale=100)),
     ]
@@ -140,8 +135,8 @@ def _pictures(run: FinishedRun) -> list[Picture]:
         caption = "Size by search step"
         if sizes[0] and run.history["params"].iloc[-1] > sizes[0]:
             caption += (
-                ". It ends over the budget, as α's strongest choices may. The network that is "
-                "built is the likeliest that fits"
+                ". The line ends over the budget, because it shows α's strongest choices. The "
+                "network that was built is the one that α favours most among those that fit"
             )
         pictures.append((caption, plots.size_by_step(run.history, *sizes)))
     return pictures

@@ -42,7 +42,7 @@ def read_finished(runs: Sequence[Run]) -> list[FinishedRun]:
         if run.record.data.fingerprint != runs[0].record.data.fingerprint:
             raise InputError(
                 f"{run.folder} and {runs[0].folder} were made from different data, so their "
-                "accuracies do not compare. Report on each alone."
+                "accuracies cannot be compared. Make a separate report for each."
             )
     finished = []
     with progress("Reading runs", len(runs)) if len(runs) > 1 else nullcontext(int) as report:
@@ -58,7 +58,7 @@ def read_host(run: Run) -> Timings:
 
 
 def read_devices(run: Run) -> list[Timings]:
-    """The devices' timings, in the order that they were merged: a device's clock may be wrong."""
+    """Read the devices' timings in the order of merging, because a device's clock may be wrong."""
     mend = "Delete it, and give the device's own file to `pipeline report --measurements` again."
     paths = sorted((run.folder / DEVICES_FOLDER).glob("[!.]*.json"))
     devices = [read_measurements(path, mend) for path in paths]
@@ -82,7 +82,7 @@ def read_checks(path: Path) -> Checks:
     try:
         return Checks.model_validate(read_json(path))
     except ValidationError as error:
-        raise InputError(f"{path} is damaged. Delete it, and run the run's command.") from error
+        raise InputError(f"{path} is damaged. Delete it, and resume the run.") from error
 
 
 def _finished(run: Run, label: str) -> FinishedRun:
@@ -92,6 +92,7 @@ def _finished(run: Run, label: str) -> FinishedRun:
     in_use = spec.teacher, spec.pretrained, *spec.other_sources
     failed = (item for item in record.facts.failed_downloads.items() if item[0] not in in_use)
     earlier, has_checks = record.earlier, "export/checks" in record.jobs
+    shipped = _intact_file(run, target, run.folder / "bundle", target.shipped(run.files(SEARCHED)))
     return FinishedRun(
         label=label,
         settings=spec,
@@ -111,10 +112,7 @@ def _finished(run: Run, label: str) -> FinishedRun:
         models={name: _model(run, setup, name, plan) for name in record.models},
         host=_host(run),
         devices=read_devices(run),
-        has_bundle=_intact_file(
-            run, target, run.folder / "bundle", target.shipped(run.files(SEARCHED))
-        )
-        is not None,
+        has_bundle=bool(shipped),
         target_notes=_target_notes(run, target),
     )
 

@@ -1,1 +1,1 @@
-"""The five stages. Each turns settings and earlier files into its own files."""
+"""The five stages. Each reads the spec and the files of earlier stages, and writes its own."""

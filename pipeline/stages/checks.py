@@ -1,4 +1,8 @@
-"""The part of export that tries the shipped file: its threshold, its mistakes, changed images."""
+"""Checking the file to ship, as part of the export stage.
+
+The checks choose the threshold below which the model is unsure, collect its worst mistakes, and
+score it on test images that were dimmed, blurred or otherwise changed.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -25,7 +29,7 @@ from profiling.runtimes.runner import Images
 OTHER_SHARES = 0.95, 0.8, 0.7, 0.5
 MOST_IMAGES = 2000
 TRIAL_PIXELS = 600 * 128 * 96
-"""Trials take 1,000 images, or fewer if that keeps them to this many pixels."""
+"""Each change is tried on up to 1,000 test images, or fewer if they have more pixels than this."""
 PHOTOS = 12
 
 Probabilities = NDArray[np.float64]
@@ -34,7 +38,9 @@ Probabilities = NDArray[np.float64]
 def checked(
     run: Run, wanted: float | None, target: Target, model: Path, data: RunData, taught: Dataset
 ) -> Checks:
-    """`wanted` is what --sure-accuracy asked for. `taught` has the validation images."""
+    """Check the model, unless that is done. `wanted` is the value of --sure-accuracy. `taught` has
+    the validation images, which may be unlabelled photos that the teacher has labelled.
+    """
     path, needs = run.folder / CHECKS_FILE, inputs.Checking(sha256(model), wanted)
     Job(run, "export/checks", needs, [path], reopens_stages=False).ensure(
         lambda: write_json(path, _checks(run, wanted, target, model, data, taught).model_dump())
@@ -108,7 +114,7 @@ def _comparison(
 
 
 def _samples(dataset: Dataset) -> list[Photo]:
-    """A few training images of each class."""
+    """Pick a few training images of each class, for the report to show."""
     train, each = dataset.train, max(1, PHOTOS // len(dataset.classes))
     return [
         Photo.of(train.images[row], name)
@@ -118,14 +124,7 @@ def _samples(dataset: Dataset) -> list[Photo]:
 
 
 def _mistakes(dataset: Dataset, shares: Probabilities) -> list[Photo]:
-    test, names = dataset.test, dataset.classes
-    wrong = np.flatnonzero(shares.argmax(axis=1) != test.labels)
-    return [
-        Photo.of_mistake(
-            test.images[row],
-            names[test.labels[row]],
-            names[shares[row].argmax()],
-            shares[row].max(),
-        )
-        for row in sorted(wrong, key=lambda row: -shares[row].max())[:PHOTOS]
-    ]
+    test, names, sureness = dataset.test, np.array(dataset.classes), shares.max(axis=1)
+    labels, answers = names[test.labels], names[shares.argmax(axis=1)]
+    wrong = sorted(np.flatnonzero(labels != answers), key=lambda row: -sureness[row])[:PHOTOS]
+    return [Photo.of_mistake(test.images[i], labels[i], answers[i], sureness[i]) for i in wrong]

@@ -1,4 +1,4 @@
-"""The export stage: each model as each of the target's files, each scored, and the bundle."""
+"""The export stage writes and scores the target's files for every model, and makes the bundle."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -57,7 +57,7 @@ def ship(spec: ExportSpec, setup: Setup, training: Training) -> None:
     if not before:
         info(f"The bundle is ready: {bundle}")
     elif changed:
-        info(f"Written again in {bundle}: {', '.join(changed)}.")
+        info(f"These files of {bundle} were written again: {', '.join(changed)}.")
 
 
 def _index_images(training: Training, validation_trains: bool) -> None:
@@ -92,12 +92,10 @@ def _export_one(spec: ExportSpec, setup: Setup, training: Training, name: str) -
     def work() -> None:
         info(f"Exporting {name}.")
         if trained:
-            metrics["files"] = write(folder, training.held_out(setup))
+            entries = write(folder, training.held_out(setup))
         else:
-            metrics["files"] = link_untrained(
-                setup.target, network, run.shape_of(name), paths, write
-            )
-        write_json(folder / METRICS_FILE, metrics)
+            entries = link_untrained(setup.target, network, run.shape_of(name), paths, write)
+        write_json(folder / METRICS_FILE, metrics | {"files": entries})
 
     needs = inputs.Exporting(spec.runtime, keys, weights, spec.board)
     Job(run, f"export/{name}", needs, [*paths.values(), folder / METRICS_FILE]).ensure(work)
@@ -115,10 +113,7 @@ def _write(
     if key == target.sized_file and target.can_measure_ram:
         entry["ram_bytes"] = target.ram_bytes(path)
     elif key == target.sized_file:
-        entry |= {
-            "ram_bytes": setup.design(shape).cost(network).ram_bytes,
-            "ram_is_predicted": True,
-        }
+        entry.update(ram_bytes=setup.design(shape).cost(network).ram_bytes, ram_is_predicted=True)
     if is_ours and key == target.sized_file and not budget.fits(cost := file_cost(entry)):
         needs = [amount(name, value) for name in budget.limits if (value := getattr(cost, name))]
         raise RunError(f"{path} has {' and '.join(needs)}, which is over the budget of {budget}.")

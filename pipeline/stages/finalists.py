@@ -1,4 +1,4 @@
-"""The end of the search: the networks that α favours, against the one that it began from."""
+"""The search's finalists: the network that it started from, and the networks that α now favours."""
 
 import math
 from collections.abc import Iterator
@@ -22,22 +22,22 @@ ANOTHER = "another shape"
 
 
 def finalists(setup: Setup, training: Training, scores: Scores) -> Iterator[Stored]:
-    """Distinct networks that fit the budget, beginning with the one that α started from."""
+    """Yield distinct networks that fit the budget. The first is the search's starting network."""
     seen: set[tuple[Block, ...]] = set()
-    design, most_macs = setup.design(training.run.shape), math.inf
+    design, dataset = setup.design(training.run.shape), training.data_for(setup).dataset
+    most_macs = math.inf
     for origin, family in _families(setup, training, scores):
         try:
             if not seen and (start := timed_trial(training.run, setup.macro)):
                 network, cost = setup.space.read(start["network"]), Cost(**start["expected"])
             else:
-                network, cost = fitted(
-                    family, design, setup.target, training.data_for(setup).dataset
-                )
+                network, cost = fitted(family, design, setup.target, dataset)
         except NothingFitsError:
             if not seen:
                 raise
             continue
-        most_macs = most_macs if seen else MOST_MACS * cost.macs  # Measuring may have shrunk it.
+        # The limit is set here, because measuring may have made the starting network smaller.
+        most_macs = most_macs if seen else MOST_MACS * cost.macs
         if origin == ANOTHER and cost.macs > most_macs:
             continue
         if (blocks := tuple(network.blocks(design.shape))) not in seen:

@@ -1,4 +1,7 @@
-"""The first level of the search: choosing the backbone, the input size and the depth by trials."""
+"""The first level of the search chooses a macro-architecture by short trials of training.
+
+A macro-architecture is a backbone, an input size and a depth.
+"""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -39,19 +42,17 @@ def choose_macro(setup: Setup, training: Training) -> MacroArchitecture | None:
                 setup, training, MACRO_TRIALS_FOLDER, trials, fits_when_measured
             )
         write_json(path, with_macro({"tried": tried}, MacroArchitecture.of(won)))
-        if tried[1:]:
-            best = next(each for each in tried if each["won"])
-            info(
-                f"The best of {len(tried)} trials is {best['network']}, on {best['input']} pixels."
-            )
+        for best in (each for each in tried if each["won"] and len(tried) > 1):
+            info("The best macro-architecture is {network}, on {input} pixels.".format_map(best))
 
     job.ensure(choose)
     return MacroArchitecture.of(read_json(path))
 
 
 def _trials(setup: Setup, training: Training) -> Iterator[Stored]:
-    """Each trial's cost is predicted, and only the winner is measured. Latency is the exception:
-    a network whose latency is underestimated would win with time that it must then give up.
+    """Each trial's cost is predicted, and only the winner is measured. Latency is measured for
+    every trial. Otherwise a network whose latency was underestimated could win by being larger
+    than the budget allows.
     """
     meter, shape, seen = latency_meter(setup.target), training.run.shape, set()
     for macro in (None, *setup.space.macros(setup.design(shape), training.data.photo_size, meter)):

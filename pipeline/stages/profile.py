@@ -1,4 +1,4 @@
-"""The profiling stage: every file on every runtime that works here, and the bundle's engines."""
+"""The profile stage times every file on each runtime that works, and builds TensorRT engines."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -26,9 +26,10 @@ from profiling.timing.benchmark import measure
 
 
 def profile(runs: Sequence[Run], again: bool = False, are_locked: bool = True) -> None:
-    """Time the files of all the runs in the same rounds. `again` times runs that were timed before.
+    """Time the files of all the runs in the same rounds, so that their latencies compare fairly.
 
-    A sweep's runs are locked only while each is written, because every lock is an open file.
+    With `again`, runs that were timed before are timed again. A sweep passes runs that are not
+    locked, and each is locked only while it is written, because every lock keeps a file open.
     """
     settings, targets = runs[0].record.settings.profile, [run.setup().target for run in runs]
     files = list(map(_files, runs, targets))
@@ -62,7 +63,7 @@ def profile(runs: Sequence[Run], again: bool = False, are_locked: bool = True) -
 
 
 def _succeeded(run: Run) -> bool:
-    """A timing process that was killed says nothing of its models, so they are tried again."""
+    """If a timing process was killed, its models may be sound, so they must be timed again."""
     host = read_host(run)
     return bool(host["rows"]) and not any("by signal" in f["reason"] for f in host["failures"])
 
@@ -78,7 +79,7 @@ def _require_searched(run: Run, target: Target, timings: dict[str, Any]) -> None
 
 
 def _runtimes(target: Target, paths: Iterable[Path]) -> list[str]:
-    """The runtimes that were asked for, and the target's own if none of those takes its file."""
+    """List the runtimes that were asked for. Add the target's own if none can run its main file."""
     asked = target.settings.profile.runtimes or TIMED
     served = runtimes_for([Path(target.files[target.main_file].name)], asked)
     return runtimes_for(paths, asked if served else [target.runtime, *asked])
@@ -96,7 +97,7 @@ def _files(run: Run, target: Target) -> dict[Path, dict[str, Any]]:
 def _share_of(
     measured: dict[str, Any], files: dict[Path, dict[str, Any]], run: Run
 ) -> dict[str, Any]:
-    """One run's rows. A GPU computes in its own way, so each row from one is scored anew."""
+    """Pick one run's rows. A GPU rounds differently, so its rows get an accuracy of their own."""
     paths = {entry["sha256"]: path for path, entry in files.items()}
 
     def own(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -124,7 +125,7 @@ def _share_of(
 
 
 def _build_engines(bundle: Path, target: Target) -> dict[str, str | None]:
-    """For each of the bundle's precisions, why it has no engine, or None if it has one."""
+    """Build an engine for each precision. Return the reason for each failure, or else None."""
     settings = target.settings
     usual = RUNTIMES if target.is_timed_here else ()
     if not any(name.startswith("tensorrt") for name in settings.profile.runtimes or usual):

@@ -1,4 +1,4 @@
-"""The report stage, for one run or many, with measurements from devices."""
+"""The report stage reports on one run or many, and merges in measurements from devices."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +15,6 @@ from profiling.files import sha256, write_json
 
 def report_in_place(run: Run, measurements: Sequence[Path] = ()) -> Report:
     """Write the run's own report. The run keeps the measurements, for its later reports."""
-    run.require("profile")
     (finished,) = read_finished([run])
     given = {path: checked_measurements(path, [finished]) for path in measurements}
     with run.stage("report"), Job(run, "report").recorded():
@@ -30,7 +29,7 @@ def report_in_place(run: Run, measurements: Sequence[Path] = ()) -> Report:
 
 
 def report_on(folders: Sequence[Path], out: Path | None, measurements: Sequence[Path]) -> Report:
-    """With `out`, the runs are only read. A sweep's folder stands for its finished runs."""
+    """If `out` is given, no run is changed. A sweep's folder means all of its finished runs."""
     runs = [run for folder in dict.fromkeys(folders) for run in _runs_in(folder)]
     if out is None and len(folders) > 1:
         raise InputError("A report on several runs needs --out DIR.")

@@ -1,4 +1,4 @@
-"""The retraining stage: the searched network and each baseline, alike."""
+"""The retrain stage trains the searched network and every baseline by the same recipe."""
 
 import hashlib
 import json
@@ -111,7 +111,7 @@ def _before_export(path: Path) -> str:
 def _make(setup: Setup, training: Training, choice: _ModelChoice) -> None:
     run, name, curves = training.run, choice.name, None
     folder, searched = run.model_folder(name), run.model_folder(SEARCHED)
-    # A rival's shape may rest on a timing, so a resumed run keeps the shape that it began with.
+    # A baseline's shape may rest on a timing, so a resumed run keeps the shape that it began with.
     if not (folder / NETWORK_FILE).exists():
         write_json(folder / NETWORK_FILE, with_macro(choice.choose().to_json(), choice.macro))
     network = setup.read(stored := run.stored_network(name), name)
@@ -124,10 +124,9 @@ def _make(setup: Setup, training: Training, choice: _ModelChoice) -> None:
         curves = _train(setup, training, name, network)
         training.compute.release()
     cost = setup.design(run.shape).cost(network)
-    metrics = {"params": cost.params, "macs": cost.macs, "training": curves}
-    write_json(
-        folder / METRICS_FILE, metrics | {"predicted_ms": setup.predicted_ms(network, run.shape)}
-    )
+    metrics: dict[str, Any] = {"params": cost.params, "macs": cost.macs, "training": curves}
+    metrics["predicted_ms"] = setup.predicted_ms(network, run.shape)
+    write_json(folder / METRICS_FILE, metrics)
 
 
 def _train(setup: Setup, training: Training, name: str, network: Candidate) -> dict[str, Any]:
@@ -143,9 +142,8 @@ def _train(setup: Setup, training: Training, name: str, network: Candidate) -> d
         carry_weights(run, earlier, model)
         if (recipe := training.spec.train).black_padding:
             pad_with_black(model)
-        short = shortened(
-            recipe, earlier, len(training.data.dataset.train), dataset.training_images
-        )
+        labelled = len(training.data.dataset.train)
+        short = shortened(recipe, earlier, labelled, dataset.training_images)
         return training.finish(training.trainer(dataset, model, network, short), name)
     trainer = training.trainer(dataset, model, network)
     copy_trial_checkpoint(run, trial_name(setup, network), trainer, run.model_folder(name))

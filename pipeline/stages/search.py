@@ -1,4 +1,4 @@
-"""The search stage: learn α, then fit the genotype and the plan to the budget."""
+"""The search stage learns α, and then fits the genotype and the plan to the budget."""
 
 import csv
 import io
@@ -34,7 +34,7 @@ from profiling.files import write_json, write_text
 HISTORY_COLUMNS = "step", "params", "update", "priority_changed", "train_loss", "val_loss"
 SCORES_FILE = "scores.safetensors"
 LEAST_ALPHA_MOVEMENT = 0.01
-"""This is ten times the noise that α starts with."""
+"""If α moves less than this, the search warns. It is ten times the noise that α starts with."""
 
 History = list[Sequence[object]]
 Learning = inputs.NoSearch | inputs.RandomScores | inputs.Searching
@@ -47,15 +47,15 @@ def search(setup: Setup, training: Training) -> None:
     with run.stage("search"):
         _keep_sources(run, setup)
         if setup.spec.teacher and teacher.JOB in run.record.jobs:
-            training.teach()  # The report reads its files, so they are mended even if none trains.
+            # The report reads the teacher's files, so they are mended even if no model trains.
+            training.teach()
         setup = setup.within(choose_macro(setup, training))
         learning = _learning_inputs(setup)
         job = Job(run, "search", learning, learned, keep=folder, spared=learned)
         job.ensure(lambda: _learn(setup, training, folder))
         checkpoint.discard(folder)
-        job = Job(
-            run, "search/fit", _fitting_inputs(setup, training, learning), chosen, spared=chosen
-        )
+        fitting = _fitting_inputs(setup, training, learning)
+        job = Job(run, "search/fit", fitting, chosen, spared=chosen)
         job.clear_if_stale()
         if not job.was_begun:
             discard_trials(run, FINALISTS_FOLDER)
@@ -63,7 +63,7 @@ def search(setup: Setup, training: Training) -> None:
 
 
 def _keep_sources(run: Run, setup: Setup) -> None:
-    """After this the run needs no download, and none of the user's files but the data."""
+    """Copy the backbones, and a teacher that was given as a folder, into the run."""
     folder = run.folder / SOURCE_FOLDER
     if outputs := [folder / name for name in setup.space.source_files]:
         needs = inputs.Pretrained(setup.spec.pretrained, setup.spec.other_sources)
@@ -96,8 +96,8 @@ def _learn(setup: Setup, training: Training, folder: Path) -> None:
             scores, history = _train_supernet(setup, training, folder)
         training.compute.release()
     else:
-        # `--method random` sends random scores through the same decoder and fitter. A network
-        # that was given does not use them.
+        # `--method random` sends random scores through the same decoder and fitter. If the user
+        # gave a network, the scores are written but never used.
         shape = setup.space.scores_shape(setup.design(training.run.shape))
         scores, history = np.random.default_rng(setup.spec.seed).normal(size=shape), []
     text = io.StringIO()
@@ -145,7 +145,7 @@ def _fit(setup: Setup, training: Training, folder: Path) -> None:
     stored["target"] = setup.target.calibrated_on
     write_json(folder / "genotype.json", stored.pop("genotype"))
     write_json(folder / "plan.json", stored)
-    info(f"Chose {network}, on {design.shape.size} pixels: {cost.params:,} parameters.")
+    info(f"The network is {network}, on {design.shape.size} pixels: {cost.params:,} parameters.")
     if warning_about := space.warning_about(network, design):
         warn(warning_about)
     if design.plan.fill and 0 < (usage := design.budget.usage(cost)) < 0.75:

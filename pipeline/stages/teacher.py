@@ -1,4 +1,4 @@
-"""A run's frozen teacher, and the set that its models then train on."""
+"""Fitting a run's frozen teacher, and adding its answers to the set that the models train on."""
 
 import hashlib
 import shutil
@@ -31,8 +31,9 @@ if TYPE_CHECKING:
 JOB = "search/teacher"
 TARGETS_FILE = "targets.safetensors"
 FEW_LABELS, FEW_VALIDATION_IMAGES = 2000, 100
+"""Within these counts labels are scarce, so the validation images are used for training too."""
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.15, 300
-"""With so few labels, this share of the unlabelled photos stands in for the validation images."""
+"""This share of the unlabelled photos, up to this many, then stands in for validation images."""
 
 
 def photo_inputs(spec: TrainingSpec, data: RunData) -> inputs.MorePhotos:
@@ -53,7 +54,7 @@ def keep_copy(run: Run, name: str | None) -> None:
 
     def copy() -> None:
         if all(map(Path.exists, outputs)) and read_json(config).get("given") == name:
-            return  # It came with --from.
+            return  # The copy came from the run that was given as --from.
         source = hub.TimmModel.named(name)
         config.unlink(missing_ok=True)
         with replacing(weights) as scratch:
@@ -89,7 +90,7 @@ def fitted(run: Run, spec: TrainingSpec, data: RunData, compute: Callable[[], Co
 
 
 def training_set(data: RunData, answers: Path | None) -> Dataset:
-    """The labelled images, with the photos of no class and what the teacher adds."""
+    """Join the labelled images, the photos of no class, and the photos that the teacher labels."""
     dataset = replace(data.dataset, unknown=data.unknown)
     if not answers:
         return dataset
@@ -97,10 +98,9 @@ def training_set(data: RunData, answers: Path | None) -> Dataset:
     unlabelled = data.unlabelled and data.unlabelled[stored["in_use"]]
     train, rest = np.split(stored["targets"], [len(stored["targets"]) - stored["in_use"].sum()])
     if not unlabelled or len(train) == len(dataset.train):
-        return replace(
-            dataset, unlabelled=unlabelled, targets=Targets(train, rest, stored["held_out"])
-        )
-    # The validation images train too, and photos that the teacher has named take their place.
+        targets = Targets(train, rest, stored["held_out"])
+        return replace(dataset, unlabelled=unlabelled, targets=targets)
+    # The validation images train too, and photos that the teacher has labelled take their place.
     count, pair = _to_hold_out(len(rest)), (dataset.train, dataset.val)
     return replace(
         dataset,
@@ -121,11 +121,8 @@ def _fit(source: "TimmModel", side: int, data: RunData, compute: Compute, folder
     dataset, (model, size) = data.dataset, extractor(source, data.photo_size, side)
     train, val = dataset.train, dataset.val
     has_few = len(train) <= FEW_LABELS and len(val) < FEW_VALIDATION_IMAGES
-    parts = [
-        train,
-        val if data.validation_was_trained else val[:MOST_HELD_OUT],
-        data.unlabelled or train[:0],
-    ]
+    seen_val = val if data.validation_was_trained else val[:MOST_HELD_OUT]
+    parts = [train, seen_val, data.unlabelled or train[:0]]
     known, of_val, others = features_of(model, size, parts, compute)
     del model
     compute.release()
@@ -136,12 +133,11 @@ def _fit(source: "TimmModel", side: int, data: RunData, compute: Compute, folder
     if odd := len(others) - count:
         warnings.append(
             f"{odd:,} of {len(others):,} unlabelled photos look like no class, and are left out. "
-            "If they are of your classes, label some of them."
+            "If they do show your classes, label some of them."
         )
     stand_ins = _to_hold_out(count)
-    if uses_val := stand_ins and (
-        data.validation_was_trained or (has_few and stand_ins > 2 * len(val))
-    ):
+    needs_stand_ins = data.validation_was_trained or (has_few and stand_ins > 2 * len(val))
+    if uses_val := stand_ins and needs_stand_ins:
         known, labels = np.concatenate([known, of_val]), np.r_[labels, val.labels]
         groups = np.r_[groups, val.groups]
     features = np.concatenate([known, others[in_use], of_val])

@@ -59,17 +59,18 @@ class Training:
         return self._by_size[size]
 
     def teach(self) -> Path:
-        """Fit the teacher, unless that is done. Returns the file of its answers."""
+        """Fit the teacher, unless that is done, and return the file of its answers."""
         return teacher.fitted(self.run, self.spec, self.data, lambda: self.compute)
 
     def dataset(self, setup: Setup) -> Dataset:
         """The labelled images, with everything else that a model learns from."""
-        return teacher.training_set(
-            self.data_for(setup), self.teach() if self.spec.teacher else None
-        )
+        answers = self.teach() if self.spec.teacher else None
+        return teacher.training_set(self.data_for(setup), answers)
 
     def held_out(self, setup: Setup) -> Dataset:
-        """The training and validation images. Only unlabelled photos can change those."""
+        """The training and validation images. The teacher changes them only if there are unlabelled
+        photos, so without any it need not be fitted.
+        """
         return self.dataset(setup) if self.data.unlabelled else self.data_for(setup).dataset
 
     def unsearched(self, setup: Setup) -> Family[Candidate]:
@@ -82,7 +83,8 @@ class Training:
         self.compute.seed(self.spec.seed)
         model = Model.of(network, dataset)
         if network.origin:
-            with torch.random.fork_rng([]):  # This draws numbers only if it must rank the channels.
+            # Ranking a backbone's channels draws random numbers, but happens only the first time.
+            with torch.random.fork_rng([]):
                 setup.space.inherit_weights(network, model.body, dataset)
         if self.spec.train.black_padding:
             pad_with_black(model)
@@ -100,7 +102,7 @@ class Training:
         run_steps(trainer, f"Training {name}", folder, self.compute, self.run.save)
         save_tensors(folder / WEIGHTS_FILE, trainer.final_weights())
         metrics = trainer.metrics()
-        info(f"{name}: {metrics['val_accuracy']:.1%} on the validation split.")
+        info(f"The {name} model scores {metrics['val_accuracy']:.1%} on the validation split.")
         return metrics
 
 

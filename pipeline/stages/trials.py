@@ -1,4 +1,4 @@
-"""Successive halving on real training: a few networks begin to train, and one of them continues.
+"""Trials by successive halving: a few networks begin to train, and only the best one continues.
 
 A training step depends only on its number. So a trial's checkpoint is exactly what the network's
 own training would have reached by then, and the winner loses none of its steps.
@@ -77,9 +77,8 @@ def run_trials(
 
     left = list(range(len(trials)))
     while True:
-        best = left[
-            halving.winner([trials[i]["expected"]["macs"] for i in left], last_step, loss_at)
-        ]
+        macs = [trials[index]["expected"]["macs"] for index in left]
+        best = left[halving.winner(macs, last_step, loss_at)]
         if not best or passes(setups[best]):
             break
         left.remove(best)
@@ -98,8 +97,10 @@ def run_trials(
 
 
 def timed_trial(run: Run, macro: MacroArchitecture | None) -> Stored | None:
-    """The macro-architecture's trial, if its real file was held to the budget. If it were timed
-    again, it would come out a little wider or narrower, and lose what it has learned.
+    """Return the macro-architecture's trial, if it was fitted to the budget by timing a real file.
+
+    A second timing would give a slightly wider or narrower network, which could not continue from
+    the trial's checkpoint.
     """
     with suppress(FileNotFoundError, ValueError):
         trials = json.loads((run.folder / MACRO_TRIALS_FOLDER / LIST_FILE).read_bytes())
@@ -111,12 +112,12 @@ def timed_trial(run: Run, macro: MacroArchitecture | None) -> Stored | None:
 def copy_trial_checkpoint(
     run: Run, name: str, trainer: Retraining, folder: Path, most_steps: float = float("inf")
 ) -> None:
-    """If the network had a trial, its training in `folder` starts from where that stopped."""
+    """If the network had a trial, its training in `folder` starts where the trial stopped."""
     if any((folder / file).exists() for file in checkpoint.NAMES):
         return
     reached = {}
     for place in _LABELS:
-        # A checkpoint that is damaged, or that does not suit this trainer, costs only its steps.
+        # If a checkpoint is damaged or does not suit this trainer, its steps are simply run again.
         with suppress(FileNotFoundError, ValueError, KeyError):
             tensors = read_tensors(run.folder / place / name / checkpoint.NAMES[0])
             suits = all(tensors[key].shape == own.shape for key, own in trainer.state.items())
@@ -144,7 +145,7 @@ def _loss_at(
     copy_trial_checkpoint(training.run, name, trainer, own := folder / name, step)
     try:
         done = checkpoint.restore(own, trainer.state)
-    except InputError:  # A damaged checkpoint costs only its steps.
+    except InputError:  # The checkpoint is damaged, so its steps are run again.
         checkpoint.discard(own)
         done = 0
     if done < step:

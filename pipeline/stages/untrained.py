@@ -1,6 +1,7 @@
-"""A baseline that is only timed is the same in every run of one shape, and can be 170 MB.
+"""Sharing the files of baselines that are timed but not trained.
 
-So its files are made once, in the cache, and a run holds links to them.
+Such a baseline can take 170 MB, and is the same in all runs whose data has the same shape. So its
+files are made once, in the cache, and each run holds links to them.
 """
 
 import hashlib
@@ -22,7 +23,7 @@ FORMAT = 3
 """Raise this whenever the same network would be exported differently."""
 
 Entries = dict[str, Any]
-"""What metrics.json has under `files`."""
+"""These are the entries that metrics.json has under `files`."""
 
 
 def link_untrained(
@@ -32,13 +33,11 @@ def link_untrained(
     paths: Mapping[str, Path],
     write: Callable[[Path, Dataset], Entries],
 ) -> Entries:
-    """`write` is given the folder to write in, and images to find ranges on."""
-    pricing = (
-        target.settings.runtime,
-        target.settings.board,
-        target.sized_file,
-        target.can_measure_ram,
-    )
+    """Link `paths` to the cached files. If those are missing, `write` is called with the folder to
+    write in, and with images to calibrate the quantisation on.
+    """
+    spec = target.settings
+    pricing = spec.runtime, spec.board, target.sized_file, target.can_measure_ram
     about = FORMAT, network.to_json(), list(network.blocks(shape)), shape, list(paths), pricing
     key = hashlib.sha256(ascii((about, library_versions())).encode()).hexdigest()[:24]
     folder = (cache_folder() / "untrained" / key).absolute()

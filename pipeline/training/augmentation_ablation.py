@@ -1,8 +1,8 @@
 """Finding the augmentations that destroy a label, such as a flip of a left arrow.
 
-A tiny network is trained with and without one, and scored on held-out images changed likewise.
-One that only makes the task harder leaves its errors about as they were. One that makes two
-classes alike multiplies them.
+A tiny network is trained with and without an augmentation, and is scored on held-out images that
+are augmented in the same way. An augmentation that only makes the task harder leaves the number of
+errors about the same. An augmentation that makes two classes look alike multiplies the errors.
 """
 
 import math
@@ -30,17 +30,20 @@ SUSPECTS = "flip", *CHANGES
 MOST_SIDE = 48
 MOST_IMAGES = 2000
 ENOUGH_HELD_OUT = 100
-"""With fewer validation images, some training images join them."""
+"""If there are fewer validation images than this, some training images are held out too."""
 DRAWS = 3
 RECIPE = TrainRecipe(steps=200, batch_size=32, validations=1)
 LEAST_RISE = 0.08
-"""In the share of errors, which must also double."""
+"""An augmentation is harmful if the error rate rises by this much, and also doubles."""
 EASY_CLASS, CLASS_RISE, CLASS_IMAGES = 0.1, 0.3, 15
-"""A class with this few errors is harmed if they rise by this much, on this many images or more."""
+"""An augmentation is also harmful if it spoils one class: a class whose error rate was at most
+EASY_CLASS, has at least CLASS_IMAGES held-out images, and now has a rate CLASS_RISE higher."""
 
 
 def label_destroying(dataset: Dataset, suspects: Sequence[str]) -> list[str]:
-    """It runs on the CPU with a fixed seed, so every run on the same data finds the same."""
+    """Return the suspects that destroy labels. The test runs on the CPU with a fixed seed, so every
+    run on the same data gets the same answer.
+    """
     small = _smaller(dataset)
     with torch.random.fork_rng([]):
         plain = _errors(small, ())
@@ -48,11 +51,9 @@ def label_destroying(dataset: Dataset, suspects: Sequence[str]) -> list[str]:
         def destroy_labels(changes: Sequence[str]) -> bool:
             return _is_worse(_errors(small, changes), plain, small.val.labels)
 
-        return (
-            [name for name in suspects if destroy_labels([name])]
-            if destroy_labels(suspects)
-            else []
-        )
+        if not destroy_labels(suspects):
+            return []
+        return [name for name in suspects if destroy_labels([name])]
 
 
 def _is_worse(
@@ -62,13 +63,12 @@ def _is_worse(
         return True
     counts = np.bincount(labels)
     now, before = (np.bincount(labels, each) / counts.clip(min=1) for each in (errors, plain))
-    return bool(
-        ((counts >= CLASS_IMAGES) & (before <= EASY_CLASS) & (now - before >= CLASS_RISE)).any()
-    )
+    was_easy = (counts >= CLASS_IMAGES) & (before <= EASY_CLASS)
+    return bool((was_easy & (now - before >= CLASS_RISE)).any())
 
 
 def _errors(dataset: Dataset, changes: Sequence[str]) -> NDArray[np.float64]:
-    """For each held-out image, how often it is wrongly named."""
+    """Train with these augmentations, and return how often each held-out image is misclassified."""
     compute = Compute(torch.device("cpu"), ComputeSettings())
     compute.seed(0)
     stride = 2 ** max(0, math.ceil(math.log2(dataset.shape.size.side / 16)))
@@ -92,7 +92,7 @@ def _smaller(dataset: Dataset) -> Dataset:
     size = [max(1, round(scale * side)) for side in dataset.shape.size]
 
     def sample(split: Split, most: int) -> Split:
-        # A split is in order of its images' hashes, so its head is a random sample.
+        # A split is in order of its images' hashes, so its first images are a random sample.
         parts = (
             torch.tensor(split.images[i : i + 16]) for i in range(0, min(most, len(split)), 16)
         )

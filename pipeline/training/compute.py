@@ -20,7 +20,7 @@ from profiling.errors import InputError
 from profiling.runtimes.cuda_driver import gpu_name, gpu_problem, newest_cuda
 
 _HAS_GLIBC = platform.libc_ver()[0] == "glibc"
-_OTHER_TORCH = "install a PyTorch built for CUDA 12.6, as its makers' site describes"
+_OTHER_TORCH = "install a PyTorch built for CUDA 12.6, as pytorch.org describes"
 
 
 def choose_device(name: str) -> torch.device:
@@ -45,14 +45,17 @@ def _best_device() -> torch.device:
 
 
 def cuda_problem(index: int) -> str | None:
-    """Why PyTorch cannot train on a GPU. It calls one available even if it has no code for it."""
+    """Return the reason that PyTorch cannot train on this GPU, or None if it can.
+
+    A kernel is run, because PyTorch calls a GPU available even when it has no code for that GPU.
+    """
     if not torch.cuda.is_available():
         if problem := gpu_problem():
             return problem
         if not torch.version.cuda:
             return "This PyTorch is built without CUDA. Install one that is built with it."
         return (
-            f"The driver serves CUDA up to {newest_cuda()}, and this PyTorch is built for "
+            f"The driver supports CUDA up to {newest_cuda()}, and this PyTorch is built for "
             f"{torch.version.cuda}. Update the driver (CUDA 13 needs 580), or {_OTHER_TORCH}."
         )
     if index >= torch.cuda.device_count():
@@ -61,7 +64,7 @@ def cuda_problem(index: int) -> str | None:
         (torch.ones(2, device=f"cuda:{index}") + 1).cpu()
     except RuntimeError as error:
         if "no kernel image" not in (reason := str(error).partition("\n")[0]):
-            return f"Its first kernel failed: {reason}."
+            return f"A test computation on the GPU failed: {reason}."
         own = "{}.{}".format(*torch.cuda.get_device_capability(index))
         return (
             f"It has compute capability {own}, and this PyTorch has code only for "
@@ -89,9 +92,11 @@ class Compute:
 
     @contextmanager
     def sparing_a_core(self) -> Iterator[None]:
-        """Small operations gain little by the last core, and lose much if another program has it.
+        """Leave one core free. Small operations gain little from the last core, and slow down
+        greatly if another program is using it.
 
-        It depends on the machine alone, since a result's last bits depend on the threads.
+        The number of threads does not follow the machine's load, because it changes the last bits
+        of a result.
         """
         usual = torch.get_num_threads()
         if self.settings.spare_core and self.device.type == "cpu":
@@ -110,7 +115,7 @@ class Compute:
             ctypes.CDLL(None).malloc_trim(0)
 
     def autocast(self) -> torch.autocast:
-        """bf16 where the GPU has it. fp16 would need loss scaling, so older GPUs stay in fp32."""
+        """Use bf16 if the GPU has it. Older GPUs stay in fp32, as fp16 would need loss scaling."""
         enabled = (
             self.settings.mixed_precision
             and self.device.type == "cuda"
@@ -120,7 +125,7 @@ class Compute:
         return torch.autocast(self.device.type, torch.bfloat16, enabled, cache_enabled=False)
 
     def seed(self, *keys: int) -> None:
-        """Seeding every step from its number leaves no generator state to checkpoint."""
+        """Every step is seeded from its number, so a checkpoint needs no generator state."""
         value = int(np.random.SeedSequence(keys).generate_state(1)[0])
         torch.default_generator.manual_seed(value)
         if self.device.type == "cuda":
@@ -132,7 +137,7 @@ def _usable_cores() -> int:
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system, so each step would fault its pages in anew."""
+    """Stop glibc from returning large blocks to the system, which causes page faults each step."""
     if _HAS_GLIBC:
         trim_threshold, most_mappings = -1, -4
         library = ctypes.CDLL(None)

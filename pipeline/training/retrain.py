@@ -1,4 +1,4 @@
-"""Training one classifier. Searched models and baselines alike come through here."""
+"""Training one classifier. The searched model and the baselines all use this trainer."""
 
 import math
 from collections.abc import Iterable
@@ -25,11 +25,11 @@ from pipeline.training.temperature import best_factor, scale_logits
 
 CURVE_POINTS = 100
 EARLY_SHARE, LEAST_EARLY_SIDE = 0.6, 64
-"""Of the steps, that see smaller images (progressive resizing); and how small those may be."""
+"""This share of the steps trains on smaller images, whose side is at least this many pixels."""
 
 
 class Retraining:
-    """A `loop.Trainer`. Keeps the last weights, unless earlier ones validated clearly better."""
+    """A `loop.Trainer` that keeps its last weights, unless earlier ones scored clearly better."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class Retraining:
         size = dataset.shape.size
         scale = max(settings.early_scale, LEAST_EARLY_SIDE / size.side)
         self.early_size = [round(scale * side) for side in size]
-        # A CUDA graph has one shape.
+        # Images are resized only on a CPU, because a CUDA graph takes inputs of one shape.
         is_resized = scale < 1 and device.type == "cpu"
         if is_resized and settings.early_scale_from:
             is_resized = count_macs(model, dataset.shape) >= settings.early_scale_from
@@ -66,10 +66,11 @@ class Retraining:
         trained.to(device).train()
         for norm in trained.modules():
             if isinstance(norm, nn.BatchNorm2d):
-                # On a very short schedule, running statistics would still remember their start.
+                # At the usual momentum, a very short training would end with running statistics
+                # that are still close to their initial values.
                 norm.momentum = min(1.0, max(0.1, 10 / self.total_steps))
         self.fill = model.normalise.mean[:, : dataset.shape.channels]
-        if settings.black_padding:  # The model's own mean is then black.
+        if settings.black_padding:  # The model's mean is then black, so the data's mean is used.
             self.fill = torch.tensor(dataset.mean, device=device).view(1, -1, 1, 1)
         self.positive = [m.weight.detach() for m in model.modules() if isinstance(m, PooledNorm)]
         filters = [p for p in model.parameters() if p.dim() == 4]
@@ -88,16 +89,11 @@ class Retraining:
         self.average = {k: t.clone() for k, t in floats.items() if settings.weight_averaging}
         self.losses = torch.zeros(self.total_steps, device=device)
         self.accuracies = torch.zeros(count, dtype=torch.float64)
-        stepped = trained.state_dict() | {
-            f"optimiser.{i}": t for i, t in enumerate(self.optimiser.state)
-        }
+        stepped = dict(trained.state_dict())
+        stepped |= {f"optimiser.{i}": tensor for i, tensor in enumerate(self.optimiser.state)}
         stepped |= {f"average.{name}": tensor for name, tensor in self.average.items()}
-        self.state = {
-            **stepped,
-            **{f"best.{name}": tensor for name, tensor in self.best.items()},
-            "losses": self.losses,
-            "accuracies": self.accuracies,
-        }
+        self.state = stepped | {f"best.{name}": tensor for name, tensor in self.best.items()}
+        self.state |= {"losses": self.losses, "accuracies": self.accuracies}
         self.rate_factor = torch.zeros((), device=device)
         self.drop_path = torch.zeros((), device=device)
         (self.update,) = accelerate([self._update], list(stepped.values()), compute)
@@ -128,11 +124,12 @@ class Retraining:
             share = 1 / max(1.0, self.settings.weight_averaging * self.total_steps)
             now = [self.weights[name] for name in self.average]
             torch._foreach_lerp_(list(self.average.values()), now, share)
-        # Among unlabelled photos, the few labels are soon known by heart, and say little.
+        # A model with a teacher soon memorises its few labelled images. The loss on their labels
+        # then says little, so the total loss is recorded in its place.
         return (total if self.dataset.targets else losses[0]).detach()
 
     def _losses(self, batch: Batch) -> list[Tensor]:
-        """Each objective's, from one pass over the batch and all that they add to it."""
+        """Compute each objective's loss, in one pass over the batch and the images they add."""
         parts = [batch.pixels, *(objective.added_images(batch) for objective in self.objectives)]
         images = self.model.normalise(torch.cat([part for part in parts if len(part)]))
         body, drop_path = self.model.body, self.drop_path if self.settings.drop_path else None
@@ -162,8 +159,8 @@ class Retraining:
         return logits
 
     def _val_logits_midway(self) -> Tensor:
-        """By each batch's own statistics. From nothing, weights outrun BatchNorm's running ones,
-        which can raise a loss by a sixth.
+        """Compute the logits with each batch's own statistics. Early in training from scratch,
+        BatchNorm's running statistics lag behind the weights, which can raise a loss by a sixth.
         """
         count, size = len(self.val.split), self.settings.batch_size
         weights = {name: tensor.clone() for name, tensor in self.weights.items()}
@@ -171,7 +168,7 @@ class Retraining:
 
     @torch.no_grad()
     def _validate(self, index: int) -> None:
-        """Score on the validation split: by class, if classes are weighted."""
+        """Score on the validation split. If classes are weighted, every class counts equally."""
         weights, task = self.weights | self.average, task_of(self.dataset.shape)
         outputs, labels = self._val_logits(weights).numpy(), self.val.split.labels
         self.accuracies[index] = task.score(outputs, labels, self.settings.class_weights)
@@ -180,7 +177,9 @@ class Retraining:
                 tensor.copy_(weights[name])
 
     def _is_kept(self, index: int) -> bool:
-        """Later weights have learned more. On few images, an earlier score can lead by chance."""
+        """Whether to keep the weights of this validation. Later weights are preferred within a
+        margin, because on few images an earlier score can be higher by chance.
+        """
         best = float(self.accuracies[: index + 1].max())
         standard_error = math.sqrt(best * (1 - best) / len(self.val.split))
         margin = self.settings.validation_margin * standard_error
@@ -189,17 +188,18 @@ class Retraining:
     @property
     def _val_truth(self) -> Tensor:
         is_labelled = not self.dataset.targets or not self.dataset.targets.names_val
-        return torch.tensor(
-            self.val.split.labels if is_labelled else self.dataset.val_probabilities
-        )
+        truth = self.val.split.labels if is_labelled else self.dataset.val_probabilities
+        return torch.tensor(truth)
 
     def loss_after(self, steps: int) -> float:
         """The mean of the validation loss and the recent training loss.
 
-        All networks see the same batches, so the second is a far less noisy guide to how well one
-        learns (Ru et al. 2021). Only the first shows one that learns its images by heart.
+        All networks see the same batches, so the training loss is the less noisy guide to how well
+        a network learns (Ru et al. 2021). Only the validation loss reveals overfitting.
         """
-        if self.pretrained:  # It soon knows those by heart.
+        # A pretrained network soon memorises the training images, so its training loss would not
+        # tell a good network from a poor one.
+        if self.pretrained:
             return probe_loss(self.model, self.dataset, self.compute)
         labels, logits = self._val_truth, self._val_logits_midway()
         held_out = functional.cross_entropy(best_factor(logits, labels) * logits, labels)

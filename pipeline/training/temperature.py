@@ -1,4 +1,4 @@
-"""Making a model's probabilities mean what they say, by one temperature (Guo et al. 2017)."""
+"""Calibrating a model's probabilities by temperature scaling (Guo et al. 2017)."""
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +10,10 @@ FACTORS = torch.logspace(-2, 2, 81, base=2)
 
 
 def best_factor(logits: Tensor, labels: Tensor) -> float:
-    """What to multiply logits by. Labels count as a little uncertain, by their number, so that a
-    few validation images which are all right do not drive it without limit.
+    """Find the factor for the logits that gives the lowest loss.
+
+    The labels are smoothed, and more so when they are few. Otherwise a few validation images that
+    are all classified correctly would push the factor up without limit.
     """
     doubt = 1 / (len(labels) + 2)
     losses = [functional.cross_entropy(f * logits, labels, label_smoothing=doubt) for f in FACTORS]
@@ -19,7 +21,7 @@ def best_factor(logits: Tensor, labels: Tensor) -> float:
 
 
 def scale_logits(model: nn.Module, weights: dict[str, Tensor], factor: float) -> None:
-    """In the last linear layer of `weights`, so that the exported graph gains nothing."""
+    """Scale the last linear layer in `weights`, so that the exported graph needs no extra node."""
     last = classifier_name(model)
     for part in ("weight", "bias"):
         weights[f"{last}.{part}"] = weights[f"{last}.{part}"] * factor

@@ -126,7 +126,7 @@ def scoring(run, accuracy):
     ("accuracy", "teacher", "expected"),
     [
         (0.9, {}, []),
-        (0.8, {}, ["would probably buy about 3 of"]),
+        (0.8, {}, ["would probably gain about 3 of"]),
         (0.9, {"suspects": ["a.png"], "suspect_count": 1}, ["doubts 1 of them, such as a.png"]),
         (0.8, {"cross_validated_accuracy": 0.8, "accuracy_on_half": 0.74}, ["weakest on b"]),
         (0.8, {"cross_validated_accuracy": 0.8, "accuracy_on_half": 0.8}, []),

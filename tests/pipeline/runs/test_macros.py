@@ -133,7 +133,7 @@ def test_it_resumes_with_no_work_and_a_later_run_keeps_its_input(searched, comma
     assert (work.jobs, work.steps) == (["report"], {"search": [], "training": []})
     assert command("run", "--from", run, "--out", tmp_path / "next")[0] == 0
     assert work.steps == {"search": [], "training": list(range(5))}
-    assert "It began with moved's weights" in (tmp_path / "next/report/report.md").read_text()
+    assert "This run began with moved's weights" in (tmp_path / "next/report/report.md").read_text()
     assert (
         stored(tmp_path / "next/bundle/model.json")["image_width"]
         == stored(run / "bundle/model.json")["image_width"]

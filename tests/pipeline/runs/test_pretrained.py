@@ -45,8 +45,8 @@ def test_the_report_says_what_began_from_what(taught):
     assert all(27_000 <= rows[name]["params"] <= 30_000 for name in ("searched", "unsearched"))
     assert (rows["source"]["params"] > 300_000, rows["source"]["accuracy"]) == (True, None)
     page = (taught.folder / "report/report.html").read_text()
-    assert "Pretrained, from pretrained (licence: apache-2.0): searched, unsearched." in page
-    assert "s: resnet-matched." in page
+    assert "The backbone of searched, unsearched is pretrained (licence: apache-2.0)." in page
+    assert "due only to pretraining: resnet-matched." in page
     assert "also learned from teacher" in page
     assert "Channels kept in each block" in page
 

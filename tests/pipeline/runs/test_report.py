@@ -75,11 +75,11 @@ def test_names_stay_text_everywhere_and_the_page_stands_alone(copy, command, tmp
             1.0,
             1,
             "A baseline wins",
-            "not clearly better than always naming the commonest class",
+            "not clearly better than always answering with the most common class",
         ),
         (0.99, 1.0, 1, "The mc-darts search", "ties on accuracy"),
         (1.0, 0.98, 2, "A baseline wins", "ties on accuracy and is faster"),
-        (1.0, 0.95, 2, "The mc-darts search", "cannot be told from it on only"),
+        (1.0, 0.95, 2, "The mc-darts search", "cannot be told apart from it on only"),
         (1.0, 0.3, 2, "The mc-darts search", "is less accurate but faster"),
     ],
 )
@@ -166,7 +166,7 @@ def test_ours_and_the_rivals_are_held_to_the_same_files(copy, reported, fp32, in
     [
         (0.5, "within the budget by its predicted latency"),
         (1.5, "is not within the budget"),
-        (None, "was not timed where the budget is for"),
+        (None, "was not timed on the budget's device"),
     ],
 )
 def test_a_rival_that_was_not_timed_is_not_given_the_limit(copy, reported, predicted_ms, expected):
