@@ -53,7 +53,7 @@ def _preset(run: FinishedRun) -> Iterator[str]:
 def _leaks(run: FinishedRun) -> Iterator[str]:
     if (count := run.data.leaked_test_images) >= LEAKED_SHARE * run.tested:
         yield (
-            f"Fix the splits: {count:,} of {run.tested:,} test images have a copy or near-copy in "
+            f"Mend the splits: {count:,} of {run.tested:,} test images have a copy or near-copy in "
             f"training, so the score may be too high. {_audit(run)} shows them."
         )
 

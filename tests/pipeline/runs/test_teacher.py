@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 import pipeline
 from pipeline.config.kinds import DEFAULT_TEACHER, SOURCES
 from pipeline.data import photos as photos_module
-from pipeline.data.manifest import Manifests
+from pipeline.data.manifest import UNREADABLE, Manifests
 from pipeline.store.folder import Run
 from pipeline.teacher import features
 from profiling.errors import InputError
@@ -97,7 +97,9 @@ def computed(monkeypatch):
 def test_the_report_accounts_for_every_photo(taught):
     page = (taught.folder / "report/report.html").read_text()
     teacher = stored(taught.folder / "teacher/head/metrics.json")
-    assert "2 copies or near-copies of held-out images, 1 that cannot be read (broken.jpg)" in page
+    left_out = manifests(taught.folder).unlabelled.left_out
+    assert left_out == {photos_module.OF_HELD_OUT: 2, UNREADABLE: 1}
+    assert f"2 {photos_module.OF_HELD_OUT}, 1 that cannot be read (broken.jpg)" in page
     assert 80 <= teacher["unlabelled"] <= 90
     assert f"{teacher['unlabelled_held_out']} of those stood in" in page
     assert "of the 8 photos of no class that were held out" in page
@@ -220,7 +222,7 @@ def test_a_lost_manifest_is_rebuilt_with_the_same_photos(taught, command, work, 
     ("key", "value", "message"),
     [
         ("unlabelled", "empty", "has no images"),
-        ("unlabelled", "data", "is one of the labelled images"),
+        ("unlabelled", "data", "15 copied from a training image"),
         ("unlabelled", "dump/copy.png", "takes a folder or a zip"),
         ("unknown", "absent", "takes a folder or a zip"),
         ("unknown", "broken", "cannot be read"),
