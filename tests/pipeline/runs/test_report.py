@@ -12,6 +12,7 @@ import torch
 from markdown_it import MarkdownIt
 
 import pipeline
+from pipeline.console import printable
 from pipeline.data.load import load_dataset
 from profiling.files import sha256
 from profiling.runtimes.registry import predict
@@ -49,7 +50,7 @@ def test_names_stay_text_everywhere_and_the_page_stands_alone(copy, command, tmp
     )
     assert status == 0
     assert "\x1b" not in out + messages
-    assert "[red]" in out
+    assert "[bold]*x*" in out  # The console names a class in its next steps, but names no run.
     html = Page((tmp_path / "r/report.html").read_text())
     markdown = Page(
         MarkdownIt("js-default", {"html": True}).render((tmp_path / "r/report.md").read_text())
@@ -189,7 +190,7 @@ def test_the_console_ends_with_the_file_to_ship_the_table_and_the_next_steps(cop
     assert [line.split()[:3] for line in table] == [
         [str(row["rank"]), row["name"], row["precision"]] for row in rows
     ]
-    assert steps == [f"Next: {step}" for step in results["next_steps"]]
+    assert steps == [f"Next: {printable(step)}" for step in results["next_steps"]]
     assert last == f"Next: Read the report, which has {report.count('**Warning:**')} warning(s)."
 
 
@@ -220,7 +221,7 @@ def test_a_fall_in_dim_light_is_measured_and_warned_of(finished, tiny):
         json.loads((finished.folder / "checks.json").read_bytes()),
     )
     dim = predict(
-        finished.folder / "bundle/model.onnx", np.rint(test.images * 0.6).astype(np.uint8)
+        finished.folder / "bundle/model.onnx", np.rint(test.images[:] * 0.6).astype(np.uint8)
     )
     assert checks["trials"]["Dimmer (x0.6)"] == (dim.argmax(1) == test.labels).mean() < 0.8
     assert "when they change: dimmer" in (finished.folder / "report/report.md").read_text()
