@@ -48,7 +48,7 @@ def ship(spec: ExportSpec, setup: Setup, training: Training) -> None:
     shipped = folder / target.files[key].name
     checks = checked(run, spec.sure_accuracy, target, shipped, training.data_for(setup), dataset)
     card = replace(card_of(dataset), model=shipped.name, unsure_below=checks.unsure_below)
-    card, extras = target.finish(card, shipped, run.files(SEARCHED)[key], dataset.train.images[0])
+    card, extras = target.finish(card, shipped, run.files(SEARCHED)[key])
     if spec.preset == "smoke":
         extras = replace(extras, readme=_ONLY_A_TEST + extras.readme)
     before = _hashes(bundle := run.folder / "bundle")
