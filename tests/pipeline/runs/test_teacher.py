@@ -257,14 +257,13 @@ def test_the_estimate_counts_the_teacher(given, command):
 def test_pretrained_alone_does_without_what_cannot_be_had(
     photos, command, work, tmp_path, monkeypatch
 ):
-    def download(repository, name, **_):
-        if "mobilenetv2" not in repository:
-            raise ConnectionError
-        return weights
+    def download(repository):
+        return weights if "mobilenetv2" in repository else "ConnectionError"
 
     weights = tmp_path / "model.safetensors"
     save_file(timm.create_model("mobilenetv2_100").state_dict(), weights)
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr("pipeline.networks.pretrained.hub._download", download)
     words = "search", "--data", photos / "data", "--pretrained", "--preset=quick"
     words += (
         "--max-params=30k",
