@@ -226,19 +226,14 @@ def sweep(out: Path, ray: str | None, **options: Any) -> None:
 def plan(estimate: bool, as_json: bool, **options: Any) -> None:
     """Show what a run would build. Without --estimate, nothing is trained or downloaded."""
     from pipeline.cli.output import plan_as_text
-    from pipeline.commands.plan import preview
-    from pipeline.runs.resolving import first_facts
-    from pipeline.runs.survey import Survey
+    from pipeline.commands.plan import planned_facts, preview
 
-    survey = Survey(given := _given(**options), first_facts(given, given))
-    if survey.spec.max_latency:
-        survey.setup.target.require_to_work()
-    survey.find_image_size(is_timed=False)
-    described, network = preview(survey.spec, survey.setup)
+    facts = planned_facts(given := _given(**options))
+    described, network = preview(given, facts)
     if estimate:
         from pipeline.commands.estimate import estimate_stages
 
-        described["estimate"] = estimate_stages(survey)
+        described["estimate"] = estimate_stages(given, facts)
     _print(described, plan_as_text(described, network), as_json)
 
 

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from pipeline.config.schema import SEARCHED, Spec
+from pipeline.config.facts import Facts
+from pipeline.config.schema import SEARCHED, Spec, Values
 from pipeline.data.dataset import Dataset, noise_dataset
 from pipeline.data.load import load_dataset, peek_shape, photo_size
 from pipeline.data.photos import list_photos
@@ -37,11 +38,11 @@ TIMED_STEPS = 3
 _LIBRARIES_BYTES = 500_000_000
 
 
-def estimate_stages(survey: Survey) -> dict[str, dict[str, Any]]:
+def estimate_stages(options: Values, facts: Facts) -> dict[str, dict[str, Any]]:
     """Estimate the search, and each model that will train. A typical genotype stands in for the one
     that the search will find.
     """
-    settings = survey.spec
+    settings = (survey := Survey(options, facts)).spec
     compute = Compute(choose_device(settings.device), settings.compute)
     compute.prepare()
     shape = peek_shape(settings.source, settings.image_size)

@@ -3,18 +3,31 @@
 import math
 from typing import Any
 
-from pipeline.config.schema import Spec
+from pipeline.config.facts import Facts
+from pipeline.config.resolve import resolve
+from pipeline.config.schema import Values
 from pipeline.console import warn
 from pipeline.data.dataset import Shape
 from pipeline.data.load import peek_shape
 from pipeline.networks.candidate import Candidate
 from pipeline.planning.setup import Setup
+from pipeline.runs.resolving import first_facts
 from pipeline.targets.fitting import NothingFitsError
 from profiling.runtimes.registry import runtime_problem
 
 
-def preview(spec: Spec, setup: Setup) -> tuple[dict[str, Any], str]:
+def planned_facts(options: Values) -> Facts:
+    """Find the facts that need no measurement. This does not import torch, so it is quick."""
+    setup = Setup.of(spec := resolve(options, facts := first_facts(options, options)))
+    if spec.max_latency:
+        setup.target.require_to_work()
+    is_fixed = options.get("image_size") or spec.from_run
+    return facts if is_fixed else facts.updated(image_size=setup.input_size(spec.source))
+
+
+def preview(options: Values, facts: Facts) -> tuple[dict[str, Any], str]:
     """Return the object that `pipeline plan --json` prints, and a description of the network."""
+    setup = Setup.of(spec := resolve(options, facts))
     design = setup.design(peek_shape(spec.source, spec.image_size))
     setup.require_counts_to_fit(design.shape)
     try:

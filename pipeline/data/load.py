@@ -83,7 +83,8 @@ def labelled_images(
     """Decode the images of `listing`, or else those that today's readers find in the source."""
     value_range = None if value_range == FULL_RANGE else value_range
     if source.place in NAMED_SOURCES:
-        listing, decoded = decode_named(source.place, size)
+        own, decoded = decode_named(source.place, size)
+        listing = listing or own
     else:
         listing = listing or list_source(source)
         decoded = decode_files(_cache_name(source), _files_of(listing), size, value_range)

@@ -1,12 +1,13 @@
 """Opening the images of a stored manifest, which keeps its labels and splits."""
 
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 
 from pipeline.config.schema import DataSource
 from pipeline.data.dataset import Dataset
-from pipeline.data.load import dataset_of, if_unchanged, labelled_images, load_dataset, peek_shape
+from pipeline.data.load import dataset_of, if_unchanged, labelled_images, peek_shape
 from pipeline.data.manifest import Manifest
 from pipeline.data.sources.finding import root_of, source_state
 from pipeline.data.sources.listing import SPLITS, TRAIN, Entry, Listing
@@ -42,10 +43,9 @@ def resized_dataset(dataset: Dataset, source: DataSource, size: ImageSize | None
     manifest, size = dataset.manifest, size or peek_shape(source).size
     if size == manifest.size:
         return dataset
-    if dataset.train.files is None:
-        return load_dataset(source, size)
     entries = [Entry(row.path, row.label, SPLITS.index(row.split)) for row in manifest.used]
-    listing = Listing(root_of(source.place), entries, (), manifest.provenance)
+    root = Path() if dataset.train.files is None else root_of(source.place)
+    listing = Listing(root, entries, (), manifest.provenance, classes=manifest.classes)
     images = labelled_images(source, size, manifest.value_range, listing)
     resized = images.manifest(images.given_splits)
     rows = (*resized.rows, *(row for row in manifest.rows if row.left_out))

@@ -13,11 +13,10 @@ from torch import nn
 
 from exporters.writers.fp32 import export_model
 from pipeline.budget import Cost, amount
-from pipeline.config.schema import DataSource, Precision
+from pipeline.config.schema import Precision
 from pipeline.console import info
 from pipeline.data.batches import to_unit_range
 from pipeline.data.dataset import Dataset, Shape, noise_dataset
-from pipeline.data.load import peek_shape, photo_size
 from pipeline.networks.candidate import Candidate
 from pipeline.networks.family import DesignSpec, Family, Member
 from pipeline.networks.model import Model
@@ -26,7 +25,6 @@ from pipeline.search.space import Meter
 from pipeline.targets.fitting import fit_measured
 from pipeline.targets.target import Export, Target
 from profiling.card import MODEL_FILES, ModelCard
-from profiling.images import ImageSize
 from profiling.runtimes.runner import Images
 
 IMAGES_TO_SETTLE = 8
@@ -77,12 +75,6 @@ def latency_meter(target: Target) -> Meter | None:
         return measured(target, noise_dataset(shape, IMAGES_TO_SETTLE), candidate)
 
     return meter if "latency_ms" in target.measurable else None
-
-
-def input_size(setup: Setup, source: DataSource, meter: Meter | None) -> ImageSize | None:
-    """The size that the search space wants for these photos. None stands for the data's default."""
-    photos = partial(photo_size, source)
-    return setup.space.input_size(lambda: setup.design(peek_shape(source)), photos, meter)
 
 
 def budget_precision(setup: Setup, dataset: Dataset) -> Precision | None:

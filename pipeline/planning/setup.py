@@ -1,22 +1,25 @@
 """The target and the search space that a spec names, and the networks that fit them."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pipeline.budget import Cost
-from pipeline.config.schema import SearchSpec
+from pipeline.config.schema import DataSource, SearchSpec
 from pipeline.data.dataset import Shape
+from pipeline.data.load import peek_shape, photo_size
 from pipeline.networks.candidate import Candidate, Stored
 from pipeline.networks.cells.genotype import load_genotype
 from pipeline.networks.family import DesignSpec, Family
 from pipeline.networks.fixed import FixedNetwork
 from pipeline.planning.catalogue import BASELINES, SPACES, TARGETS
 from pipeline.search.macro import MacroArchitecture
-from pipeline.search.space import SearchSpace
+from pipeline.search.space import Meter, SearchSpace
 from pipeline.targets.fitting import fit, require_to_fit
 from pipeline.targets.target import Target
 from profiling.files import sha256
+from profiling.images import ImageSize
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,11 @@ class Setup:
         """What a network for data of this shape must fit."""
         shape = shape.at(self.macro.size) if self.macro else shape
         return DesignSpec(shape, self.spec.budget, self.target, self.spec.plan)
+
+    def input_size(self, source: DataSource, meter: Meter | None = None) -> ImageSize | None:
+        """The size that the search space wants for these photos, or None for the data's default."""
+        photos = partial(photo_size, source)
+        return self.space.input_size(lambda: self.design(peek_shape(source)), photos, meter)
 
     def read(self, stored: Stored, model: str = "") -> Candidate:
         """A stored network. A baseline is read by its own family."""

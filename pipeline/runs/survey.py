@@ -18,12 +18,7 @@ from pipeline.data.load import peek_shape
 from pipeline.networks.candidate import Stored
 from pipeline.planning.batch_sizes import fit_batch_sizes, memory_of
 from pipeline.planning.catalogue import SPACE_BASELINES, is_scaled
-from pipeline.planning.measuring import (
-    budget_precision,
-    input_size,
-    latency_meter,
-    require_smallest_to_fit,
-)
+from pipeline.planning.measuring import budget_precision, latency_meter, require_smallest_to_fit
 from pipeline.planning.setup import Setup
 from pipeline.report.headline import left_out_in_words, not_downloaded_in_words
 from pipeline.runs.data import RunData
@@ -91,15 +86,14 @@ class Survey:
             self._test_augmentations(dataset)
         return data
 
-    def find_image_size(self, is_timed: bool = True) -> None:
+    def find_image_size(self) -> None:
         """A run that continues from another keeps its size, at which that one knows its images."""
         spec = self.spec
         grounds = "pretrained", "plan.image_side", *_PRICES, *["precision"] * bool(spec.max_ram)
         is_fixed = self.options.get("image_size") or spec.from_run
         if not is_fixed and self._changed(*grounds):
             setup = self.setup
-            meter = latency_meter(setup.target) if is_timed else None
-            self.note(image_size=input_size(setup, spec.source, meter))
+            self.note(image_size=setup.input_size(spec.source, latency_meter(setup.target)))
 
     def fit_batch_sizes(self, shape: Shape) -> None:
         self.note(batch_sizes={})

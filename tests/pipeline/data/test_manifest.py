@@ -96,6 +96,13 @@ def test_another_image_size_keeps_every_row_and_warning(untidy):
     assert contents(reopen(resized.manifest, untidy)) == contents(resized)
 
 
+def test_another_image_size_keeps_a_named_sets_splits():
+    dataset = load_dataset("demo")
+    resized = resized_dataset(dataset, DataSource("demo"), ImageSize(12, 12))
+    before, after = ({x.path: x.split for x in each.manifest.rows} for each in (dataset, resized))
+    assert (resized.shape.size, after) == ((12, 12), before)
+
+
 @pytest.mark.parametrize("kind", ["folder", "table", "archive"])
 @pytest.mark.parametrize("keeps_the_cache", [True, False])
 def test_no_reader_looks_at_an_unchanged_source(
