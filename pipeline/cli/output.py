@@ -11,7 +11,7 @@ from rich.table import Table as RichTable
 
 from pipeline.console import printable
 from pipeline.data.sources.listing import SPLITS
-from pipeline.report.table import Table
+from pipeline.pages.table import Table
 
 if TYPE_CHECKING:
     from pipeline.report.evaluation import Evaluation

@@ -26,8 +26,8 @@ from pipeline.data.sources.finding import list_source, path_of
 from pipeline.data.sources.listing import SPLITS
 from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.networks.pretrained.hub import TimmModel
+from pipeline.pages.photos import MOST_SIDE
 from pipeline.report.audit import Audit, Item
-from pipeline.report.photos import MOST_SIDE
 from pipeline.teacher.features import features_of
 from pipeline.teacher.network import extractor
 from pipeline.training.compute import Compute, choose_device

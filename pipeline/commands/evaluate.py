@@ -1,7 +1,7 @@
 """Scoring a finished run's exported model on labelled images."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,14 +9,15 @@ import numpy as np
 
 from pipeline.config.schema import SEARCHED, DataSource
 from pipeline.console import progress
+from pipeline.data.copies import thumbnails
 from pipeline.data.identity import HASH_TYPE, digest
 from pipeline.data.load import load_dataset
 from pipeline.data.sources.finding import list_source, path_of
 from pipeline.data.sources.listing import TEST, TRAIN, Listing, class_matcher, some
 from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.migration.manifest import CannotRebuildError
+from pipeline.pages.photos import Photo
 from pipeline.report.evaluation import Evaluation, Prediction
-from pipeline.report.photos import Photo
 from pipeline.runs.data import images_of
 from pipeline.store.folder import Run
 from pipeline.store.naming import short_name
@@ -43,9 +44,8 @@ def evaluate(run: Run, source: DataSource, precision: str | None) -> Evaluation:
         raise InputError(f"--precision must be one that the run has: {', '.join(target.files)}.")
     model = run.model_file(target, SEARCHED, key)
     card = read_card(run.folder / "bundle" / CARD_FILE)
-    index = None
-    with suppress(CannotRebuildError):
-        index = images_of(run)
+    hashes: list[bytes] = []
+    small: list[Images] = []
     class_of = class_matcher(card.classes)
     predictions: list[Prediction] = []
     mistakes: list[tuple[Prediction, Images]] = []
@@ -56,22 +56,20 @@ def evaluate(run: Run, source: DataSource, precision: str | None) -> Evaluation:
         batches = _listed(_listing(source, run.record.settings.source, card), card, warnings.append)
     for names, labels, images in batches:
         found = answers(card, model, target.logits(model, images))
-        known: Sequence[bool | None] = [None] * len(images)
-        if index:
-            hashes = np.array(list(map(digest, images)), HASH_TYPE)
-            known = (index.splits_of(images, hashes) == TRAIN).tolist()
-        for name, label, pixels, answer, trained_on in zip(
-            names, labels, images, found, known, strict=True
-        ):
-            row = Prediction(
-                name, class_of(label), answer.label, answer.probability, answer.unsure, trained_on
-            )
+        hashes += map(digest, images)
+        small += list(thumbnails(images))
+        for name, label, pixels, answer in zip(names, labels, images, found, strict=True):
+            row = Prediction(name, class_of(label), answer.label, answer.probability, answer.unsure)
             predictions.append(row)
             if row.label != row.answer:
                 mistakes.append((row, pixels.copy()))
         mistakes = sorted(mistakes, key=lambda mistake: -mistake[0].probability)[:MISTAKES]
     if not predictions:
         raise InputError(f"No image of {source.place} can be read. {warnings[-1]}")
+    with suppress(CannotRebuildError):
+        splits = images_of(run).splits_of(np.stack(small), np.array(hashes, HASH_TYPE)).tolist()
+        pairs = zip(predictions, splits, strict=True)
+        predictions = [row._replace(trained_on=split == TRAIN) for row, split in pairs]
     photos = [
         Photo.of_mistake(pixels, f"{row.path}: {row.label}", row.answer, row.probability)
         for row, pixels in mistakes

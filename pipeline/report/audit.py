@@ -10,9 +10,9 @@ import pandas as pd
 
 from pipeline.audit.findings import Findings
 from pipeline.data.sources.corrections import COLUMNS
-from pipeline.report.pages import write_page, write_sheet
-from pipeline.report.photos import Photo
-from pipeline.report.table import Table, confusion_tables
+from pipeline.pages.photos import Photo
+from pipeline.pages.table import Table, confusion_tables
+from pipeline.pages.writing import write_page, write_sheet
 from profiling.runtimes.runner import Images
 
 PAGE_FILE = "audit.html"

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pydantic import BaseModel
 
 from pipeline.data.augment.corruptions import AS_TAKEN
-from pipeline.report.photos import Photo
-from pipeline.report.table import Table
+from pipeline.pages.photos import Photo
+from pipeline.pages.table import Table
 
 LARGE_FALL = 0.08
 _EMPTY_SCENE = "Add a class for the empty scene, or train for longer with augment.outliers on."

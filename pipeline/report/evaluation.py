@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from pipeline.data.sources.listing import some
-from pipeline.report.pages import write_page, write_sheet
-from pipeline.report.photos import Photo
+from pipeline.pages.photos import Photo
+from pipeline.pages.table import Table, confusion_tables
+from pipeline.pages.writing import write_page, write_sheet
 from pipeline.report.ranking import accuracy_interval
-from pipeline.report.table import Table, confusion_tables
 
 
 class Prediction(NamedTuple):
@@ -22,7 +22,7 @@ class Prediction(NamedTuple):
     answer: str
     probability: float
     unsure: bool
-    trained_on: bool | None
+    trained_on: bool | None = None
     """This is None if the run has no record of its images."""
 
 

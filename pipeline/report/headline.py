@@ -8,11 +8,11 @@ import pandas as pd
 
 from pipeline.config.schema import SEARCHED
 from pipeline.data.sources.listing import some
+from pipeline.pages.table import size_in_words
 from pipeline.report.advice import is_near_chance
 from pipeline.report.finished import FinishedRun
 from pipeline.report.ranking import GROUP
 from pipeline.report.results import device_name
-from pipeline.report.table import size_in_words
 
 _NO_BUNDLE = "The bundle's model is missing or has changed. Resume the run to write it again."
 RARE = 1 / 3

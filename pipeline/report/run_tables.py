@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 
 from pipeline.config.schema import SEARCHED
+from pipeline.pages.table import Table, confusion_tables, size_in_words
 from pipeline.report.finished import FinishedRun, Timings
 from pipeline.report.ranking import GROUP
 from pipeline.report.results import device_name
-from pipeline.report.table import Table, confusion_tables, size_in_words
 from pipeline.report.verdict import main_rows
 
 _RULE = (

@@ -11,15 +11,15 @@ import pandas as pd
 
 from pipeline.config.schema import SEARCHED
 from pipeline.console import progress
+from pipeline.pages.table import Table
+from pipeline.pages.writing import write_page, write_sheet
 from pipeline.report import plots, run_tables
 from pipeline.report.advice import next_steps
 from pipeline.report.finished import FinishedRun, Timings
 from pipeline.report.headline import background, headline, warnings
 from pipeline.report.notes import notes
-from pipeline.report.pages import write_page, write_sheet
 from pipeline.report.ranking import GROUP, RULE, TIE_RULE
 from pipeline.report.results import COLUMNS, results_table
-from pipeline.report.table import Table
 from pipeline.report.verdict import verdict
 from profiling.files import write_json
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from pipeline.data.augment.corruptions import empty_frames, trials
 from pipeline.data.dataset import Dataset
+from pipeline.pages.photos import Photo
 from pipeline.report.checks import Checks, Comparison, Promise
-from pipeline.report.photos import Photo
 from pipeline.runs.data import RunData
 from pipeline.runs.reading import read_checks
 from pipeline.store import inputs

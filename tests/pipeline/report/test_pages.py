@@ -1,6 +1,6 @@
 import pytest
 
-from pipeline.report.pages import _with_commands
+from pipeline.pages.writing import _with_commands
 
 
 @pytest.mark.parametrize(

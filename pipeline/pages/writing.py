@@ -16,7 +16,7 @@ def write_page(path: Path, content: Mapping[str, object]) -> None:
     """Write HTML or Markdown, from the template that has the same name as the file."""
     is_html = path.suffix == ".html"
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("pipeline.report"),
+        loader=jinja2.PackageLoader("pipeline.pages"),
         autoescape=is_html,
         finalize=None if is_html else _as_markdown_text,
         undefined=jinja2.StrictUndefined,
