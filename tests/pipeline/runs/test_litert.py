@@ -101,7 +101,7 @@ device.main(device.Path())"""
     plan = "plan", "--preset=quick", "--max-latency=50ms", "--target", bundle / "pi.json", "--json"
     assert json.loads(command(*plan, "--runtime=litert")[1])["cells"] >= 3
     status, _, message = command(*plan)
-    assert (status, "is of litert" in message) == (2, True)
+    assert (status, "was measured with litert" in message) == (2, True)
 
 
 def test_another_runtime_for_the_same_network_measures_the_arena(tiny, tmp_path):
