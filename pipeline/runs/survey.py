@@ -74,7 +74,9 @@ class Survey:
         self.note(training_images=len(dataset.train), image_side=dataset.shape.size.side)
         if not self.spec.unlabelled:  # Those photos cannot be used without the teacher.
             self._try_downloads(lambda spec: (spec.teacher,), "teacher")
-        if self._changed("space", "pretrained", "precision", *_PRICES):
+        # The model was sized for this file, so the choice stands while the file is still wanted.
+        is_dropped = self.facts.budget_precision not in (None, *self.spec.precision)
+        if is_dropped or self._changed("space", "pretrained", *_PRICES):
             self.note(budget_precision=None)
             self.note(budget_precision=budget_precision(self.setup, dataset))
         require_smallest_to_fit(self.setup, dataset)

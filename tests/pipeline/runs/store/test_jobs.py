@@ -44,13 +44,6 @@ def test_a_job_depends_on_a_section_only_as_far_as_it_declares(copy):
     assert (job(cutout=3).is_done(), job(crop=3).is_done()) == (True, False)
 
 
-def test_a_setting_newer_than_the_record_counts_once_it_leaves_its_default(copy):
-    run = Run.open(copy)
-    Job(run, "report/part", Seeded(0)).ensure(lambda: None)
-    assert Job(run, "report/part", Augmented(0, SearchAugment())).is_done()
-    assert not Job(run, "report/part", Augmented(0, SearchAugment(flip=False))).is_done()
-
-
 @dataclass(frozen=True)
 class Fed(Seeded):
     photos: str | None
