@@ -23,7 +23,7 @@ from audit import COPIES, PLANTED, saved
 from clips import CLIPS, FRAMES, frames_of
 from PIL import Image, ImageDraw, ImageOps
 
-from pipeline.data.copies import links_within, originals_of, split_groups, thumbnails
+from pipeline.data.copies.finder import links_within, originals_of, split_groups, thumbnails
 from pipeline.data.sources.listing import TEST, TRAIN
 from pipeline.data.splits import complete_splits
 

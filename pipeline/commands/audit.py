@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from pipeline.audit.findings import findings_from
 from pipeline.config.presets import TEACHER_SIDES
 from pipeline.config.schema import ComputeSettings, DataSource
-from pipeline.data.copies import connected, links_within, thumbnails
+from pipeline.data.copies.finder import connected, links_within, thumbnails
 from pipeline.data.dataset import Split
 from pipeline.data.load import decode_listed, load_dataset, photo_size, split_of
 from pipeline.data.manifest import Manifest

@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeline.config.schema import SEARCHED, DataSource
 from pipeline.console import progress
-from pipeline.data.copies import thumbnails
+from pipeline.data.copies.finder import thumbnails
 from pipeline.data.identity import HASH_TYPE, digest
 from pipeline.data.load import load_dataset
 from pipeline.data.sources.finding import list_source, path_of

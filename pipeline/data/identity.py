@@ -9,7 +9,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
-from pipeline.data.copies import originals_of, thumbnails
+from pipeline.data.copies.finder import originals_of, thumbnails
 from pipeline.data.sources.listing import SPLITS, TRAIN
 from pipeline.data.splits import NEW
 from profiling.errors import InputError

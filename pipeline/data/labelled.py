@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pipeline.data import flaws
 from pipeline.data.cache.store import Decoded
-from pipeline.data.copies import links_within, split_groups, thumbnails
+from pipeline.data.copies import finder
 from pipeline.data.dataset import LazyImages
 from pipeline.data.identity import ImageIndex
 from pipeline.data.manifest import Manifest, Row, unreadable_rows
@@ -51,8 +51,9 @@ class LabelledImages:
         """The images that must stay in one split. In a named set, these are only exact copies."""
         if not self.decoded.root:
             return np.unique(self.hashes, return_inverse=True)[1]
-        small = thumbnails(self.decoded.images[row] for row in self.rows.tolist())
-        return split_groups(self.hashes, self.labels, links_within(small))
+        side = finder.SIDE if len(self.rows) <= finder.MOST_FOR_CLIPS else finder.SIDE_IF_MANY
+        small = finder.thumbnails((self.decoded.images[row] for row in self.rows.tolist()), side)
+        return finder.split_groups(self.hashes, self.labels, finder.links_within(small))
 
     def fingerprint(self, splits: Splits) -> str:
         """A hash of the classes, and of the pixels and labels in each split."""

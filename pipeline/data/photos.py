@@ -7,7 +7,7 @@ from pipeline.config.schema import DataSource
 from pipeline.data.cache.decoding import Files
 from pipeline.data.cache.entries import state_of
 from pipeline.data.cache.store import Decoded
-from pipeline.data.copies import originals_of, thumbnails
+from pipeline.data.copies.finder import originals_of, thumbnails
 from pipeline.data.dataset import Dataset
 from pipeline.data.load import cached_manifest, decode_listed
 from pipeline.data.manifest import Manifest, Row, unreadable_rows

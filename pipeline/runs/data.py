@@ -13,7 +13,7 @@ import numpy as np
 from pipeline.config.schema import DataSource, DataSpec
 from pipeline.console import info, warn
 from pipeline.data.cache.decoding import Files, median_size
-from pipeline.data.copies import thumbnails
+from pipeline.data.copies.finder import thumbnails
 from pipeline.data.dataset import Dataset, Split
 from pipeline.data.identity import ImageIndex
 from pipeline.data.load import (

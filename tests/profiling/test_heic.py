@@ -10,7 +10,7 @@ import pytest
 
 from profiling.images import UnreadableImageError, read_image
 
-PHOTO = Path(__file__).parents[1] / "pipeline/data/turned.heic"
+PHOTO = Path(__file__).parents[1] / "pipeline/data/sources/turned.heic"
 READ_A_FOLDER = """
 import json, sys
 from pathlib import Path

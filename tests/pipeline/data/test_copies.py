@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageOps
 
-from pipeline.data import copies
-from pipeline.data.copies import (
+from pipeline.data.copies import finder
+from pipeline.data.copies.finder import (
     Links,
     connected,
     links_within,
@@ -189,8 +189,8 @@ def test_the_order_of_the_images_has_no_effect():
 
 
 def test_a_large_set_is_searched_in_leaves_and_its_copies_are_still_found(monkeypatch):
-    monkeypatch.setattr(copies, "MOST_TO_MOVE", 100)
-    monkeypatch.setattr(copies, "MOST_IF_TINY", 100)
+    monkeypatch.setattr(finder, "MOST_TO_MOVE", 100)
+    monkeypatch.setattr(finder, "MOST_IF_TINY", 100)
     changed = [saved(ImageOps.mirror(scene(n))) for n in range(20)]
     links = links_within(small([*map(scene, range(600)), *changed], 32))
     assert sorted(np.sort(links.copies).tolist()) == [[n, 600 + n] for n in range(20)]
