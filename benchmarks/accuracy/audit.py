@@ -64,7 +64,7 @@ def labelling(features, labels, test, test_labels, generator):
     def logits(known):
         rest = np.setdiff1d(np.arange(len(labels)), known)
         every = np.concatenate([features[known], features[rest], test])
-        answers = fit_head(every, labels[known], classes, len(test)).targets[len(known) :, :classes]
+        answers = fit_head(every, labels[known], classes, len(test)).logits[len(known) :]
         return rest, answers[: len(rest)], answers[len(rest) :]
 
     rest, of_rest, before = logits(start)
@@ -97,7 +97,7 @@ COPIES = {
 def figures(place, seeds, parts):
     dataset = load_dataset(place)
     splits = dataset.train, dataset.val, dataset.test
-    train, val, test = teacher_features(DEFAULT_TEACHER, DataSource(place), splits)
+    train, val, test = teacher_features(DEFAULT_TEACHER, DataSource(place), dataset, splits)
     every, labels = np.r_[train, val, test], np.concatenate([split.labels for split in splits])
     for seed in seeds:
         generator = np.random.default_rng(seed)

@@ -49,7 +49,9 @@ def write_clips(place, out):
 def figures(out):
     dataset, generator = load_dataset(str(out)), np.random.default_rng(0)
     splits = dataset.train, dataset.val, dataset.test
-    features = np.concatenate(teacher_features(DEFAULT_TEACHER, DataSource(str(out)), splits))
+    features = np.concatenate(
+        teacher_features(DEFAULT_TEACHER, DataSource(str(out)), dataset, splits)
+    )
     labels = np.concatenate([split.labels for split in splits])
     names = (Path(file.decode()).name for split in splits for file in split.files)
     clips = np.array([int(name.partition("-")[0]) for name in names])
@@ -58,8 +60,8 @@ def figures(out):
     def accuracy(sides):
         train, test = sides == 0, sides == 2
         every = np.concatenate([features[train], features[test]])
-        logits = fit_head(every, labels[train], len(dataset.classes), test.sum()).targets
-        return (logits[train.sum() :, : len(dataset.classes)].argmax(1) == labels[test]).mean()
+        logits = fit_head(every, labels[train], len(dataset.classes), test.sum()).logits
+        return (logits[train.sum() :].argmax(1) == labels[test]).mean()
 
     by_clip = np.array([np.bincount(sides[clips == clip]).argmax() for clip in range(CLIPS)])
     yield "as drawn", accuracy(sides)

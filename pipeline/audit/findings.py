@@ -53,11 +53,11 @@ def findings_from(
     is_odd = are_of_no_class(known, others)
     usual = np.flatnonzero(~is_odd)
     head = fit_head(np.concatenate([known, others[usual]]), labels, classes, clips=clips)
-    logits = head.targets[count:, :classes]
+    logits = head.logits[count:]
     picks = worth_labelling(known, others[usual], logits, TO_LABEL).tolist() if len(usual) else []
     return Findings(
         head.accuracy,
-        Counter(zip(labels.tolist(), head.held_out_answers.tolist(), strict=True)),
+        Counter(zip(labels.tolist(), head.held_out.argmax(axis=1).tolist(), strict=True)),
         [
             Suspect(photo, int(verdicts.suggested[photo]), float(verdicts.scores[photo]))
             for photo in verdicts.suspects[: int(listed)].tolist()

@@ -44,7 +44,7 @@ def room_to_learn(
     for kept in (is_kept, ~is_kept):
         ordered = np.concatenate([known[kept], others, known[~kept]])
         half = fit_head(ordered, labels[kept], classes, unseen=(count := int((~kept).sum())))
-        shares.append(np.mean(half.targets[-count:, :classes].argmax(axis=1) == labels[~kept]))
-    recall = np.bincount(labels, head.held_out_answers == labels) / np.bincount(labels)
+        shares.append(np.mean(half.logits[-count:].argmax(axis=1) == labels[~kept]))
+    recall = np.bincount(labels, head.held_out.argmax(axis=1) == labels) / np.bincount(labels)
     weakest = [dataset.classes[label] for label in np.argsort(recall, kind="stable")[:2]]
     return {"accuracy_on_half": float(np.mean(shares)), "weakest": weakest}

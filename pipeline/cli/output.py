@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pipeline.report.writing import Report
 
 TERMINAL_COLUMNS = (
-    *("Rank", "Model", "Type", "Params", "File", "RAM", "Acc. %", "p50 ms"),
+    *("Rank", "Model", "Type", "Params", "File", "RAM", "Acc. %", "Balanced %", "p50 ms"),
     *("Fits", "Pareto", "Pretrained"),
 )
 

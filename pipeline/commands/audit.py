@@ -17,7 +17,7 @@ from pipeline.audit.findings import findings_from
 from pipeline.config.presets import TEACHER_SIDES
 from pipeline.config.schema import ComputeSettings, DataSource
 from pipeline.data.copies.finder import connected, links_within, thumbnails
-from pipeline.data.dataset import Split
+from pipeline.data.dataset import Dataset, Split
 from pipeline.data.load import decode_listed, load_dataset, photo_size, split_of
 from pipeline.data.manifest import Manifest
 from pipeline.data.photos import MAX_PHOTOS, read_photos
@@ -28,8 +28,7 @@ from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.networks.pretrained.hub import TimmModel
 from pipeline.pages.photos import MOST_SIDE
 from pipeline.report.audit import Audit, Item
-from pipeline.teacher.features import features_of
-from pipeline.teacher.network import extractor
+from pipeline.teacher.choice import best_features
 from pipeline.training.compute import Compute, choose_device
 from profiling.errors import InputError
 from profiling.files import sha256, write_text
@@ -63,7 +62,7 @@ def audit(
         warnings += manifest.warnings
     files = [Path(os.fsdecode(file)) for part in parts for file in np.asarray(part.files)]
     items += (Item(str(file.parent.resolve() / file.name), "", "") for file in files[len(items) :])
-    features = teacher_features(teacher, source, parts)
+    features = teacher_features(teacher, source, dataset, parts)
     known = np.concatenate(features[:3])
     findings = findings_from(known, (*features, known[:0])[3], labels, len(dataset.classes), groups)
     rows = read_corrections(Path(source.corrections)) if source.corrections else []
@@ -92,10 +91,12 @@ def audit(
     return found, sheet, step
 
 
-def teacher_features(teacher: str, source: DataSource, parts: list[Split]) -> list[Floats]:
+def teacher_features(
+    teacher: str, source: DataSource, dataset: Dataset, parts: list[Split]
+) -> list[Floats]:
     (compute := Compute(choose_device("auto"), ComputeSettings())).prepare()
-    model, size = extractor(TimmModel.named(teacher), photo_size(source), SIDE)
-    return features_of(model, size, parts, compute)
+    network = TimmModel.named(teacher)
+    return best_features(network, photo_size(source), SIDE, dataset, parts, compute).parts
 
 
 def _require_own_and_few(source: DataSource) -> None:

@@ -23,6 +23,7 @@ class Facts(Section):
     image_size: Pixels | None = None
     """The input size that the search space wants for these photos and this budget."""
     training_images: int = 0
+    has_a_rare_class: bool = False
     image_side: float = 0
     """The side of a square with as many pixels as the images that were read."""
     budget_precision: Precision | None = None

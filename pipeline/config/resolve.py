@@ -28,6 +28,7 @@ def resolve(options: Values, facts: Facts) -> Spec:
         "search.input_sizes": not options.get("image_size"),
         "plan.pads_after": facts.pads_with_black,
         "train.black_padding": facts.pads_with_black,
+        "train.class_weights": facts.has_a_rare_class and preset != "paper",
         "budget_precision": facts.budget_precision,
         **facts.batch_sizes,
         **{f"augment.{name}": False for name in facts.harmful_augmentations},
@@ -106,7 +107,14 @@ def _teacher(preset: str, options: Values, facts: Facts) -> Values:
     if not (teacher := options.get("teacher", default)) and options.get("unlabelled"):
         raise InputError("--unlabelled needs a teacher. To go without one, add --unlabelled none.")
     side = options.get("teacher_side") or kept.get("teacher_side") or TEACHER_SIDES[preset]
-    return {"teacher": teacher, "teacher_side": teacher and side}
+    # A teacher that the user asks for is used in full. A default one has to earn its weight.
+    weight = 1.0 if "teacher" in options else kept.get("teacher_weight")
+    weight = options.get("teacher_weight", weight)
+    return {
+        "teacher": teacher,
+        "teacher_side": teacher and side,
+        "teacher_weight": teacher and weight,
+    }
 
 
 def _sees_few_thumbnails(spec: Spec, facts: Facts) -> bool:

@@ -264,6 +264,8 @@ class TrainingSpec(Section):
     teacher: Annotated[Place | None, TEACHER] = None
     teacher_side: Count | None = within(None, 28, 1024)
     """The teacher's input has about this number of pixels, squared."""
+    teacher_weight: Number | None = within(None, 0, 1)
+    """If unset, the teacher's lead over a briefly trained student decides."""
     device: Name = "auto"
     seed: Count = within(0, 0, 2**32 - 1)
 

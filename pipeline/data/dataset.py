@@ -58,6 +58,12 @@ class Split:
     value_range: tuple[int, int] | None = field(default=None, kw_only=True)
     """The 16-bit values in the files that became black and white, if not 0 and 65,535."""
 
+    @staticmethod
+    def joined(*splits: "Split") -> "Split":
+        """Read the splits' images into memory, and keep only those and the labels."""
+        images, labels = zip(*((split.images, split.labels) for split in splits), strict=True)
+        return Split(np.concatenate(images), np.concatenate(labels))
+
     def __len__(self) -> int:
         return len(self.labels)
 
@@ -78,6 +84,8 @@ class Targets:
     """This covers only the first validation images."""
     names_val: bool = False
     """Whether the validation split's labels are only the teacher's answers."""
+    weight: float = 1.0
+    """How much the teacher counts in the loss, from 0 to 1."""
 
 
 @dataclass(frozen=True)
@@ -123,6 +131,15 @@ class Dataset:
     @property
     def training_images(self) -> int:
         return len(self.train) + len(self.unlabelled or ())
+
+    @property
+    def teacher_weight(self) -> float:
+        return self.targets.weight if self.targets else 0.0
+
+    @property
+    def val_is_labelled(self) -> bool:
+        """Whether the validation labels are true ones, and not the teacher's answers."""
+        return not (self.targets and self.targets.names_val)
 
     @property
     def val_probabilities(self) -> NDArray[np.float32]:

@@ -5,6 +5,7 @@ rules for reading data cannot change a stored run.
 """
 
 from collections import Counter
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
@@ -13,6 +14,8 @@ from pipeline.data.sources.listing import SPLITS, Provenance, some
 from profiling.images import ImageSize
 
 UNREADABLE = "that cannot be read"
+RARE = 1 / 5
+"""A class is rare if it has under this share of the training images of the most common class."""
 
 
 class Skipped(NamedTuple):
@@ -115,6 +118,10 @@ class DataSummary(BaseModel):
     @property
     def size(self) -> ImageSize:
         return ImageSize(self.image_height, self.image_width)
+
+
+def has_a_rare_class(counts: Collection[int]) -> bool:
+    return min(counts, default=0) < RARE * max(counts, default=0)
 
 
 def unreadable_rows(skipped: list[Skipped]) -> list[Row]:

@@ -4,8 +4,10 @@ Format 1 is that of commit 924feba. Format 2 is that of both 247669f and cd46551
 """
 
 import json
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from pipeline.config.kinds import ANY_SOURCE, FALLBACK_SOURCE, SOURCES
@@ -46,6 +48,7 @@ def migrated(old: Record, folder: Path, may_write: bool) -> Record:
     size = ImageSize(*(data.get(f"image_{side}", data["image_size"]) for side in ImageSize._fields))
     if is_tuned := settings.get("teacher") and not settings.get("teacher_side"):
         settings["teacher_side"] = TEACHER_SIDES[settings["preset"]]
+    settings["teacher_weight"] = 1.0 if settings.get("teacher") else None
     jobs = {name: _job(job, old, settings) for name, job in old["tasks"].items()}
     warnings = old.get("warnings", []) + (_about_the_tuned_teacher(folder) if is_tuned else [])
     for name in _cannot_go_on(old, folder):
@@ -88,8 +91,20 @@ def migrated(old: Record, folder: Path, may_write: bool) -> Record:
 
 
 def migrated_files(files: dict[str, Record]) -> dict[str, Record]:
-    """A model's `files` in metrics.json. Format 1 measured no RAM but that of the activations."""
-    return {key: {"ram_bytes": own["peak_activation_bytes"]} | own for key, own in files.items()}
+    """A model's `files` in metrics.json. Format 1 measured no RAM but that of the activations.
+
+    A balanced accuracy can be worked out only where the confusions were stored.
+    """
+
+    def added(own: Record) -> Record:
+        images, right = Counter[int](), Counter[int]()
+        for label, answer, count in own.get("confusion", ()):
+            images[label] += count
+            right[label] += count * (answer == label)
+        balanced = fmean(right[label] / images[label] for label in images) if images else None
+        return {"ram_bytes": own["peak_activation_bytes"], "balanced_accuracy": balanced}
+
+    return {key: added(own) | own for key, own in files.items()}
 
 
 def _read(path: Path) -> Any:
@@ -134,6 +149,8 @@ def _job(job: Record, old: Record, settings: Values) -> Record:
     has_trials = inputs.keys() & {"search.finalists", "search.outlines"}
     if is_tuned and (has_trials or inputs.get("teacher") == settings["teacher"]):
         inputs |= {"teacher": settings["teacher"], "teacher_side": settings["teacher_side"]}
+    if inputs.get("teacher_side"):
+        inputs["teacher_weight"] = 1.0
     inputs = _BEFORE_THEY_EXISTED | inputs | {"data": old["data"]["fingerprint"]}
     return job | {"format": FORMAT, "inputs": inputs}
 

@@ -4,9 +4,11 @@ import math
 import shlex
 from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import Any
 
 from pipeline.audit.for_advice import POOR
 from pipeline.config.schema import SEARCHED
+from pipeline.data.manifest import RARE
 from pipeline.data.sources.listing import some
 from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.report.finished import FinishedRun
@@ -20,7 +22,7 @@ GAP_CLOSED = 0.25
 STILL_RISING = 0.015
 FEW_PHOTOS = 1000
 """With fewer photos than this to learn from, adding photos helps more than a larger budget."""
-FEW_OF_A_CLASS, RARE = 15, 0.15
+FEW_OF_A_CLASS = 15
 FEW_EPOCHS, LAST_RISE = 10, 0.02
 LEAKED_SHARE = 0.01
 SMALL_SET = 10_000
@@ -32,8 +34,9 @@ def next_steps(run: FinishedRun) -> list[str]:
 
 def is_near_chance(run: FinishedRun) -> bool:
     """Whether the model is hardly better than always answering with the most common class."""
-    accuracy, chance = run.shipped["accuracy"], max(run.test_counts.values()) / run.tested
-    return bool(accuracy <= chance + 0.1 * (1 - chance) or is_tie(accuracy, chance, run.tested))
+    key, images, chance = run.metric
+    score = run.shipped[key]
+    return bool(score <= chance + 0.1 * (1 - chance) or is_tie(score, chance, images))
 
 
 def _audit(run: FinishedRun, *more: str) -> str:
@@ -43,6 +46,11 @@ def _audit(run: FinishedRun, *more: str) -> str:
 
 def _is_own(run: FinishedRun) -> bool:
     return run.settings.data not in NAMED_SOURCES
+
+
+def _teacher_in_use(run: FinishedRun) -> dict[str, Any]:
+    """A teacher that is no better than the model says nothing about what the model could reach."""
+    return run.teacher if run.teacher and run.teacher.get("weight") != 0 else {}
 
 
 def _preset(run: FinishedRun) -> Iterator[str]:
@@ -68,7 +76,7 @@ def _suspects(run: FinishedRun) -> Iterator[str]:
 
 
 def _labels(run: FinishedRun) -> Iterator[str]:
-    teacher = run.teacher or {}
+    teacher = _teacher_in_use(run)
     if (half := teacher.get("accuracy_on_half")) is None:
         return
     if (whole := teacher["cross_validated_accuracy"]) < POOR and whole - half >= STILL_RISING:
@@ -82,8 +90,10 @@ def _labels(run: FinishedRun) -> Iterator[str]:
 
 
 def _gap(run: FinishedRun) -> Iterator[str]:
-    teacher, is_pretrained = run.teacher or {}, run.models[SEARCHED].network.origin
-    ahead = teacher.get("cross_validated_accuracy", 0) - run.shipped["accuracy"]
+    teacher, is_pretrained = _teacher_in_use(run), run.models[SEARCHED].network.origin
+    # Cross-validation is too hopeful where photos come in families, so both scores must be ahead.
+    score = min(teacher.get("cross_validated_accuracy", 0), teacher.get("held_out_score", 1))
+    ahead = score - run.shipped[run.metric.key]
     if ahead < FAR_AHEAD or run.settings.preset == "smoke" or not is_pretrained:
         return
     lead = f"the teacher is {100 * ahead:.0f} points ahead of the model"
@@ -118,6 +128,7 @@ def _small_classes(run: FinishedRun) -> Iterator[str]:
 
 def _schedule(run: FinishedRun) -> Iterator[str]:
     training, recipe = run.models[SEARCHED].training or {}, run.settings.train
+    score = "validation accuracy" if run.val_is_labelled else "agreement with the teacher"
     if len(curve := training.get("val_curve", ())) < 2 or run.settings.preset == "smoke":
         return
     epochs = training["steps"] * recipe.batch_size / run.data.images["train"]
@@ -127,7 +138,7 @@ def _schedule(run: FinishedRun) -> Iterator[str]:
         longer = f"--set train.steps={2 * steps}{' --set train.epochs=none' * bool(recipe.epochs)}"
         yield (
             f"Train for longer, with {longer}: after {epochs:.1f} passes over "
-            f"the images, validation accuracy was still rising, from {before:.1%} to {last:.1%}."
+            f"the images, {score} was still rising, from {before:.1%} to {last:.1%}."
         )
 
 

@@ -48,8 +48,15 @@ class Checks(BaseModel):
     unknown_images: int = 0
     """The number of photos of no class that were held out."""
     unknown_unsure: int = 0
+    without_leaks: tuple[int, float] | None = None
+    """If some test images have a copy in training, this has the number and accuracy of the rest."""
 
     def lines(self) -> Iterator[str]:
+        if self.without_leaks:
+            yield (
+                "On the {:,} test images that have no copy or near-copy in training, its accuracy "
+                "is {:.1%}.".format(*self.without_leaks)
+            )
         if self.promise:
             own = (row[1:] for row in self.answered if row[0] == self.unsure_below)
             share, accuracy = next(own, (0, None))
@@ -59,7 +66,10 @@ class Checks(BaseModel):
                 f"time. The model is then unsure of {1 - share:.1%} of the test images{rest}."
             )
             if self.promise.by_teacher:
-                yield "That threshold was set by the teacher's answers, and not by your labels."
+                yield (
+                    "That threshold was set on unlabelled photos, by the teacher's probabilities. "
+                    "Those were calibrated on your labels."
+                )
         if count := self.unknown_images:
             yield (
                 f"The model is unsure of {self.unknown_unsure / count:.0%} of the {count:,} photos "

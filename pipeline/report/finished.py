@@ -2,12 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
 from pipeline.config.schema import SEARCHED, Spec
-from pipeline.data.manifest import DataSummary
+from pipeline.data.manifest import DataSummary, has_a_rare_class
 from pipeline.networks.candidate import Candidate
 from pipeline.report.checks import Checks
 from pipeline.targets.target import Target
@@ -17,6 +17,18 @@ Kind = Literal["searched", "control", "baseline"]
 
 Timings = dict[str, Any]
 """This is the content of a file of measurements."""
+
+
+class Metric(NamedTuple):
+    key: Literal["accuracy", "balanced_accuracy"]
+    images: float
+    """The number of images on which a plain accuracy would be as noisy as this metric is."""
+    chance: float
+    """The score of always answering with the most common class."""
+
+    @property
+    def name(self) -> str:
+        return self.key.replace("_", " ")
 
 
 @dataclass(frozen=True)
@@ -78,6 +90,11 @@ class FinishedRun:
         return self.data.images["test"]
 
     @property
+    def val_is_labelled(self) -> bool:
+        """If it is not, a validation score is only agreement with the teacher."""
+        return not (self.teacher and self.teacher["unlabelled_held_out"])
+
+    @property
     def shipped(self) -> dict[str, Any]:
         """What was measured on the file to ship."""
         return self.models[SEARCHED].files[self.target.shipped(self.models[SEARCHED].files)]
@@ -86,6 +103,23 @@ class FinishedRun:
     def test_counts(self) -> Counter[int]:
         """The number of test images of each class."""
         return Counter(label for label, _, count in self.shipped["confusion"] for _ in range(count))
+
+    @property
+    def recalls(self) -> dict[int, float]:
+        """The share of each class's test images that the file to ship gets right."""
+        right = {label: n for label, answer, n in self.shipped["confusion"] if label == answer}
+        return {label: right.get(label, 0) / n for label, n in sorted(self.test_counts.items())}
+
+    @property
+    def metric(self) -> Metric:
+        """What the models are compared by. Plain accuracy would hide that a rare class is lost."""
+        files = (file for model in self.models.values() for file in model.files.values())
+        is_known = all(x["balanced_accuracy"] is not None or x["accuracy"] is None for x in files)
+        if not (is_known and has_a_rare_class(self.data.training_counts)):
+            return Metric("accuracy", self.tested, max(self.test_counts.values()) / self.tested)
+        counts = self.test_counts.values()
+        images = len(counts) ** 2 / sum(1 / count for count in counts)
+        return Metric("balanced_accuracy", images, 1 / len(counts))
 
     @property
     def hashes(self) -> set[str]:

@@ -15,8 +15,8 @@ from pipeline.report.ranking import GROUP
 from pipeline.report.results import device_name
 
 _NO_BUNDLE = "The bundle's model is missing or has changed. Resume the run to write it again."
-RARE = 1 / 3
-"""A class is rare if it has at most this share of the images of the most common class."""
+UNCOMMON = 1 / 3
+"""A class is uncommon if it has at most this share of the images of the most common class."""
 LOW_RECALL = 0.2
 """A class has low recall if its recall is this far below the overall accuracy."""
 
@@ -34,10 +34,17 @@ def headline(run: FinishedRun, table: pd.DataFrame) -> Iterator[str]:
         verb = "Only a test of the install, and not for use:"
     elif is_near_chance(run):
         verb = "Near chance, and not for use:"
+    score = f"{file['accuracy']:.1%}"
+    if is_balanced := run.metric.key == "balanced_accuracy":
+        score = f"{file['balanced_accuracy']:.1%} balanced accuracy ({score} plain)"
     yield (
         f"{verb} bundle/{run.target.files[key].name}: {size_in_words(file['file_bytes'])}, "
-        f"{file['accuracy']:.1%} on {run.tested:,} test images{latency}."
+        f"{score} on {run.tested:,} test images{latency}."
     )
+    if is_balanced:
+        recalls = sorted(run.recalls.items(), key=lambda item: item[1])
+        named = (f"{run.data.classes[label]} {recall:.0%}" for label, recall in recalls)
+        yield f"The recall of each class, from the lowest: {some(named, 8)}."
     yield from _why_not_first(run, table, file["sha256"])
 
 
@@ -95,7 +102,7 @@ def _why_not_first(run: FinishedRun, table: pd.DataFrame, sha256: str) -> Iterat
     if (row := _shipped_row(run, table, sha256)) is None or row["rank"] == 1:
         return
     first = table[(table[GROUP] == row[GROUP]).all(axis=1)].iloc[0]
-    if pd.isna(first["accuracy"]) or first["run"] != run.label:
+    if pd.isna(first["score"]) or first["run"] != run.label:
         return
     speed = f", {first['latency_p50_ms']:.3g} ms" if run.target.is_timed_here else ""
     why = "The bundle holds only the searched model"
@@ -106,7 +113,7 @@ def _why_not_first(run: FinishedRun, table: pd.DataFrame, sha256: str) -> Iterat
     yield (
         f"This file has rank {row['rank']}, because size and speed count as much as accuracy. "
         f"The first is {first['file']}: {size_in_words(first['file_bytes'])}, "
-        f"{first['accuracy']:.1%}{speed}. {why}."
+        f"{first['score']:.1%}{speed}. {why}."
     )
 
 
@@ -143,15 +150,13 @@ def left_out_in_words(name: str) -> str:
 
 def _rare_classes(run: FinishedRun) -> Iterator[str]:
     file, totals = run.shipped, run.test_counts
-    right = {label: count for label, guess, count in file["confusion"] if label == guess}
     trained = run.data.training_counts or [totals[i] for i in range(max(totals) + 1)]
     if unscored := [name for label, name in enumerate(run.data.classes) if label not in totals]:
         yield f"These classes have no test image, so no score counts them: {some(unscored)}."
     missed = [
-        f"{run.data.classes[label]} ({right.get(label, 0) / total:.0%})"
-        for label, total in sorted(totals.items())
-        if trained[label] <= RARE * max(trained)
-        and right.get(label, 0) / total <= file["accuracy"] - LOW_RECALL
+        f"{run.data.classes[label]} ({recall:.0%})"
+        for label, recall in run.recalls.items()
+        if trained[label] <= UNCOMMON * max(trained) and recall <= file["accuracy"] - LOW_RECALL
     ]
     if missed and not run.settings.train.class_weights:
         yield (

@@ -48,22 +48,22 @@ def _drawing(height: float = 3.5) -> Iterator[tuple[Axes, _Picture]]:
 
 def accuracy_against(rows: pd.DataFrame, column: str, label: str, limit: float | None) -> str:
     """Each model has a colour, and each precision has a marker. Untrained models are left out."""
-    rows = rows.dropna(subset="accuracy")
+    rows = rows.dropna(subset="score")
     series = "name" if rows["name"].nunique() <= _MAX_LEGEND_ENTRIES else "model"
     with _drawing() as (axes, picture):
         for number, (name, own) in enumerate(rows.groupby(series)):
             colour = f"C{number}"
             axes.plot([], [], color=colour, linewidth=5, label=" " + printable(str(name)))
-            bounds = 100 * own["accuracy_low"], 100 * own["accuracy_high"]
+            bounds = 100 * own["score_low"], 100 * own["score_high"]
             axes.vlines(own[column], *bounds, color=colour, alpha=0.4)
             for precision, points in own.groupby("precision"):
                 marker = _MARKERS[str(precision)]
-                axes.plot(points[column], 100 * points["accuracy"], marker, color=colour)
+                axes.plot(points[column], 100 * points["score"], marker, color=colour)
         for precision in (name for name in _MARKERS if name in set(rows["precision"])):
             axes.plot([], [], _MARKERS[precision], color="grey", label=precision)
         front = rows[rows["pareto"]]
         ring: Any = {"ms": 12, "fillstyle": "none", "color": "black", "markeredgewidth": 0.7}
-        axes.plot(front[column], 100 * front["accuracy"], "o", label="Pareto front", **ring)
+        axes.plot(front[column], 100 * front["score"], "o", label="Pareto front", **ring)
         if limit:
             axes.axvline(limit, **_BUDGET_LINE)
         if rows[column].max() > 10 * rows[column].min():
@@ -72,7 +72,7 @@ def accuracy_against(rows: pd.DataFrame, column: str, label: str, limit: float |
             axes.xaxis.set_minor_formatter(NullFormatter())
         plain = FuncFormatter(lambda value, _: f"{value:g}")
         axes.xaxis.set_major_formatter(EngFormatter("B") if column == "file_bytes" else plain)
-        axes.set(xlabel=label, ylabel="Test accuracy, %")
+        axes.set(xlabel=label, ylabel=f"Test {rows['metric'].iloc[0]}, %")
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=3, fontsize=8)
     return picture.url
 

@@ -13,7 +13,8 @@ RULE = (
     "other rows that fit, then those over the budget, then the untrained models. Within a group, "
     "each row's places by file size, accuracy and median latency are added up. The lowest sum "
     "wins, and accuracy breaks a tie. A row is on the Pareto front if no trained row is better on "
-    "one of these three and at least as good on the others."
+    "one of these three and at least as good on the others. If a class is rare, balanced accuracy "
+    "takes the place of accuracy. That is the mean of the classes' recalls."
 )
 TIE_RULE = (
     "Accuracy is measured on the exported file and the test split, with a 95% Wilson interval. "
@@ -24,7 +25,7 @@ GROUP = ["target", "runtime"]
 _Z = 1.96
 
 
-def accuracy_interval(accuracy: Any, images: int) -> tuple[Any, Any]:
+def accuracy_interval(accuracy: Any, images: float) -> tuple[Any, Any]:
     """Return Wilson's interval, for one accuracy or for a column of them."""
     extra = _Z**2 / images
     middle = (accuracy + extra / 2) / (1 + extra)
@@ -32,7 +33,7 @@ def accuracy_interval(accuracy: Any, images: int) -> tuple[Any, Any]:
     return np.maximum(middle - half, 0), np.minimum(middle + half, 1)
 
 
-def is_tie(first: float, second: float, images: int) -> bool:
+def is_tie(first: float, second: float, images: float) -> bool:
     """Whether Newcombe's interval for the difference, from two Wilson intervals, includes zero."""
     low, high = sorted((first, second))
     below = high - accuracy_interval(high, images)[0]
@@ -52,10 +53,10 @@ def rank(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _rank_group(group: pd.DataFrame) -> pd.DataFrame:
-    axes = group[["file_bytes", "latency_p50_ms"]].assign(error=1 - group["accuracy"])
-    untrained = group["accuracy"].isna()
+    axes = group[["file_bytes", "latency_p50_ms"]].assign(error=1 - group["score"])
+    untrained = group["score"].isna()
     fits = group["within_budget"]
-    leads = fits & is_close(group["accuracy"], group["accuracy"][fits].max())
+    leads = fits & is_close(group["score"], group["score"][fits].max())
     tier = (~leads).astype(int) + ~fits + 2 * untrained
     order = pd.DataFrame(
         {"tier": tier, "places": axes.groupby(tier).rank().sum(axis=1), "error": axes["error"]}

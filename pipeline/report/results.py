@@ -18,7 +18,7 @@ COLUMNS = [
     *("name", "kind", "params", "macs", "file_bytes", "precision", "runtime", "target"),
     *("accuracy", *LATENCIES, "within_budget", "pareto", "rank"),
     *("accuracy_low", "accuracy_high", "peak_activation_bytes", "hardware", "run", "file"),
-    *("pretrained", "ram_bytes", "input_size"),
+    *("pretrained", "ram_bytes", "input_size", "balanced_accuracy"),
 ]
 
 
@@ -30,8 +30,11 @@ def results_table(runs: Sequence[FinishedRun], extra: Sequence[Timings] = ()) ->
         rows += _judged(run, own)
     table = pd.DataFrame(rows).drop_duplicates(["run", "file", "target", "runtime"], keep="last")
     is_repeated = table.duplicated(["model", "sha256", "target", "runtime"])
-    table = table[~is_repeated | (table["model"] == SEARCHED)].astype({"accuracy": float})
-    tested = runs[0].tested
+    table = table[~is_repeated | (table["model"] == SEARCHED)]
+    table = table.astype({"accuracy": float, "balanced_accuracy": float})
+    tested, metric = runs[0].tested, min(run.metric for run in runs)  # Accuracy sorts first.
+    table["score"], table["metric"] = table[metric.key], metric.name
+    table["score_low"], table["score_high"] = accuracy_interval(table["score"], metric.images)
     table["accuracy_low"], table["accuracy_high"] = accuracy_interval(table["accuracy"], tested)
     if len(runs) > 1:
         table["name"] = table["run"] + "/" + table["name"]
@@ -102,6 +105,7 @@ def _rows(run: FinishedRun, timings: Timings) -> Iterator[dict[str, Any]]:
             "ram_bytes": file_cost(entry).ram_bytes,
             **{key: timing[key] for key in ("runtime", "hardware", *LATENCIES)},
             "accuracy": timing.get("accuracy", entry["accuracy"]) if is_host else entry["accuracy"],
+            "balanced_accuracy": entry["balanced_accuracy"],
             "run": run.label,
             "trial": (settings.budget, settings.space, settings.seed),
             "file": f"models/{name}/{file.name}",

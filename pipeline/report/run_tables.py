@@ -20,11 +20,15 @@ _RULE = (
 )
 
 
+def _heading(table: pd.DataFrame) -> str:
+    return "Acc. %" if table["metric"].iloc[0] == "accuracy" else "Balanced %"
+
+
 def _accuracy(row: Any) -> list[str]:
-    if pd.isna(row.accuracy):
+    if pd.isna(row.score):
         return ["", ""]
-    interval = f"{100 * row.accuracy_low:.1f}-{100 * row.accuracy_high:.1f}"
-    return [f"{100 * row.accuracy:.2f}", interval]
+    interval = f"{100 * row.score_low:.1f}-{100 * row.score_high:.1f}"
+    return [f"{100 * row.score:.2f}", interval]
 
 
 def rankings(table: pd.DataFrame, first: str) -> Iterator[Table]:
@@ -32,7 +36,7 @@ def rankings(table: pd.DataFrame, first: str) -> Iterator[Table]:
     table = table.sort_values("runtime", key=lambda names: names != first, kind="stable")
     header = [
         *("Rank", "Model", "Type", "Input", "Params", "MACs", "File", "RAM"),
-        *("Acc. %", "95% range"),
+        *(_heading(table), "95% range"),
         *("Mean ms", "p50 ms", "p90 ms", "p99 ms", "Fits", "Pareto"),
     ]
     any_pretrained = bool(table["pretrained"].notna().any())
@@ -61,7 +65,7 @@ def over_seeds(runs: Sequence[FinishedRun], table: pd.DataFrame) -> Table:
     parts = []
     for run in runs:
         settings = run.settings
-        rows = main_rows(run, table).dropna(subset="accuracy")
+        rows = main_rows(run, table).dropna(subset="score")
         hours = run.searched_seconds / 3600
         ours = rows["model"] == SEARCHED
         method = "given genotype" if settings.genotype else settings.method
@@ -82,13 +86,13 @@ def over_seeds(runs: Sequence[FinishedRun], table: pd.DataFrame) -> Table:
     rows_of_text = [
         [
             *(str(budget), str(method), str(len(group)), spread(group["params"], ",.0f")),
-            *(spread(100 * group["accuracy"], ".2f"), spread(group["latency_p50_ms"], ".3f")),
+            *(spread(100 * group["score"], ".2f"), spread(group["latency_p50_ms"], ".3f")),
             spread(group["hours"], ".3f"),
         ]
         for budget, runs in every.groupby("budget", sort=False)
         for method, group in runs.groupby("method")
     ]
-    header = ["Budget", "Method", "Seeds", "Params", "Acc. %", "p50 ms", "Hours"]
+    header = ["Budget", "Method", "Seeds", "Params", _heading(table), "p50 ms", "Hours"]
     return Table("Mean and standard deviation over seeds", header, rows_of_text, (0, 1))
 
 

@@ -11,6 +11,7 @@ from pipeline.config.schema import SEARCHED
 from pipeline.report.finished import FinishedRun
 from pipeline.report.ranking import is_close, is_tie
 from pipeline.report.results import device_name
+from pipeline.report.teaching import teaching_in_words
 
 CLEARLY_FASTER = 0.9
 """Latencies closer than this ratio are within the noise of timing."""
@@ -41,15 +42,15 @@ def verdict(run: FinishedRun, table: pd.DataFrame) -> list[str]:
     ours = next((row for row in rows if row["model"] == SEARCHED), None)
     if ours is None:
         return ["The searched model could not be timed; the notes say why."]
-    rivals = [row for row in rows if row["model"] != SEARCHED and pd.notna(row["accuracy"])]
+    rivals = [row for row in rows if row["model"] != SEARCHED and pd.notna(row["score"])]
     tested = run.tested
     wins, comparisons = [], []
-    for rival in sorted(rivals, key=lambda row: -row["accuracy"]):
-        tie = is_tie(rival["accuracy"], ours["accuracy"], tested)
-        ahead = not tie and rival["accuracy"] > ours["accuracy"]
+    for rival in sorted(rivals, key=lambda row: -row["score"]):
+        tie = is_tie(rival["score"], ours["score"], run.metric.images)
+        ahead = not tie and rival["score"] > ours["score"]
         faster = _speed(run, rival)[0] < CLEARLY_FASTER * _speed(run, ours)[0]
-        close = is_close(*sorted((rival["accuracy"], ours["accuracy"])))
-        figures = f"{rival['accuracy']:.1%}, {_speed(run, rival)[1]}"
+        close = is_close(*sorted((rival["score"], ours["score"])))
+        figures = f"{rival['score']:.1%}, {_speed(run, rival)[1]}"
         figures += "" if rival["run"] == run.label else f", trained in {rival['run']}"
         fits = run.settings.budget.fits(rival["cost"])
         if fits and (ahead or (tie and close and faster)):
@@ -88,8 +89,8 @@ def _speed(run: FinishedRun, row: Row) -> tuple[float, str]:
 def _gain(run: FinishedRun, ours: Row, rivals: list[Row]) -> Iterator[str]:
     for start in (row for row in rivals if row["kind"] == "control" and ours["kind"] == "searched"):
         if start["sha256"] != ours["sha256"] and not run.settings.genotype and not run.earlier:
-            points = 100 * (ours["accuracy"] - start["accuracy"])
-            chance = is_tie(ours["accuracy"], start["accuracy"], run.tested)
+            points = 100 * (ours["score"] - start["score"])
+            chance = is_tie(ours["score"], start["score"], run.metric.images)
             yield (
                 "Compared with the network that it started from, the search "
                 f"{'lost' if points < 0 else 'gained'} "
@@ -110,17 +111,7 @@ def _beginnings(run: FinishedRun, rivals: list[Row]) -> Iterator[str]:
             line += f"pretraining: {', '.join(others)}."
         yield line
     if run.teacher:
-        yield _teaching(run.teacher)
-
-
-def _teaching(teacher: dict[str, Any]) -> str:
-    line = "Every trained model also learned from {name} (licence: {licence})".format_map(teacher)
-    line += f", which scores {teacher['cross_validated_accuracy']:.1%} in cross-validation."
-    if teacher["unlabelled"]:
-        line += f" This teacher labelled {teacher['unlabelled']:,} unlabelled photos for them."
-    if count := teacher["unlabelled_held_out"]:
-        line += f" {count:,} of those stood in for the validation images, which were trained on."
-    return line
+        yield teaching_in_words(run.teacher)
 
 
 def _why_not(run: FinishedRun, rival: Row) -> str:
@@ -140,8 +131,8 @@ def _found(run: FinishedRun, ours: Row) -> str:
     return (
         f"{origin} gave a network of "
         f"{run.models[SEARCHED].network} with {ours['params']:,} parameters. "
-        f"In {ours['precision']} it scores {ours['accuracy']:.1%} on the test split "
-        f"({ours['accuracy_low']:.1%} to {ours['accuracy_high']:.1%}) and takes "
+        f"In {ours['precision']} its {ours['metric']} is {ours['score']:.1%} on the test split "
+        f"({ours['score_low']:.1%} to {ours['score_high']:.1%}) and takes "
         f"{_speed(run, ours)[1]} an image{where}."
     )
 
@@ -170,10 +161,10 @@ def _fits(run: FinishedRun, ours: Row) -> str:
 
 
 def _no_better(run: FinishedRun, ours: Row, tested: int) -> Iterator[str]:
-    ((label, count),) = run.test_counts.most_common(1)
-    if ours["accuracy"] <= count / tested or is_tie(ours["accuracy"], count / tested, tested):
+    ((label, _),), (key, images, chance) = run.test_counts.most_common(1), run.metric
+    if ours[key] <= chance or is_tie(ours[key], chance, images):
         name = run.data.classes[label]
         yield (
             f"On {tested:,} test images, it is not clearly better than always answering with the "
-            f"most common class, {name} ({count / tested:.1%})."
+            f"most common class, {name} ({chance:.1%})."
         )

@@ -58,7 +58,7 @@ def write_report(
     of_data = (warning for run in runs for warning in run.data.warnings)
     report = Report(
         rows=json.loads(table[COLUMNS].to_json(orient="records", double_precision=15)),
-        lines=[] if many else sections[0]["headline"][:1],
+        lines=[] if many else sections[0]["headline"][: 1 + (runs[0].metric.key != "accuracy")],
         next_steps=_shared_steps(sections),
         warnings=list(dict.fromkeys(of_data)) if many else sections[0]["warnings"],
         summary=[run_tables.over_seeds(runs, table)] if many else [],
@@ -109,7 +109,7 @@ def _fronts(runs: Sequence[FinishedRun], table: pd.DataFrame) -> list[Picture]:
     settings = runs[0].settings if len(runs) == 1 else None
     pictures: list[Picture] = []
     for (target, runtime), rows in table.groupby(GROUP, sort=False):
-        if rows["accuracy"].isna().all():
+        if rows["score"].isna().all():
             continue
         if not pictures:
             limit = settings.max_size if settings else None
@@ -125,10 +125,14 @@ def _pictures(run: FinishedRun) -> list[Picture]:
     trained = {name: m.training for name, m in run.models.items() if m.training}
     losses = {name: training["loss_curve"] for name, training in trained.items()}
     scores = {name: training["val_curve"] for name, training in trained.items()}
+    axis = "Balanced accuracy" if run.settings.train.class_weights else "Accuracy"
+    caption = f"{axis} on the validation split"
+    if not run.val_is_labelled:
+        caption, axis = "Agreement with the teacher, on held-out unlabelled photos", "Agreement"
     pictures = [
         *((each.title, plots.drawn(each)) for each in run.models[SEARCHED].network.drawings()),
         ("Training loss", plots.curves(losses, "Loss")),
-        ("Validation accuracy", plots.curves(scores, "Accuracy, %", scale=100)),
+        (caption, plots.curves(scores, f"{axis}, %", scale=100)),
     ]
     if len(run.history):
         sizes = run.settings.max_params, run.models[SEARCHED].params

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from pipeline.config.facts import Facts
 from pipeline.config.options import combine, values_of
 from pipeline.config.resolve import keep_defaults, resolve
@@ -15,6 +17,7 @@ from pipeline.config.schema import Spec, Values
 from pipeline.console import info, warn
 from pipeline.data.dataset import Dataset, Shape
 from pipeline.data.load import peek_shape
+from pipeline.data.manifest import has_a_rare_class
 from pipeline.networks.candidate import Stored
 from pipeline.planning.batch_sizes import fit_batch_sizes, memory_of
 from pipeline.planning.catalogue import SPACE_BASELINES, is_scaled
@@ -72,6 +75,8 @@ class Survey:
             self.setup.require_counts_to_fit(peek_shape(self.spec.source, self.spec.image_size))
         dataset = (data := read(self.spec)).dataset
         self.note(training_images=len(dataset.train), image_side=dataset.shape.size.side)
+        if has_new_data:
+            self.note(has_a_rare_class=has_a_rare_class(np.bincount(dataset.train.labels).tolist()))
         if not self.spec.unlabelled:  # Those photos cannot be used without the teacher.
             self._try_downloads(lambda spec: (spec.teacher,), "teacher")
         # The model was sized for this file, so the choice stands while the file is still wanted.

@@ -64,6 +64,10 @@ class WarmStart:
             "value_range": data.value_range or FULL_RANGE,
             "teacher": before.teacher,
         }
+        if not given.get("teacher"):  # Naming the teacher above must not force it on.
+            options = self.run.record.given
+            forced = 1.0 if options.get("teacher") else None
+            inherited["teacher_weight"] = options.get("teacher_weight", forced)
         if earlier and not before.baselines:
             inherited["baselines"] = earlier.baselines
         if before.corrections and given.get("data", before.data) != before.data:

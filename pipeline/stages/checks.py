@@ -63,7 +63,9 @@ def _checks(
     if wanted:
         chances = taught.val_probabilities[np.arange(len(on_val)), on_val.argmax(axis=1)]
         level, doubt = for_accuracy(wanted, on_val.max(axis=1), chances.astype(float))
-        promise = Promise(accuracy=wanted, doubt=doubt, by_teacher=taught.val is not dataset.val)
+        if data.validation_was_trained and taught.val_is_labelled:
+            doubt = "the earlier run trained on the validation images"
+        promise = Promise(accuracy=wanted, doubt=doubt, by_teacher=not taught.val_is_labelled)
         levels = [level, *levels]
     answered = {level: sureness >= level for level in sorted({0.0, *levels})}
     empty = {name: shares(frame[None])[0] for name, frame in empty_frames(dataset.shape).items()}
@@ -87,9 +89,17 @@ def _checks(
         promise=promise,
         unknown_images=len(unknown or ()),
         unknown_unsure=(shares(unknown.images).max(axis=1) < levels[0]).sum() if unknown else 0,
+        without_leaks=_without_leaks(data.dataset, right),
         samples=_samples(dataset),
         mistakes=_mistakes(dataset, on_test),
     )
+
+
+def _without_leaks(dataset: Dataset, right: NDArray[np.bool_]) -> tuple[int, float] | None:
+    train, test = (np.c_[np.asarray(x.groups), x.labels] for x in (dataset.train, dataset.test))
+    trained = set(map(tuple, train.tolist()))
+    own = right[[tuple(row) not in trained for row in test.tolist()]]
+    return (len(own), float(own.mean())) if 0 < len(own) < len(right) else None
 
 
 def _comparison(

@@ -42,7 +42,7 @@ def ship(spec: ExportSpec, setup: Setup, training: Training) -> None:
     run, target, folder = training.run, setup.target, training.run.model_folder(SEARCHED)
     _export_one(spec, setup := setup.within(run.macro(SEARCHED)), training, SEARCHED)
     dataset = training.held_out(setup)
-    _index_images(training, bool(dataset.targets and dataset.targets.names_val))
+    _index_images(training, not dataset.val_is_labelled)
     files = {file.name: folder / file.name for file in target.files.values()}
     key = target.shipped(run.files(SEARCHED))
     shipped = folder / target.files[key].name
@@ -108,7 +108,8 @@ def _write(
     target, shape, budget = setup.target, export.dataset.shape, setup.spec.budget
     path = export.source.with_name(target.files[key].name)
     entry = dict(target.files[key].write(export, path))
-    entry |= {"sha256": sha256(path), "file_bytes": path.stat().st_size, "accuracy": None}
+    entry |= {"sha256": sha256(path), "file_bytes": path.stat().st_size}
+    entry["accuracy"] = entry["balanced_accuracy"] = None
     entry["ram_bytes"] = entry["peak_activation_bytes"] = target.activation_bytes(path)
     if key == target.sized_file and target.can_measure_ram:
         entry["ram_bytes"] = target.ram_bytes(path)
@@ -120,5 +121,6 @@ def _write(
     if test:
         task, outputs = task_of(shape), target.logits(path, test.images)
         entry["accuracy"] = task.score(outputs, test.labels)
+        entry["balanced_accuracy"] = task.score(outputs, test.labels, by_class=True)
         entry |= task.details(outputs, test.labels) if is_ours else {}
     return entry

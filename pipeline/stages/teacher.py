@@ -15,12 +15,14 @@ from pipeline.config.schema import TrainingSpec
 from pipeline.console import info, warn
 from pipeline.data.dataset import Dataset, Split, Targets
 from pipeline.networks.tensor_files import read_tensors, save_tensors
+from pipeline.report.teaching import lead_in_words
 from pipeline.runs.data import RunData
 from pipeline.store import inputs
 from pipeline.store.folder import METRICS_FILE, TEACHER_FOLDER, Run, read_json
 from pipeline.store.jobs import Job
-from pipeline.teacher.features import features_of
-from pipeline.teacher.head import are_of_no_class, fit_head
+from pipeline.teacher.choice import best_features
+from pipeline.teacher.head import are_of_no_class, components_of, fit_head
+from pipeline.teacher.lead import Contest
 from pipeline.training.compute import Compute
 from profiling.errors import InputError
 from profiling.files import replacing, write_json
@@ -35,12 +37,16 @@ FEW_LABELS, FEW_VALIDATION_IMAGES = 2000, 100
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.15, 300
 """This share of the unlabelled photos, up to this many, then stands in for validation images."""
 
+Student = Callable[[Dataset], float]
+"""Trains a student briefly with no teacher, and returns its score on the validation split."""
+
 
 def photo_inputs(spec: TrainingSpec, data: RunData) -> inputs.MorePhotos:
     def hashed(photos: Split | None) -> str | None:
         return hashlib.sha256(np.asarray(photos.hashes).tobytes()).hexdigest() if photos else None
 
-    return inputs.MorePhotos(spec.teacher_side, hashed(data.unlabelled), hashed(data.unknown))
+    photos = hashed(data.unlabelled), hashed(data.unknown)
+    return inputs.MorePhotos(spec.teacher_side, spec.teacher_weight, *photos)
 
 
 def keep_copy(run: Run, name: str | None) -> None:
@@ -80,34 +86,46 @@ def _network(run: Run, name: str) -> "TimmModel":
     return replace(TimmModel.named(str(folder.absolute())), name=config["name"])
 
 
-def fitted(run: Run, spec: TrainingSpec, data: RunData, compute: Callable[[], Compute]) -> Path:
-    """Store the teacher's answers, unless that is done, and return their file."""
-    folder, name = run.folder / TEACHER_FOLDER / "head", str(spec.teacher)
-    needs = inputs.Teaching(name, replace(photo_inputs(spec, data), unknown=None))
+def fitted(
+    run: Run, spec: TrainingSpec, data: RunData, compute: Callable[[], Compute], student: Student
+) -> Path:
+    """Store the teacher's answers, unless that is done, and return their folder."""
+    folder, name, whole = (
+        run.folder / TEACHER_FOLDER / "head",
+        str(spec.teacher),
+        run.record.settings,
+    )
+    rival = (whole.pretrained or whole.space) if spec.teacher_weight is None else None
+    needs = inputs.Teaching(name, replace(photo_inputs(spec, data), unknown=None), rival)
     job = Job(run, JOB, needs, (folder / TARGETS_FILE, folder / METRICS_FILE), reopens_stages=False)
-    job.ensure(lambda: _fit(_network(run, name), spec.teacher_side or 0, data, compute(), folder))
-    return folder / TARGETS_FILE
+    job.ensure(lambda: _fit(_network(run, name), spec, data, compute(), student, folder))
+    return folder
 
 
-def training_set(data: RunData, answers: Path | None) -> Dataset:
-    """Join the labelled images, the photos of no class, and the photos that the teacher labels."""
+def training_set(data: RunData, folder: Path | None, weight: float | None) -> Dataset:
+    """Join the labelled images, the photos of no class, and the photos that the teacher labels.
+
+    `folder` has the teacher's answers. With no `weight`, the teacher has the weight that it earned.
+    """
     dataset = replace(data.dataset, unknown=data.unknown)
-    if not answers:
+    if folder and weight is None:
+        weight = read_json(folder / METRICS_FILE)["weight"]
+    if not (folder and weight):
         return dataset
-    stored = {name: tensor.numpy() for name, tensor in read_tensors(answers).items()}
+    stored = {name: tensor.numpy() for name, tensor in read_tensors(folder / TARGETS_FILE).items()}
     unlabelled = data.unlabelled and data.unlabelled[stored["in_use"]]
     train, rest = np.split(stored["targets"], [len(stored["targets"]) - stored["in_use"].sum()])
     if not unlabelled or len(train) == len(dataset.train):
-        targets = Targets(train, rest, stored["held_out"])
+        targets = Targets(train, rest, stored["held_out"], weight=weight)
         return replace(dataset, unlabelled=unlabelled, targets=targets)
     # The validation images train too, and photos that the teacher has labelled take their place.
-    count, pair = _to_hold_out(len(rest)), (dataset.train, dataset.val)
+    count = _to_hold_out(len(rest))
     return replace(
         dataset,
-        train=Split(*(np.concatenate([getattr(s, a) for s in pair]) for a in ("images", "labels"))),
+        train=Split.joined(dataset.train, dataset.val),
         val=Split(unlabelled.images[:count], rest[:count, : len(dataset.classes)].argmax(axis=1)),
         unlabelled=unlabelled[count:],
-        targets=Targets(train, rest[count:], rest[:count], names_val=True),
+        targets=Targets(train, rest[count:], rest[:count], names_val=True, weight=weight),
     )
 
 
@@ -115,46 +133,74 @@ def _to_hold_out(unlabelled: int) -> int:
     return min(MOST_HELD_OUT, round(HELD_OUT_SHARE * unlabelled))
 
 
-def _fit(source: "TimmModel", side: int, data: RunData, compute: Compute, folder: Path) -> None:
-    from pipeline.teacher.network import extractor
-
-    dataset, (model, size) = data.dataset, extractor(source, data.photo_size, side)
-    train, val = dataset.train, dataset.val
-    has_few = len(train) <= FEW_LABELS and len(val) < FEW_VALIDATION_IMAGES
+def _fit(
+    source: "TimmModel",
+    spec: TrainingSpec,
+    data: RunData,
+    compute: Compute,
+    student: Student,
+    folder: Path,
+) -> None:
+    dataset, train, val = data.dataset, data.dataset.train, data.dataset.val
     seen_val = val if data.validation_was_trained else val[:MOST_HELD_OUT]
     parts = [train, seen_val, data.unlabelled or train[:0]]
-    known, of_val, others = features_of(model, size, parts, compute)
-    del model
+    found = best_features(source, data.photo_size, spec.teacher_side or 0, dataset, parts, compute)
     compute.release()
 
-    suspects = suspects_of(dataset, known)
-    in_use, labels, groups = ~are_of_no_class(known, others), train.labels, np.asarray(train.groups)
-    warnings, count = [], int(in_use.sum())
-    if odd := len(others) - count:
-        warnings.append(
-            f"{odd:,} of {len(others):,} unlabelled photos look like no class, and are left out. "
-            "If they do show your classes, label some of them."
-        )
-    stand_ins = _to_hold_out(count)
+    known, of_val, others = found.parts
+    suspects, in_use = suspects_of(dataset, known), ~are_of_no_class(known, others)
+    contest = Contest.of(dataset, known, of_val, others[in_use])
+    verdict = _verdict(contest, spec, student)
+    in_use &= (weight := verdict["weight"]) > 0
+    count, labels, groups = int(in_use.sum()), train.labels, np.asarray(train.groups)
+    stand_ins = _to_hold_out(count) if weight == 1 and not contest.is_overconfident else 0
+    has_few = len(train) <= FEW_LABELS and len(val) < FEW_VALIDATION_IMAGES
     needs_stand_ins = data.validation_was_trained or (has_few and stand_ins > 2 * len(val))
     if uses_val := stand_ins and needs_stand_ins:
         known, labels = np.concatenate([known, of_val]), np.r_[labels, val.labels]
         groups = np.r_[groups, val.groups]
     features = np.concatenate([known, others[in_use], of_val])
     head = fit_head(features, labels, len(dataset.classes), len(of_val), groups)
-    targets, held_out = np.split(head.targets, [-len(of_val)])
+    rows = np.hstack([head.logits, components_of(features, len(labels), len(of_val))])
+    targets, held_out = np.split(rows, [-len(of_val)])
     arrays = {"targets": targets, "held_out": held_out, "in_use": in_use}
     save_tensors(folder / TARGETS_FILE, {name: torch.tensor(x) for name, x in arrays.items()})
     metrics = {
         **vars(source.origin),
+        "on_a_grid": found.on_a_grid,
         "cross_validated_accuracy": head.accuracy,
+        **verdict,
         **room_to_learn(dataset, features[: -len(of_val)], labels, groups, head),
         **suspects,
         "unlabelled": count,
         "unlabelled_held_out": stand_ins if uses_val else 0,
-        "warnings": warnings,
+        "warnings": (warnings := _unused_in_words(len(others), count, weight)),
     }
     write_json(folder / METRICS_FILE, metrics)
-    info(f"At {size} pixels, the teacher scores {head.accuracy:.1%} in cross-validation.")
+    info(f"At {found.size} pixels, the teacher scores {head.accuracy:.1%} in cross-validation.")
+    info(lead_in_words(metrics))
     for warning in warnings:
         warn(warning)
+
+
+def _verdict(contest: Contest, spec: TrainingSpec, student: Student) -> dict[str, float]:
+    by_class = spec.train.class_weights
+    own = {"held_out": len(contest.logits), "held_out_score": contest.teacher_score(by_class)}
+    if spec.teacher_weight is not None:
+        return own | {"weight": spec.teacher_weight}
+    score = student(contest.dataset)
+    return own | {"student_score": score, "weight": contest.weight(score, by_class)}
+
+
+def _unused_in_words(given: int, used: int, weight: float) -> list[str]:
+    if used == given:
+        return []
+    if not weight:
+        return [
+            f"The {given:,} unlabelled photos were not used, because the teacher would label them "
+            "no better than the model itself. Label some of them instead."
+        ]
+    return [
+        f"{given - used:,} of {given:,} unlabelled photos look like no class, and are left out. "
+        "If they do show your classes, label some of them."
+    ]

@@ -1,8 +1,10 @@
 """Training a run's networks. The search's trials and the final models all train through here."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -26,6 +28,9 @@ from pipeline.training.compute import Compute, choose_device
 from pipeline.training.loop import run_steps
 from pipeline.training.retrain import Retraining
 from profiling.images import ImageSize
+
+STUDENT_SHARE = 0.125
+"""The student that a teacher must beat trains for this share of the steps."""
 
 
 @dataclass
@@ -59,13 +64,27 @@ class Training:
         return self._by_size[size]
 
     def teach(self) -> Path:
-        """Fit the teacher, unless that is done, and return the file of its answers."""
-        return teacher.fitted(self.run, self.spec, self.data, lambda: self.compute)
+        """Fit the teacher, unless that is done, and return the folder of its answers."""
+        return teacher.fitted(self.run, self.spec, self.data, lambda: self.compute, self._student)
+
+    def _student(self, dataset: Dataset) -> float:
+        """Train a network like the run's own briefly, with no teacher, and return its score."""
+        setup, whole = self.run.setup(), self.spec.train
+        network = setup.expected(setup.design(dataset.shape))
+        steps = math.ceil(STUDENT_SHARE * whole.total_steps(len(dataset.train)))
+        recipe = whole.model_copy(update={"steps": steps, "validations": 1})
+        with torch.random.fork_rng([]), TemporaryDirectory() as folder:
+            trainer = self.trainer(dataset, self.starting_model(setup, network), network, recipe)
+            run_steps(trainer, "Trying without the teacher", Path(folder), self.compute)
+        score = float(trainer.accuracies[0])
+        del trainer
+        self.compute.release()
+        return score
 
     def dataset(self, setup: Setup) -> Dataset:
         """The labelled images, with everything else that a model learns from."""
         answers = self.teach() if self.spec.teacher else None
-        return teacher.training_set(self.data_for(setup), answers)
+        return teacher.training_set(self.data_for(setup), answers, self.spec.teacher_weight)
 
     def held_out(self, setup: Setup) -> Dataset:
         """The training and validation images. The teacher changes them only if there are unlabelled
@@ -102,7 +121,11 @@ class Training:
         run_steps(trainer, f"Training {name}", folder, self.compute, self.run.save)
         save_tensors(folder / WEIGHTS_FILE, trainer.final_weights())
         metrics = trainer.metrics()
-        info(f"The {name} model scores {metrics['val_accuracy']:.1%} on the validation split.")
+        score = f"{metrics['val_accuracy']:.1%}"
+        if trainer.dataset.val_is_labelled:
+            info(f"The {name} model scores {score} on the validation split.")
+        else:
+            info(f"The {name} model agrees with the teacher on {score} of held-out photos.")
         return metrics
 
 

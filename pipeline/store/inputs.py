@@ -108,6 +108,7 @@ class MorePhotos(Inputs):
     """What a model learns from besides the labelled images. Each set of photos is a hash."""
 
     teacher_side: int | None
+    teacher_weight: float | None
     unlabelled: str | None
     unknown: str | None
 
@@ -116,6 +117,8 @@ class MorePhotos(Inputs):
 class Teaching(Inputs):
     teacher: str
     photos: MorePhotos
+    student: str | None
+    """The backbone or the space of the student that the teacher must beat, if it must beat one."""
 
 
 @dataclass(frozen=True)

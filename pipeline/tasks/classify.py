@@ -21,7 +21,7 @@ class Classification:
     def label_weights(self, dataset: Dataset) -> Floats:
         labels = dataset.train.labels
         counts = np.bincount(labels[labels != NO_LABEL], minlength=len(dataset.classes))
-        return np.asarray(counts.mean() / counts, np.float32)
+        return np.asarray(counts.mean() / counts.clip(min=1), np.float32)
 
     def loss(
         self, outputs: "Tensor", labels: "Tensor", weights: "Tensor | None", smoothing: float = 0.0

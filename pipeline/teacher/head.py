@@ -34,11 +34,11 @@ _ROWS_AT_ONCE = 2048
 
 @dataclass(frozen=True)
 class Head:
-    targets: Floats
-    """The rows of `Targets`, first for the labelled photos and then for the others."""
+    logits: Floats
+    """The calibrated answers, first for the labelled photos and then for the others."""
     accuracy: float
-    held_out_answers: NDArray[np.int64]
-    """The accuracy and these answers come from cross-validation on the labelled photos."""
+    held_out: Floats
+    """The accuracy and these logits come from cross-validation on the labelled photos."""
 
 
 def are_of_no_class(labelled: Floats, others: Floats) -> NDArray[np.bool_]:
@@ -88,10 +88,7 @@ def fit_head(
     The head gives answers for the last `unseen` photos, but does not learn from them.
     """
     points, count, end = standardised(features), len(labels), len(features) - unseen
-    # Splits are in order of hashes, so their first rows are a random sample.
-    first = min(count, max(3 * LANDMARKS // 4, LANDMARKS - end + count))
-    landmarks = torch.cat([points[:first], points[count:end][: LANDMARKS - first]])
-    embedded = _nystrom(points, landmarks)
+    embedded = _nystrom(points, landmarks := _landmarks(points[:end], count))
     known, rest = embedded[:count], embedded[count:end]
     truth = torch.from_numpy(labels)
     wanted = functional.one_hot(truth, classes) - 1 / classes
@@ -112,12 +109,8 @@ def fit_head(
     for fold in range(FOLDS):
         held_out[folds == fold] = known[folds == fold] @ weights(folds == fold)
     logits = best_factor(held_out, truth) * (embedded @ weights(folds < 0))
-    targets = torch.cat([logits, _components(points, landmarks)], dim=1)
-    return Head(
-        targets.numpy(),
-        float((held_out.argmax(1) == truth).float().mean()),
-        held_out.argmax(1).numpy(),
-    )
+    accuracy = float((held_out.argmax(1) == truth).float().mean())
+    return Head(logits.numpy(), accuracy, held_out.numpy())
 
 
 def folds_of(
@@ -145,6 +138,12 @@ def standardised(features: Floats) -> Tensor:
     return points.div_(points.norm(dim=1, keepdim=True).clamp(min=1e-6))
 
 
+def _landmarks(points: Tensor, labelled: int) -> Tensor:
+    """Splits are in order of hashes, so their first rows are a random sample."""
+    first = min(labelled, max(3 * LANDMARKS // 4, LANDMARKS - len(points) + labelled))
+    return torch.cat([points[:first], points[labelled:][: LANDMARKS - first]])
+
+
 def _nystrom(points: Tensor, landmarks: Tensor) -> Tensor:
     """Return vectors whose dot products approximate a Gaussian kernel between the points."""
     among = (landmarks @ landmarks.T - 1).exp() + 1e-3 * torch.eye(len(landmarks))
@@ -159,10 +158,16 @@ def _gram(rows: Tensor) -> Tensor:
     return rows.T @ rows
 
 
-def _components(points: Tensor, sample: Tensor) -> Tensor:
-    """Project the points on the sample's leading principal components, and whiten them halfway."""
-    # Constant or repeated features give many eigenvalues of about zero, on which the solver may not
+def components_of(features: Floats, labelled: int, unseen: int) -> Floats:
+    """Project the features on their leading principal components, and whiten them halfway.
+
+    The rows are in the order that `fit_head` takes. The unseen ones have no say in the components.
+    """
+    points = standardised(features)
+    sample = _landmarks(points[: len(points) - unseen], labelled).double()
+    # The Gram matrix of the photos has the same eigenvalues as that of the features, and a bounded
+    # size. Repeated photos give many eigenvalues of about zero, on which the solver may not
     # converge. Adding to the diagonal moves them away from zero, and leaves the axes as they are.
-    variances, axes = torch.linalg.eigh(_gram(sample.double()) + 1e-3 * torch.eye(sample.shape[1]))
-    leading = axes[:, -COMPONENTS:] / variances[-COMPONENTS:] ** 0.25
-    return functional.normalize(points @ leading.float())
+    variances, axes = torch.linalg.eigh(_gram(sample.T) + 1e-3 * torch.eye(len(sample)))
+    leading = sample.T @ axes[:, -COMPONENTS:] / variances[-COMPONENTS:] ** 0.75
+    return functional.normalize(points @ leading.float()).numpy()

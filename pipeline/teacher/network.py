@@ -15,6 +15,7 @@ from profiling.images import ImageSize
 LEAST_SIDE = 112
 """Smaller photos are enlarged to this, or few patches would be left of them."""
 MOST_OBLONG = 2.0
+GRID = 3
 LAST_BLOCKS = 2
 """Of a transformer. The one before the last knows more of materials and less of objects."""
 
@@ -40,6 +41,30 @@ class _Features(nn.Module):
         return torch.cat(
             [x for patches, first in blocks for x in (first[:, 0], patches.mean(1))], 1
         )
+
+
+class _GridFeatures(nn.Module):
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network, self.block = network, len(network.blocks) // 2
+        # The cache's key is a hash of the model's tensors, and this one gives it a key of its own.
+        self.register_buffer("layout", torch.tensor([self.block, GRID]))
+
+    def forward(self, images: Tensor) -> Tensor:
+        (patches,) = self.network.forward_intermediates(
+            images, [self.block], norm=True, stop_early=True, intermediates_only=True
+        )
+        return nn.functional.adaptive_avg_pool2d(patches, GRID).flatten(1)
+
+
+def on_a_grid(pooled: Model) -> Model | None:
+    """Return an extractor of a transformer's middle block, pooled on a grid. Other kinds of network
+    have none.
+    """
+    if not isinstance(network := pooled.body.network, VisionTransformer):
+        return None
+    mean, std = (each.flatten().tolist() for each in (pooled.normalise.mean, pooled.normalise.std))
+    return Model(_GridFeatures(network), mean, std).eval()
 
 
 def extractor(

@@ -1,11 +1,16 @@
 """Finding the augmentations that destroy a label, such as a flip of a left arrow.
 
 A tiny network is trained with and without an augmentation, and is scored on held-out images that
-are augmented in the same way. An augmentation that only makes the task harder leaves the number of
-errors about the same. An augmentation that makes two classes look alike multiplies the errors.
+are augmented in the same way. An augmentation that only makes the task harder leaves the errors
+about the same. One that makes two classes look alike multiplies them, at least for that pair.
+
+A flip has a sharper test. If mirrored photos are as likely as the photos themselves, then a network
+that never saw a flip does as well on both. So whatever it gets wrong only in the mirror is evidence
+that the direction matters.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -25,19 +30,23 @@ from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import Model
 from pipeline.training.compute import Compute
 from pipeline.training.retrain import Retraining
+from profiling.runtimes.runner import Images
 
 SUSPECTS = "flip", *CHANGES
-MOST_SIDE = 48
+MOST_SIDE = 64
 MOST_IMAGES = 2000
-ENOUGH_HELD_OUT = 100
-"""If there are fewer validation images than this, some training images are held out too."""
+ENOUGH_OF_A_CLASS, ENOUGH_HELD_OUT = 20, 100
+"""Training images are held out too, up to a third of them, until there are this many."""
 DRAWS = 3
 RECIPE = TrainRecipe(steps=200, batch_size=32, validations=1)
 LEAST_RISE = 0.08
 """An augmentation is harmful if the error rate rises by this much, and also doubles."""
-EASY_CLASS, CLASS_RISE, CLASS_IMAGES = 0.1, 0.3, 15
-"""An augmentation is also harmful if it spoils one class: a class whose error rate was at most
-EASY_CLASS, has at least CLASS_IMAGES held-out images, and now has a rate CLASS_RISE higher."""
+PAIR_RISE, STANDARD_ERRORS = 0.3, 3
+"""It is also harmful if it makes two classes swap answers on this share of their images, and the
+rise is too large to be chance."""
+
+Answers = NDArray[np.int64]
+"""One row for each draw of the augmentations, and one column for each held-out image."""
 
 
 def label_destroying(dataset: Dataset, suspects: Sequence[str]) -> list[str]:
@@ -46,29 +55,45 @@ def label_destroying(dataset: Dataset, suspects: Sequence[str]) -> list[str]:
     """
     small = _smaller(dataset)
     with torch.random.fork_rng([]):
-        plain = _errors(small, ())
+        usual = _answers(plain := _trained(small, ()), small.val.images)
+
+        def are_worse(answers: Answers) -> bool:
+            return _is_worse(answers, usual, small.val.labels, len(small.classes))
 
         def destroy_labels(changes: Sequence[str]) -> bool:
-            return _is_worse(_errors(small, changes), plain, small.val.labels)
+            return are_worse(_answers(_trained(small, changes), small.val.images))
 
-        if not destroy_labels(suspects):
-            return []
-        return [name for name in suspects if destroy_labels([name])]
+        is_one_way = are_worse(_answers(plain, small.val.images[:, :, ::-1]))
+        harmful = [name for name in suspects if name == "flip" and is_one_way]
+        others = [name for name in suspects if name not in harmful]
+        if others and destroy_labels(others):
+            harmful += [name for name in others if destroy_labels([name])]
+    return harmful
 
 
-def _is_worse(
-    errors: NDArray[np.float64], plain: NDArray[np.float64], labels: NDArray[np.int64]
-) -> bool:
-    if errors.mean() >= max(2 * plain.mean(), plain.mean() + LEAST_RISE):
+def _is_worse(answers: Answers, usual: Answers, labels: NDArray[np.int64], classes: int) -> bool:
+    now, before = (np.mean(each != labels) for each in (answers, usual))
+    if now >= max(2 * before, before + LEAST_RISE):
         return True
-    counts = np.bincount(labels)
-    now, before = (np.bincount(labels, each) / counts.clip(min=1) for each in (errors, plain))
-    was_easy = (counts >= CLASS_IMAGES) & (before <= EASY_CLASS)
-    return bool((was_easy & (now - before >= CLASS_RISE)).any())
+    counts = np.bincount(labels, minlength=classes)
+    swaps, usual_swaps = _swaps(answers, labels), _swaps(usual, labels)
+    return any(
+        (rise := swaps[pair] - usual_swaps[pair]) >= PAIR_RISE * counts[list(pair)].sum()
+        and rise >= STANDARD_ERRORS * math.sqrt(swaps[pair] + usual_swaps[pair])
+        for pair in list(swaps)
+    )
 
 
-def _errors(dataset: Dataset, changes: Sequence[str]) -> NDArray[np.float64]:
-    """Train with these augmentations, and return how often each held-out image is misclassified."""
+def _swaps(answers: Answers, labels: NDArray[np.int64]) -> defaultdict[tuple[int, int], float]:
+    """For each pair of classes, count the images of either one that were taken for the other."""
+    swaps = defaultdict[tuple[int, int], float](float)
+    for draw, image in np.argwhere(answers != labels):
+        low, high = sorted((int(labels[image]), int(answers[draw, image])))
+        swaps[low, high] += 1 / len(answers)
+    return swaps
+
+
+def _trained(dataset: Dataset, changes: Sequence[str]) -> Retraining:
     compute = Compute(torch.device("cpu"), ComputeSettings())
     compute.seed(0)
     stride = 2 ** max(0, math.ceil(math.log2(dataset.shape.size.side / 16)))
@@ -79,12 +104,15 @@ def _errors(dataset: Dataset, changes: Sequence[str]) -> NDArray[np.float64]:
     trainer = Retraining(model, dataset, RECIPE, augment, compute, 0)
     for index in range(trainer.total_steps):
         trainer.step(index)
-    images, normalise = torch.from_numpy(dataset.val.images), model.eval().normalise
-    with torch.no_grad():
-        draws = (trainer.augmentation(images, normalise.mean) for _ in range(DRAWS))
-        guesses = np.stack([model(pixels).argmax(dim=1).numpy() for pixels in draws])
-    errors: NDArray[np.float64] = (guesses != dataset.val.labels).mean(axis=0)
-    return errors
+    return trainer
+
+
+@torch.no_grad()
+def _answers(trainer: Retraining, images: Images) -> Answers:
+    """Classify the images under the augmentations that the network was trained with."""
+    model, pixels = trainer.model.eval(), torch.from_numpy(images.copy())
+    draws = (trainer.augmentation(pixels, model.normalise.mean) for _ in range(DRAWS))
+    return np.stack([model(each).argmax(dim=1).numpy() for each in draws])
 
 
 def _smaller(dataset: Dataset) -> Dataset:
@@ -104,8 +132,7 @@ def _smaller(dataset: Dataset) -> Dataset:
         return Split(images, split.labels[: len(images)])
 
     train, val = sample(dataset.train, MOST_IMAGES), sample(dataset.val, MOST_IMAGES // 4)
-    lent = min(max(0, ENOUGH_HELD_OUT - len(val)), len(train) // 3)
-    held_out = Split(
-        *(np.concatenate([getattr(train, a)[:lent], getattr(val, a)]) for a in ("images", "labels"))
-    )
+    wanted = max(ENOUGH_HELD_OUT, ENOUGH_OF_A_CLASS * len(dataset.classes))
+    lent = min(max(0, wanted - len(val)), len(train) // 3)
+    held_out = Split.joined(train[:lent], val)
     return replace(dataset, train=Split(train.images[lent:], train.labels[lent:]), val=held_out)

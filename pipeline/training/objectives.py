@@ -87,7 +87,7 @@ class CrossEntropy(Objective):
 
     @staticmethod
     def weight(job: TrainingJob) -> float:
-        return 1 - TEACHER_SHARE if job.dataset.targets else 1
+        return 1 - TEACHER_SHARE * job.dataset.teacher_weight
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
         task, smoothing = task_of(self.job.dataset.shape), self.job.recipe.label_smoothing
@@ -99,7 +99,7 @@ class Distillation(CrossEntropy):
 
     @staticmethod
     def weight(job: TrainingJob) -> float:
-        return TEACHER_SHARE if job.dataset.targets else 0
+        return TEACHER_SHARE * job.dataset.teacher_weight
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
         logits = outputs.logits.float() / TEMPERATURE
@@ -126,7 +126,7 @@ class FeatureMatching(Objective):
 
     @staticmethod
     def weight(job: TrainingJob) -> float:
-        return FEATURE_WEIGHT if job.dataset.targets else 0
+        return FEATURE_WEIGHT * job.dataset.teacher_weight
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
         # Features that outlived the step would keep its autograd graph alive, and the next step

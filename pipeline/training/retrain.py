@@ -187,9 +187,8 @@ class Retraining:
 
     @property
     def _val_truth(self) -> Tensor:
-        is_labelled = not self.dataset.targets or not self.dataset.targets.names_val
-        truth = self.val.split.labels if is_labelled else self.dataset.val_probabilities
-        return torch.tensor(truth)
+        data = self.dataset
+        return torch.tensor(data.val.labels if data.val_is_labelled else data.val_probabilities)
 
     def loss_after(self, steps: int) -> float:
         """The mean of the validation loss and the recent training loss.

@@ -10,12 +10,14 @@ from PIL import Image, ImageFilter
 
 from pipeline.data.dataset import Dataset, Shape
 from profiling.errors import InputError
-from profiling.images import read_image
+from profiling.images import fit_image, read_image
 from profiling.runtimes.runner import Images
 
 AS_TAKEN = "As taken"
 BLUR_PIXELS = 0.8
 NOISE_LEVELS = 8
+NOISE_SCALES = {"noise": 1, "noise from a smaller frame": 0.4, "noise from a larger frame": 4}
+"""A broken camera's frame has this many times the input's pixels along each side."""
 
 
 def _as_pixels(values: np.ndarray) -> Images:
@@ -64,4 +66,8 @@ def empty_frames(shape: Shape) -> dict[str, Images]:
     size = *shape.size, shape.channels
     levels = {"black": 0, "white": 255, "grey": 128}
     frames = {name: np.full(size, level, np.uint8) for name, level in levels.items()}
-    return frames | {"noise": np.random.default_rng(0).integers(0, 256, size, np.uint8)}
+    for name, scale in NOISE_SCALES.items():
+        own = *(max(2, round(scale * side)) for side in shape.size), shape.channels
+        noise = np.random.default_rng(0).integers(0, 256, own, np.uint8).squeeze()
+        frames[name] = fit_image(Image.fromarray(noise), shape.size, shape.channels)
+    return frames

@@ -11,6 +11,8 @@ from pipeline.data.augment.camera import speckle_like
 SHARE_OF_A_BATCH = 1 / 10
 GRIDS = 3, 7, 16
 """Blotches are made by drawing noise on grids with these sides, and enlarging it."""
+COARSEST_GRAIN = 8
+"""A grain of noise is at most this many pixels wide."""
 
 
 def outliers_like(images: Tensor) -> Tensor:
@@ -30,13 +32,22 @@ def outliers_like(images: Tensor) -> Tensor:
     speckle = speckle_like(images)
     speckle = torch.where(draw() < 0.3, speckle[:, :1], speckle)
     blank = colour + 0.02 * speckle * (draw() < 0.3)
-    noise = torch.lerp(colour, draw().fill_(0.5), draw()) + speckle * (0.05 + 0.35 * draw())
+    # Resizing a frame of noise enlarges its grain, or else averages most of its contrast away.
+    static = _enlarged(speckle, torch.where(draw() < 0.4, 1, COARSEST_GRAIN ** draw()))
+    noise = torch.lerp(colour, draw().fill_(0.5), draw()) + static * (0.01 + 0.39 * draw() ** 1.5)
     blotches = sum((grain(side) * draw() for side in GRIDS), speckle * 0.2 * draw())
     blotches = (blotches * (1 + 4 * draw()) + 2 * draw(channels) - 1.5).sigmoid()
     false = 0.5 + 0.5 * (images * (6 + 8 * draw(channels)) + 7 * draw(channels)).sin()
-    textured = torch.where(kind < 0.8, blotches, false * (0.4 + 0.6 * blotches))
-    plain = torch.where(kind < 0.3, blank, noise)
-    return torch.where(kind < 0.45, plain, textured).clamp(0, 1)
+    textured = torch.where(kind < 0.85, blotches, false * (0.4 + 0.6 * blotches))
+    plain = torch.where(kind < 0.25, blank, noise)
+    return torch.where(kind < 0.55, plain, textured).clamp(0, 1)
+
+
+def _enlarged(images: Tensor, factors: Tensor) -> Tensor:
+    """Zoom in on the middle of each image, by a factor of its own."""
+    lines = (torch.linspace(-1, 1, side, device=images.device) for side in images.shape[:1:-1])
+    grid = torch.stack(torch.meshgrid(*lines, indexing="xy"), dim=2)
+    return functional.grid_sample(images, grid / factors, align_corners=True)
 
 
 def varied_widely(images: Tensor) -> Tensor:

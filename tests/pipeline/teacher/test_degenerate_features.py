@@ -6,7 +6,7 @@ import torch
 
 from pipeline.audit.label_next import worth_labelling
 from pipeline.audit.labels import verdicts_on
-from pipeline.teacher.head import fit_head, standardised
+from pipeline.teacher.head import components_of, fit_head, standardised
 from pipeline.training.probe import _ridge
 
 LABELS = np.arange(36) % 3
@@ -27,8 +27,8 @@ CASES = SEPARABLE | ALL_EQUAL
 @pytest.mark.parametrize("case", CASES)
 def test_the_head_gives_finite_targets_and_learns_from_the_features_that_vary(case):
     head = fit_head(CASES[case], LABELS[:24], 3)
-    assert np.isfinite(head.targets).all()
-    assert case in ALL_EQUAL or np.array_equal(head.targets[:, :3].argmax(1), LABELS)
+    assert np.isfinite(np.c_[head.logits, components_of(CASES[case], 24, 0)]).all()
+    assert case in ALL_EQUAL or np.array_equal(head.logits.argmax(1), LABELS)
 
 
 def test_a_constant_feature_counts_for_nothing():

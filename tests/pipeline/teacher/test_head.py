@@ -19,7 +19,7 @@ def test_unlabelled_photos_improve_on_a_few_labels(monkeypatch, landmarks):
 
     def accuracy(rounds):
         monkeypatch.setattr(head, "ROUNDS", rounds)
-        return np.mean(fit_head(features, labels[:8], 4).targets[8:, :4].argmax(1) == labels[8:])
+        return np.mean(fit_head(features, labels[:8], 4).logits[8:].argmax(1) == labels[8:])
 
     assert accuracy(4) > max(0.9, accuracy(0) + 0.03)
 
@@ -28,7 +28,7 @@ def test_the_cross_validated_accuracy_is_that_of_new_photos():
     """It fits every label, even of pure noise."""
     labels = np.arange(200) % 2
     fitted = fit_head(clusters(0 * labels, 0), labels, 2)
-    assert np.mean(fitted.targets[:, :2].argmax(1) == labels) > 0.95
+    assert np.mean(fitted.logits.argmax(1) == labels) > 0.95
     assert fitted.accuracy == pytest.approx(0.5, abs=0.1)
     assert fit_head(clusters(labels, 0), labels, 2).accuracy > 0.95
 
@@ -48,4 +48,4 @@ def test_photos_of_another_kind_are_told_from_those_of_the_classes():
 
 
 def test_one_label_a_class_and_features_that_never_vary_still_give_numbers():
-    assert np.isfinite(fit_head(np.ones((2, 5), np.float32), np.arange(2), 2).targets).all()
+    assert np.isfinite(fit_head(np.ones((2, 5), np.float32), np.arange(2), 2).logits).all()
