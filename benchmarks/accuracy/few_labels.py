@@ -17,9 +17,10 @@ import pandas as pd
 
 import pipeline
 
-LABELS_A_CLASS = {"trashnet": 40, "flowers": 20}
+LABELS_A_CLASS = {"trashnet": 40, "flowers": 20, "digits": 15}
+SETS = "trashnet", "flowers"
 CASES = [
-    *(f"{name}-{kind}" for kind in ("unlabelled", "all", "few", "junk") for name in LABELS_A_CLASS),
+    *(f"{name}-{kind}" for kind in ("unlabelled", "all", "few", "junk") for name in SETS),
     "flowers-more",
     "trashnet-unknown",
 ]
@@ -60,7 +61,11 @@ def sources_of(case, roots, folder, generator):
             "unknown": gathered(folder / "unknown", generator.sample(others, 200)),
         }
     classes = map(photos_in, sorted((root / "train").iterdir()))
-    few = [photo for each in classes for photo in generator.sample(each, LABELS_A_CLASS[name])]
+    few = [
+        photo
+        for each in classes
+        for photo in generator.sample(each, min(len(each), LABELS_A_CLASS[name]))
+    ]
     gathered(folder / "data/train", few)
     gathered(folder / "data/test", photos_in(root / "test"))
     if kind == "few":

@@ -14,6 +14,7 @@ from pipeline.data.augment.corruptions import empty_frames, trials
 from pipeline.data.dataset import Dataset
 from pipeline.pages.photos import Photo
 from pipeline.report.checks import Checks, Comparison, Promise
+from pipeline.report.ranking import accuracy_interval
 from pipeline.runs.data import RunData
 from pipeline.runs.reading import read_checks
 from pipeline.store import inputs
@@ -63,6 +64,7 @@ def _checks(
     if wanted:
         chances = taught.val_probabilities[np.arange(len(on_val)), on_val.argmax(axis=1)]
         level, doubt = for_accuracy(wanted, on_val.max(axis=1), chances.astype(float))
+        doubt = doubt or _refuted(wanted, right[sureness >= level])
         if data.validation_was_trained and taught.val_is_labelled:
             doubt = "the earlier run trained on the validation images"
         promise = Promise(accuracy=wanted, doubt=doubt, by_teacher=not taught.val_is_labelled)
@@ -93,6 +95,13 @@ def _checks(
         samples=_samples(dataset),
         mistakes=_mistakes(dataset, on_test),
     )
+
+
+def _refuted(wanted: float, right: NDArray[np.bool_]) -> str | None:
+    """The test images never set the threshold, but they can show that it does not hold."""
+    if len(right) and accuracy_interval(right.mean(), len(right))[1] < wanted:
+        return f"on the test images, sure answers are right only {right.mean():.0%} of the time"
+    return None
 
 
 def _without_leaks(dataset: Dataset, right: NDArray[np.bool_]) -> tuple[int, float] | None:
