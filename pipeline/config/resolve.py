@@ -28,7 +28,7 @@ def resolve(options: Values, facts: Facts) -> Spec:
         "search.input_sizes": not options.get("image_size"),
         "plan.pads_after": facts.pads_with_black,
         "train.black_padding": facts.pads_with_black,
-        "train.class_weights": facts.has_a_rare_class and preset != "paper",
+        "train.class_weights": facts.has_a_rare_class and preset in ("quick", "standard"),
         "budget_precision": facts.budget_precision,
         **facts.batch_sizes,
         **{f"augment.{name}": False for name in facts.harmful_augmentations},

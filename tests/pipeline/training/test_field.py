@@ -23,18 +23,19 @@ from pipeline.training.retrain import Retraining
 from pipeline.training.temperature import best_factor
 
 
-def drawn(draw, classes=2):
+def drawn(draw, classes=2, images=180):
     generator = np.random.default_rng(0)
 
     def split(count):
-        labels, images = np.arange(count) % classes, []
+        labels, pictures = np.arange(count) % classes, []
         for label in labels:
             picture = Image.fromarray(generator.integers(0, 60, (16, 16, 3), np.uint8))
             draw(ImageDraw.Draw(picture), label, *generator.integers(6, 10, 2).tolist())
-            images.append(np.array(picture))
-        return Split(np.stack(images), labels)
+            pictures.append(np.array(picture))
+        return Split(np.stack(pictures), labels)
 
-    return Dataset(tuple("abc"[:classes]), split(180), split(40), split(40), (0.3,) * 3, (0.3,) * 3)
+    names = tuple(map(str, range(classes)))
+    return Dataset(names, split(images), split(40), split(40), (0.3,) * 3, (0.3,) * 3)
 
 
 def pointing(canvas, label, x, y):
@@ -56,6 +57,19 @@ def shaped(canvas, label, x, y):
 )
 def test_only_what_destroys_a_label_is_left_out(draw, expected):
     assert label_destroying(drawn(draw), ["flip", "exposure"]) == expected
+
+
+def one_pair_pointing(canvas, label, x, y):
+    """Of 24 classes, only the first two are each other's mirror image."""
+    if label < 2:
+        return pointing(canvas, label, x, y)
+    colour = tuple(120 * np.array(np.unravel_index(label + 1, (3, 3, 3))))
+    return canvas.rectangle((x - 5, y - 5, x + 5, y + 5), colour)
+
+
+@pytest.mark.slow
+def test_a_flip_that_confuses_only_one_pair_of_many_is_left_out():
+    assert label_destroying(drawn(one_pair_pointing, 24, 720), ["flip"]) == ["flip"]
 
 
 @pytest.mark.slow

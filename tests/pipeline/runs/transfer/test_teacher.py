@@ -284,3 +284,32 @@ def test_pretrained_alone_does_without_what_cannot_be_had(
     work.clear()
     assert (command(*words)[0], work.jobs) == (0, [])
     assert command(*words[:-1], tmp_path / "asked", "--teacher")[0] == 2
+
+
+def test_a_teacher_with_no_lead_changes_nothing(given, tmp_path, monkeypatch):
+    monkeypatch.setattr("pipeline.stages.training.Training._student", lambda *_: 1.0)
+    given = given | {"baselines": "none", "teacher_weight": "auto"}
+    ours = pipeline.run(given, tmp_path / "tried").folder
+    plain = pipeline.run(given | {"teacher": None, "unlabelled": None}, tmp_path / "plain").folder
+    for name in ("models/searched/weights.safetensors", "checks.json"):
+        assert (ours / name).read_bytes() == (plain / name).read_bytes()
+    teacher = stored(ours / "teacher/head/metrics.json")
+    assert [teacher[key] for key in ("weight", "unlabelled", "unlabelled_held_out")] == [0, 0, 0]
+    assert "unlabelled photos were not used" in (ours / "report/report.md").read_text()
+
+
+def test_a_teacher_that_beats_the_student_teaches_as_a_forced_one_does(taught, given, tmp_path):
+    """The student trains for only eight steps."""
+    run = pipeline.run(given | {"baselines": "none", "teacher_weight": "auto"}, tmp_path / "run")
+    teacher = stored(run.folder / "teacher/head/metrics.json")
+    assert (teacher["weight"], teacher["held_out_score"] > teacher["student_score"]) == (1, True)
+    name = "models/searched/weights.safetensors"
+    assert (run.folder / name).read_bytes() == (taught.folder / name).read_bytes()
+
+
+def test_agreement_with_the_teacher_is_not_shown_as_accuracy(taught):
+    page = (taught.folder / "report/report.html").read_text()
+    assert ("Agreement with the teacher" in page, "on the validation split" in page) == (
+        True,
+        False,
+    )
