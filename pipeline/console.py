@@ -1,4 +1,4 @@
-"""Messages and progress, all on stderr: bars on a terminal, plain lines elsewhere."""
+"""Print messages and progress on stderr. Progress is a bar on a terminal, and lines elsewhere."""
 
 import sys
 import time
@@ -13,7 +13,7 @@ SECONDS_BETWEEN_LINES = 20
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that a user's text cannot steer the terminal."""
+    """Escape control characters, so that a user's text cannot send commands to the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
@@ -27,7 +27,7 @@ def warn(message: str) -> None:
 
 @contextmanager
 def progress(label: str, total: int, start: int = 0) -> Iterator[Callable[[int], None]]:
-    """Yield a function that takes how many of `total` are done."""
+    """Yield a function to call with the number of items that are done, out of `total`."""
     if sys.stderr.isatty():
         columns = (
             TextColumn("{task.description}", markup=False),

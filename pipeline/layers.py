@@ -1,7 +1,7 @@
-"""Layers as plain data, each with its own counts.
+"""Describe layers as plain data, each of which counts its own parameters.
 
 Every network is described in these terms. Its cost is a sum over the description, so a
-candidate is priced without a tensor, and `modules.build` makes the PyTorch module from it.
+candidate is costed without a tensor, and `modules.build` makes the PyTorch module from it.
 """
 
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Conv:
     dilation: int = 1
     depthwise: bool = False
     pads_after: bool = False
-    """As TensorFlow does: where a stride leaves an odd pixel of padding, it goes at the end."""
+    """Whether an odd pixel of padding, which a stride may leave, goes last as in TensorFlow."""
 
     @property
     def padding(self) -> int:
@@ -69,7 +69,7 @@ class Norm:
 class Relu:
     channels: int
     capped: bool = False
-    """At 6."""
+    """Whether the output is capped at 6, which makes this a ReLU6."""
     stride = 1
     params = 0
 
@@ -78,7 +78,7 @@ class Relu:
 class HardSwish:
     channels: int
     top: float | None = None
-    """That it never passes."""
+    """If this is set, the input is capped at this value."""
     stride = 1
     params = 0
 
@@ -113,7 +113,7 @@ class Pool:
 
 @dataclass(frozen=True)
 class Join:
-    """Where branches meet; `channels` is the result's width. The cell that holds it computes it."""
+    """A join merges branches into `channels` channels. The cell or unit that holds it runs it."""
 
     kind: Literal["add", "concat", "shuffle"]
     channels: int
@@ -123,7 +123,7 @@ class Join:
 
 @dataclass(frozen=True)
 class Classify:
-    """An average over the whole image, then the linear layer."""
+    """The classifier is a global average pool followed by a linear layer."""
 
     channels: int
     classes: int
@@ -136,13 +136,16 @@ class Classify:
 
 @dataclass(frozen=True)
 class LiveTensors:
-    """First in a block that is only priced: what waits in memory for other branches."""
+    """This marker opens a block, and is used only for estimating RAM.
+
+    `values` counts the activations that other branches keep in memory while the block runs.
+    """
 
     values: int
     keeps_input: bool = False
-    """Whether the block's own input does, too."""
+    """Whether the block's own input also stays in memory, because a later block reads it."""
     shares_relu: bool = False
-    """All that read the input begin with a ReLU, so its result waits in the input's place."""
+    """Whether every reader of the input starts with a ReLU, whose result is then kept instead."""
     stride = 1
     params = 0
 
@@ -153,7 +156,7 @@ Layer = (
 )  # fmt: skip
 Layers = tuple[Layer, ...]
 Block = tuple[Layers, ImageSize]
-"""Layers that run in a row, and the size of the image that the first one reads."""
+"""A block is some layers that run in order, and the size of the first one's input."""
 
 
 def size_after(layers: Layers, size: ImageSize) -> ImageSize:
@@ -163,7 +166,7 @@ def size_after(layers: Layers, size: ImageSize) -> ImageSize:
 
 
 def macs(layer: Layer, size: ImageSize) -> int:
-    """Multiply-accumulates on one input of `size`: convolutions and the linear layer."""
+    """Count the multiply-accumulates on one input of `size`, in convolutions and linear layers."""
     match layer:
         case Conv() | FactorisedReduce():
             return layer.params * size.reduced(layer.stride).pixels
@@ -177,7 +180,7 @@ def macs(layer: Layer, size: ImageSize) -> int:
 
 
 def split_live(layers: Layers) -> tuple[LiveTensors, Layers]:
-    """A block's opening, and the layers that compute."""
+    """Split a block into its opening `LiveTensors` marker and the layers that compute."""
     match layers:
         case LiveTensors() as live, *rest:
             return live, tuple(rest)
@@ -185,7 +188,7 @@ def split_live(layers: Layers) -> tuple[LiveTensors, Layers]:
 
 
 def width_of(layer: Layer, after: bool = False) -> int:
-    """The channels that it reads, or those that it writes."""
+    """Return the number of channels that the layer reads or, with `after`, that it writes."""
     if isinstance(layer, Conv | FactorisedReduce):
         return layer.outputs if after else layer.inputs
     return 0 if isinstance(layer, LiveTensors) else layer.channels
@@ -196,7 +199,7 @@ def values_after(layers: Layers, size: ImageSize) -> int:
 
 
 def branches(main: Layers, side: Layers, size: ImageSize) -> tuple[Block, Block]:
-    """Two that read one input, of which `main` runs first."""
+    """Return the blocks of two branches that read the same input. `main` runs first."""
     return ((LiveTensors(0, True), *main), size), (
         (LiveTensors(values_after(main, size)), *side),
         size,
@@ -204,7 +207,7 @@ def branches(main: Layers, side: Layers, size: ImageSize) -> tuple[Block, Block]
 
 
 def live_values(layer: Layer, size: ImageSize) -> int:
-    """How many values a layer reads and writes, which are in memory together."""
+    """Count the values that a layer reads and writes, which are in memory together."""
     reads = width_of(layer) * size.pixels
     writes = width_of(layer, after=True) * size.reduced(layer.stride).pixels
     match layer:
@@ -222,7 +225,7 @@ def live_values(layer: Layer, size: ImageSize) -> int:
 
 
 def is_pooled_norm(layers: Layers, index: int) -> bool:
-    """A BatchNorm that the exporter folds into a convolution, across the max pool between them."""
+    """Tell whether this is a BatchNorm that is folded into a convolution across a max pool."""
     match layers[max(0, index - 2) : index + 1]:
         case Conv(), Pool(kind="max"), Norm():
             return True
@@ -247,7 +250,7 @@ def conv_pool(inputs: int, outputs: int, stride: int) -> Layers:
 def stem(inputs: int, outputs: int, stride: int, pooled: bool = False) -> Layers:
     """One 3x3 convolution up to stride 2, and one more for each further halving.
 
-    If `pooled`, the last halving is a max pool's.
+    If `pooled` is true, a max pool does the last halving instead of a stride.
     """
     before: Layers = ()
     if stride > 2:
@@ -258,6 +261,6 @@ def stem(inputs: int, outputs: int, stride: int, pooled: bool = False) -> Layers
 
 
 def head(features: int, channels: int, classes: int) -> Layers:
-    """The classifier, after a 1x1 convolution to `channels` unless that is 0."""
+    """Return the classifier. A 1x1 convolution to `channels` precedes it, unless that is 0."""
     widen = (*conv_norm(features, channels), Relu(channels)) if channels else ()
     return *widen, Classify(channels or features, classes)

@@ -1,6 +1,6 @@
-"""Amounts as people type them: `2.0M`, `2,000,000`, `500KB`, `2ms`, `128x96`.
+"""Parse amounts as people type them: `2.0M`, `2,000,000`, `500KB`, `2ms`, `128x96`.
 
-A parser raises a ValueError that says what was wanted.
+On bad input, each parser raises a ValueError that describes the values it accepts.
 """
 
 import math
@@ -26,7 +26,7 @@ _QUANTITY = re.compile(rf"({_GROUPED}|\d+\.?\d*(?:e[+-]?\d{{1,2}})?|\.\d+)\s*([^
 
 def _parse(text: str, units: Mapping[str, int], examples: str) -> Decimal:
     match = _QUANTITY.fullmatch(text.strip().casefold())
-    # With a unit, the comma of `1,500M` may be a decimal one.
+    # `1,500M` is refused, because its comma could be a decimal point or a thousands separator.
     if not match or match[2] not in units or (match[1].count(",") == 1 and units[match[2]] > 1):
         raise ValueError(f"an amount such as {examples}")
     return Decimal(re.sub("[,_ ]", "", match[1])) * units[match[2]]
@@ -65,7 +65,7 @@ def parse_milliseconds(text: str) -> float:
 
 
 def parse_image_size(text: str) -> ImageSize:
-    """One side, or the width and then the height, as cameras name them."""
+    """Parse the side of a square, or a width and then a height, in the order that cameras use."""
     match = re.fullmatch(r"(\d+|1[,_]\d{3})(?:\.0*)?(?:\s*[x×*]\s*(\d+))?", text.strip().casefold())
     if not match:
         raise ValueError("a side or a width and a height, such as 96 or 128x96")
@@ -81,7 +81,7 @@ def split_list(text: str) -> list[str]:
 
 
 def short_count(count: int) -> str:
-    """The shortest spelling that `parse_count` reads as exactly `count`."""
+    """Return the shortest text that `parse_count` reads as exactly `count`."""
     unit = "M" if count >= 10**6 else "k" if count >= 10**3 else ""
     return min(
         f"{(Decimal(count) / _COUNTS[unit.lower()]).normalize():f}{unit}", str(count), key=len

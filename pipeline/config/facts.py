@@ -15,7 +15,7 @@ class Facts(Section):
     own_images: bool = False
     """Whether the data is the user's own, and not a named set."""
     pads_with_black: bool = False
-    """Whether the target pads as LiteRT does: with black, and after a stride's last pixel."""
+    """Whether the target pads as LiteRT does: with black, and with any odd pixel at the end."""
     genotype_space: str | None = None
     """The search space of the genotype that the user gave."""
     failed_downloads: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
@@ -29,7 +29,7 @@ class Facts(Section):
     batch_sizes: dict[str, int] = {}  # noqa: RUF012
     """The batch sizes that had to be lowered to fit in memory, by their settings' names."""
     harmful_augmentations: tuple[str, ...] = ()
-    """Those that make the classes of this data hard to tell apart."""
+    """The augmentations that make the classes of this data hard to tell apart."""
     kept_defaults: dict[str, Any] = {}  # noqa: RUF012
     """The defaults that the run was made with, where this release's are different."""
 

@@ -61,7 +61,7 @@ Bytes = Annotated[int, _from_text(parse_bytes)]
 Milliseconds = Annotated[float, _from_text(parse_milliseconds)]
 Name = Annotated[str, ANY_CASE]
 Column = Annotated[str, _from_text(str)]
-"""A heading, or a position from 1."""
+"""A table's column is given by its heading, or by its position counted from 1."""
 Place = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, Path) else v)]
 """A path, or the name of something that is built in."""
 Places = Annotated[tuple[Place, ...], BeforeValidator(_places), ONCE_EACH]

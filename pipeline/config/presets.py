@@ -1,4 +1,4 @@
-"""The presets: the values that each changes from the defaults in `schema`."""
+"""Define the presets. Each one lists only the values that differ from the defaults in `schema`."""
 
 from pipeline.config.schema import PARTIAL_CHANNELS, Values
 
@@ -51,14 +51,14 @@ _QUICK_EDGE: Values = {
 }
 
 _BRIEF_SEARCH: Values = {"search.finalists": 2, "search.trial_share": 0.08}
-"""Under a limit on weights alone, all sensible shapes score about the same."""
+"""If only parameters or file size are limited, all sensible networks score about the same."""
 _LONG_TUNING: Values = {
     "train.steps": 2400,
     "train.epochs": 30.0,
     "train.min_steps": 1200,
     "search.trial_share": 0.1,
 }
-"""Under a limit on work, each step is quick, and a heavily pruned network needs more of them."""
+"""Under a limit on MACs, latency or RAM, steps are quick, and a pruned network needs more."""
 
 _STANDARD: Values = {
     "baselines": ("unsearched", *_MATCHED, *_STOCK),
@@ -175,7 +175,7 @@ def preset_values(preset: str, method: str, space: str, options: Values, field: 
     elif method in PARTIAL_CHANNELS:
         values |= _PAPER_PARTIAL_CHANNELS
     if preset == "quick" and space == "edge":
-        # Images that vary so much are learned more slowly, so they get more steps.
+        # Augmentation for a camera slows learning down, so it gets more training steps.
         values |= _QUICK_EDGE | ({"train.steps": 1800} if field else {})
     if space == "pretrained":
         values |= _PRETRAINED | _PRETRAINED_BY_PRESET.get(preset, {})

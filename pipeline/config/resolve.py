@@ -13,8 +13,8 @@ MOST_PHOTOS_TAUGHT = {"quick": 3000, "standard": 100_000}
 """The most labelled photos for which a run has a teacher by default. With more labels a teacher
 adds less, and on a CPU it takes longer than the training."""
 THUMBNAIL_SIDE, FEW_EPOCHS, THUMBNAIL_STEPS = 32, 5, 2400
-"""Images this small, seen so few times, are not augmented for a camera. A step then takes less
-time, so `quick` takes this many."""
+"""Images of up to THUMBNAIL_SIDE pixels that train for under FEW_EPOCHS epochs are not augmented
+for a camera. Each step is then faster, so the `quick` preset runs THUMBNAIL_STEPS of them."""
 
 
 def resolve(options: Values, facts: Facts) -> Spec:
@@ -53,7 +53,7 @@ def resolve(options: Values, facts: Facts) -> Spec:
 def keep_defaults(
     stored: Spec, options: Values, facts: Facts, new: Values, new_facts: Facts
 ) -> Facts:
-    """Add to `new_facts` where a stored spec differs from what its options resolve to today.
+    """Record in `new_facts` each stored setting that its options no longer resolve to.
 
     The run keeps those values, so that a changed default cannot replace its model. It gives one up
     only if a `new` option changes that same default. The choices that define the run's work are
@@ -68,7 +68,10 @@ def keep_defaults(
 
 
 def _space(preset: str, method: str, options: Values, facts: Facts) -> str:
-    """`darts` is about a point ahead at equal size, and `edge` about ten at equal latency."""
+    """Choose the search space.
+
+    `darts` is about one point more accurate at equal size, and `edge` about ten at equal latency.
+    """
     if options.get("genotype") and not options.get("pretrained"):
         if options.get("space", own := str(facts.genotype_space)) != own:
             raise InputError(f"That genotype belongs to --space {own}. Leave out --space.")
@@ -82,13 +85,13 @@ def _space(preset: str, method: str, options: Values, facts: Facts) -> str:
 def _backbones(options: Values, facts: Facts) -> Values:
     """The backbones that `--pretrained` stands for when it has no name after it.
 
-    The later SOURCES do less work for each weight. They are tried only where work is limited,
-    because elsewhere they lead in a short trial and then finish behind.
+    The later SOURCES need fewer MACs for each weight. They are tried only under a limit on MACs,
+    latency or RAM, because otherwise they lead in a short trial and then finish behind.
     """
     if options.get("pretrained") != ANY_SOURCE:
         return {}
     kept, failed = facts.kept_defaults, facts.failed_downloads
-    # If none can be downloaded, the first is refused when the run fetches it.
+    # If no backbone can be downloaded, take the first. Fetching it then raises the error.
     last_resort = SOURCES[0] if FALLBACK_SOURCE in failed else FALLBACK_SOURCE
     first, *others = [name for name in SOURCES if name not in failed] or [last_resort]
     has_trials = options.get("method") != "random" and options.get("search.outlines") != 1

@@ -1,7 +1,7 @@
 """Every setting of a run, declared once with its type and bounds.
 
 `Spec` holds them all. It is assembled from smaller classes, so that a stage or a job can declare
-the part that it reads, and mypy holds it to that part. The presets change these defaults.
+the part that it reads, and mypy refuses any other setting. The presets change these defaults.
 """
 
 import math
@@ -161,8 +161,8 @@ class TrainRecipe(Recipe):
     black_padding: Switch = False
     early_scale: Number = within(1.0, 0.25, 1)
     early_scale_from: Count = within(0, 0, _HUGE)
-    """The MACs from which `early_scale` applies. A smaller network would save little time, and
-    lose up to three points."""
+    """`early_scale` applies only to networks with at least this many MACs. A smaller network
+    would save little time, and lose up to three points of accuracy."""
     calibrate: Switch = False
     validations: Count = within(5, 1, 10**9)
     validation_margin: Number = within(0.0, 0, 100)
@@ -242,7 +242,7 @@ class TargetSpec(Section):
     target: Place | None = None
     precision: Annotated[tuple[Precision, ...], LISTED, ONCE_EACH] = _ALL_PRECISIONS
     budget_precision: Annotated[Precision, ANY_CASE] | None = None
-    """The one file that every budget is held on. If unset, each budget has a file of its own."""
+    """Every limit applies to the file of this precision. If unset, each limit has its own file."""
     profile: ProfileSettings
 
     @property
@@ -263,7 +263,7 @@ class TrainingSpec(Section):
     compute: ComputeSettings
     teacher: Annotated[Place | None, TEACHER] = None
     teacher_side: Count | None = within(None, 28, 1024)
-    """The teacher's input has about this number of pixels, squared."""
+    """The teacher's input has about the area of a square with this side."""
     device: Name = "auto"
     seed: Count = within(0, 0, 2**32 - 1)
 

@@ -45,7 +45,7 @@ class DesignSpec:
         return replace(self, budget=budget)
 
     def able_to_hold(self, candidate: Candidate) -> "DesignSpec":
-        """Return this spec with its estimated limits raised, if needed, to admit `candidate`.
+        """Return this design with its estimated limits raised, if needed, to admit `candidate`.
 
         Use this when the candidate's real file is known to fit, though the estimate says otherwise.
         """
@@ -72,14 +72,14 @@ class DesignSpec:
 
 class Family(ABC, Generic[Member]):
     @abstractmethod
-    def smallest(self, spec: DesignSpec) -> Member:
+    def smallest(self, design: DesignSpec) -> Member:
         """Return the member that uses the least of the budget, even if it is over the budget."""
 
     @abstractmethod
-    def candidates(self, spec: DesignSpec) -> Iterator[Iterable[Member]]:
+    def candidates(self, design: DesignSpec) -> Iterator[Iterable[Member]]:
         """Yield members in rounds. A round is used only if no earlier round filled the budget."""
 
-    def shape_penalty(self, member: Member, spec: DesignSpec) -> float:
+    def shape_penalty(self, member: Member, design: DesignSpec) -> float:
         """Score a member's bad proportions. 0.1 is as bad as leaving 10% of the budget unused."""
         return 0.0
 

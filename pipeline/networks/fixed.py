@@ -13,10 +13,10 @@ class FixedNetwork(Family[Candidate]):
 
     network: Candidate
 
-    def smallest(self, spec: DesignSpec) -> Candidate:
+    def smallest(self, design: DesignSpec) -> Candidate:
         return [self.network, *self.network.trimmed()][-1]
 
-    def candidates(self, spec: DesignSpec) -> Iterator[Sequence[Candidate]]:
+    def candidates(self, design: DesignSpec) -> Iterator[Sequence[Candidate]]:
         yield [self.network]
-        if not spec.fits(self.network):
+        if not design.fits(self.network):
             yield self.network.trimmed()

@@ -1,4 +1,4 @@
-"""What is trained and deployed: a candidate's module, behind the normalisation of its input."""
+"""A model is what is trained and deployed. It normalises its input, then runs a network."""
 
 from abc import ABC, abstractmethod
 from typing import cast
@@ -11,7 +11,7 @@ from pipeline.networks.candidate import Candidate
 
 
 class Normalise(nn.Module):
-    """Takes pixels from 0 to 1, so that a device needs no statistics of the training set."""
+    """Normalising inside the model means that a device needs no statistics of the training set."""
 
     mean: Tensor
     std: Tensor
@@ -45,7 +45,7 @@ class Model(nn.Module):
 
 
 class AuxiliaryNetwork(nn.Module, ABC):
-    """A network that can drop paths, and show an auxiliary head the features part of the way up."""
+    """This network supports drop-path, and gives its intermediate features to an auxiliary head."""
 
     intermediate_width: int
 
@@ -74,7 +74,7 @@ def pad_with_black(model: Model) -> None:
 
 
 def classifier_name(model: nn.Module) -> str:
-    """That of the linear layer which gives the logits."""
+    """Return the name of the linear layer that gives the logits."""
     *_, last = (name for name, module in model.named_modules() if isinstance(module, nn.Linear))
     return str(last)
 
@@ -85,7 +85,7 @@ def count_params(model: nn.Module) -> int:
 
 @torch.no_grad()
 def count_macs(model: nn.Module, shape: Shape) -> int:
-    """Count on the built network, by running one image through it."""
+    """Count a built network's MACs, by running one image through it."""
     counts = []
 
     def count(module: nn.Conv2d | nn.Linear, _: object, output: Tensor) -> None:

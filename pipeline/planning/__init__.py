@@ -1,1 +1,1 @@
-"""What a spec stands for before any training: its target, its search space and their costs."""
+"""This package finds a spec's target and search space, and measures networks before they train."""

@@ -33,23 +33,23 @@ _TRIAL_BATCH = 2
 
 
 def fit_batch_sizes(
-    setup: Setup, settings: Spec, given: Values, shape: Shape, memory_bytes: int
+    setup: Setup, spec: Spec, given: Values, shape: Shape, memory_bytes: int
 ) -> dict[str, int]:
     """Halve each batch size that the user did not give, until its stage fits in memory."""
     lowered: dict[str, int] = {}
-    if settings.preset == "paper":
+    if spec.preset == "paper":
         return lowered
     needs = bytes_an_image(setup, noise_dataset(shape, _TRIAL_BATCH))
     for section in ("search", "train"):
-        recipe = getattr(settings, section)
+        recipe = getattr(spec, section)
         need = max(
-            (n for task, n in needs.items() if (task == "search") == (section == "search")),
+            (n for name, n in needs.items() if (name == "search") == (section == "search")),
             default=0,
         )
         if section == "train":  # Images that belong to no class are added to each batch.
-            added = (SHARE_OF_A_BATCH, settings.augment.outliers), (UNKNOWN_SHARE, settings.unknown)
+            added = (SHARE_OF_A_BATCH, spec.augment.outliers), (UNKNOWN_SHARE, spec.unknown)
             need *= 1 + sum(share for share, is_on in added if is_on)
-        elif settings.compute.cuda_graphs and choose_device(settings.device).type == "cuda":
+        elif spec.compute.cuda_graphs and choose_device(spec.device).type == "cuda":
             need *= GRAPHED_SEARCH_FACTOR
         size = recipe.batch_size
         while size >= 4 and size * need > SHARE_OF_MEMORY * memory_bytes:
@@ -69,15 +69,15 @@ def memory_of(device: torch.device) -> int:
 
 
 def models_to_train(setup: Setup, shape: Shape) -> Iterator[tuple[str, Candidate]]:
-    spec = setup.design(shape)
-    yield SEARCHED, (expected := setup.expected(spec))
-    if not spec.budget.limits:
-        spec = spec.limited_to(Budget(spec.cost(expected).params))
+    design = setup.design(shape)
+    yield SEARCHED, (expected := setup.expected(design))
+    if not design.budget.limits:
+        design = design.limited_to(Budget(design.cost(expected).params))
     for name in setup.spec.baselines:
         if name in SPACE_BASELINES and is_scaled(name):
             yield name, expected
         elif name in BASELINES and BASELINES[name].is_trained(setup.spec.train):
-            yield name, fit(BASELINES[name], spec)
+            yield name, fit(BASELINES[name], design)
 
 
 def bytes_an_image(setup: Setup, dataset: Dataset) -> dict[str, float]:
@@ -90,7 +90,7 @@ def bytes_an_image(setup: Setup, dataset: Dataset) -> dict[str, float]:
         needs["search"] = max(map(_kept_bytes, passes))
     for name, candidate in models_to_train(setup, shape):
         needs[name] = _kept_bytes(partial(Model.of(candidate, dataset), images))
-    return {task: OVERHEAD * kept / _TRIAL_BATCH for task, kept in needs.items()}
+    return {name: OVERHEAD * kept / _TRIAL_BATCH for name, kept in needs.items()}
 
 
 def _kept_bytes(forward: Callable[[], Tensor]) -> int:

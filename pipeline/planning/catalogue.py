@@ -1,4 +1,4 @@
-"""What a run can name. A new space, baseline or target is a module, and a line here."""
+"""List the search spaces, baselines and targets. To add one, write a module and list it here."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -51,8 +51,8 @@ class SpaceBaseline:
 
     kind: Kind
     scales: bool
-    """If so, the baseline is what α decodes to before its first step. If not, it is the whole
-    backbone, untrained."""
+    """If this is true, the baseline is the network that α decodes to before the search's first
+    step. Otherwise it is the whole backbone, which is not trained."""
 
 
 SPACE_BASELINES = {
@@ -69,7 +69,7 @@ TARGETS: dict[str, type[Target]] = {
 
 
 def is_scaled(model: str) -> bool:
-    """Whether a model is made for its run's budget, and held to it."""
+    """Tell whether a model is sized for its run's budget, and so must fit it."""
     entry = BASELINES.get(model) or SPACE_BASELINES.get(model)
     return entry is None or entry.scales
 

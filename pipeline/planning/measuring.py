@@ -36,7 +36,7 @@ def card_of(dataset: Dataset) -> ModelCard:
 
 
 def write_source(model: Model, dataset: Dataset, folder: Path) -> Path:
-    """The fp32 ONNX file, from which a target makes its own."""
+    """Write the fp32 ONNX file, from which a target makes its other files."""
     path = folder / MODEL_FILES["fp32"]
     export_model(model, card_of(dataset), path, _sample_images(dataset))
     return path
@@ -44,10 +44,11 @@ def write_source(model: Model, dataset: Dataset, folder: Path) -> Path:
 
 @torch.no_grad()
 def untrained_model(candidate: Candidate, dataset: Dataset) -> Model:
-    """A model to size or time, whose file is as a trained one's would be.
+    """Return an untrained model whose file has the size and the latency of a trained one.
 
-    New BatchNorm layers are all alike, so the exporter would store them once, and they do not
-    scale, so a deep network's activations would overflow or vanish.
+    The BatchNorm layers get random weights and real statistics. New ones are all equal, so the
+    exporter would store them only once. They also do not rescale their inputs, so a deep network's
+    activations would overflow or vanish.
     """
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
@@ -62,14 +63,14 @@ def untrained_model(candidate: Candidate, dataset: Dataset) -> Model:
 
 
 def fitted(
-    family: Family[Member], spec: DesignSpec, target: Target, dataset: Dataset
+    family: Family[Member], design: DesignSpec, target: Target, dataset: Dataset
 ) -> tuple[Member, Cost]:
-    """The family's member for `spec`, checked against the budget on real files."""
-    return fit_measured(family, spec, target.measurable, partial(measured, target, dataset))
+    """Return the family's member for `design`, checked against the budget on real files."""
+    return fit_measured(family, design, target.measurable, partial(measured, target, dataset))
 
 
 def latency_meter(target: Target) -> Meter | None:
-    """A predicted latency can be far out, so a limited latency is timed wherever it can be."""
+    """Return a meter if latency is limited and can be timed here, as predictions can be far off."""
 
     def meter(candidate: Candidate, shape: Shape) -> Cost:
         return measured(target, noise_dataset(shape, IMAGES_TO_SETTLE), candidate)
@@ -78,9 +79,10 @@ def latency_meter(target: Target) -> Meter | None:
 
 
 def budget_precision(setup: Setup, dataset: Dataset) -> Precision | None:
-    """Choose one file to hold both a latency and a size on, since a smaller file may be slower.
+    """Choose one file to meet the limits on both latency and size, as a smaller one may be slower.
 
-    The choice is fp32 if that costs nothing, or else the file that allows the largest network.
+    The choice is fp32 if the network then need not shrink. Otherwise it is the precision that
+    allows the largest network.
     """
     spec, shape = setup.spec, dataset.shape
     is_settled = spec.budget_precision or setup.target.timed_file != "fp32"
@@ -103,10 +105,10 @@ def budget_precision(setup: Setup, dataset: Dataset) -> Precision | None:
         design = design.limited_to(design.budget.changed({"latency_ms": limit_ms}))
         if not design.fits(option.smallest(design)):
             return -design.usage(option.smallest(design))
-        if spec.target:  # The device's latency is known for fp32, and int8's is furthest from that.
+        if spec.target:  # The device was calibrated in fp32, and int8 differs most from that.
             return {"fp32": 2, "int8": 0}.get(precision, 1)
         cost = design.cost(network := option.expected(design))
-        # Under a tight budget, the stand-in for the search's result is over it, and will be cut.
+        # The expected network may be over a tight budget, and would then have to shrink.
         return cost.params * cost.macs / max(1, design.usage(network)) ** 2
 
     best: Precision = max((x for x in get_args(Precision) if x in spec.precision), key=capacity)
@@ -115,13 +117,13 @@ def budget_precision(setup: Setup, dataset: Dataset) -> Precision | None:
 
 
 def require_smallest_to_fit(setup: Setup, dataset: Dataset) -> None:
-    """Refuse a budget that the smallest network is over, by measurement where that can be."""
+    """Refuse the budget if even the smallest network is over it, measuring wherever possible."""
     design = setup.design(dataset.shape)
     setup.require_to_fit(design, measured(setup.target, dataset, setup.smallest(design)))
 
 
 def measured(target: Target, dataset: Dataset, candidate: Candidate) -> Cost:
-    """The predicted cost, with a measured figure for each limit that can be measured here."""
+    """Return the predicted cost, with measured figures for the limits that can be measured here."""
     predicted = target.predict(candidate.blocks(dataset.shape))
     if not target.measurable:
         return predicted

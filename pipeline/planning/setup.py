@@ -54,7 +54,7 @@ class Setup:
         return Setup.of(spec, self.genotype, self.source_folder, self.carried)
 
     def within(self, macro: MacroArchitecture | None) -> "Setup":
-        """The same, held to a macro-architecture's backbone, depth and input size."""
+        """Return this setup, restricted to a macro-architecture's backbone, depth and input."""
         return replace(self, macro=macro)
 
     @property
@@ -62,7 +62,7 @@ class Setup:
         return self.whole_space.within(self.macro)
 
     def design(self, shape: Shape) -> DesignSpec:
-        """What a network for data of this shape must fit."""
+        """Return the requirements that a network for data of this shape must meet."""
         shape = shape.at(self.macro.size) if self.macro else shape
         return DesignSpec(shape, self.spec.budget, self.target, self.spec.plan)
 
@@ -72,13 +72,13 @@ class Setup:
         return self.space.input_size(lambda: self.design(peek_shape(source)), photos, meter)
 
     def read(self, stored: Stored, model: str = "") -> Candidate:
-        """A stored network. A baseline is read by its own family."""
+        """Recreate a stored network. A baseline is read by its own family."""
         family = BASELINES.get(model) or self.whole_space.within(MacroArchitecture.of(stored))
         network: Candidate = family.read(stored)
         return network
 
     def predicted_ms(self, network: Candidate, shape: Shape) -> float | None:
-        """The latency on the device that the budget is for, if it can still be predicted."""
+        """Predict the latency on the budget's board or device, if its calibration is unchanged."""
         path = Path(self.spec.target or "")
         if not (self.spec.board or (path.is_file() and sha256(path) == self.calibration_hash)):
             return None
@@ -111,7 +111,7 @@ class Setup:
         return smallest
 
     def expected(self, design: DesignSpec) -> Candidate:
-        """The network that will be built or, if a search decides that, one like it."""
+        """Return the network that will be built, or a typical one if a search will choose it."""
         if not (family := self.given()):
             return self.space.expected(design)
         fitted: Candidate = fit(family, design.able_to_hold(self.smallest(design)))
@@ -119,9 +119,9 @@ class Setup:
 
     def require_to_fit(self, design: DesignSpec, measured: Cost | None = None) -> None:
         smallest, fixed = self.smallest(design), self.spec.cells or self.spec.channels
-        mend = "give a smaller --image-size" if design.budget.on_pixels.limits else ""
-        mend = "lower --cells or --channels" if fixed else mend
-        require_to_fit(design, smallest, measured or design.cost(smallest), mend)
+        remedy = "give a smaller --image-size" if design.budget.on_pixels.limits else ""
+        remedy = "lower --cells or --channels" if fixed else remedy
+        require_to_fit(design, smallest, measured or design.cost(smallest), remedy)
 
     def require_counts_to_fit(self, shape: Shape) -> None:
         """Refuse limits on parameters and MACs that no network meets. This needs no timing."""

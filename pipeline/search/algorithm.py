@@ -26,7 +26,7 @@ ALPHA_TRAVEL = 2.0
 
 
 class Search:
-    """A `loop.Trainer`."""
+    """A search trains a supernet and its α, one step at a time. It is a `loop.Trainer`."""
 
     rate_setting = "search.learning_rate"
 
@@ -69,7 +69,7 @@ class Search:
         self.rate_factor, self.penalty, self.one = (torch.ones((), device=device) for _ in range(3))
         self.losses = torch.zeros(self.total_steps, 2, device=device)
         self.history = torch.zeros(self.total_steps, 4, dtype=torch.float64)
-        """A row a step: M, its share of the budget, the update, and whether priority changed."""
+        """Each step's row has M, its share of the budget, the update and any change of priority."""
         tensors = [*supernet.architecture_weights, *self.adam.state, *self.optimiser.state]
         stepped = supernet.network.state_dict() | {f"search.{i}": t for i, t in enumerate(tensors)}
         self.state = stepped | {"losses": self.losses, "history": self.history}

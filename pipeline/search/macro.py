@@ -1,4 +1,4 @@
-"""The macro level of a search: what is settled before Algorithm 1 begins."""
+"""A macro-architecture is the input size, backbone and depth, chosen before Algorithm 1 begins."""
 
 from dataclasses import asdict, dataclass
 
@@ -10,10 +10,10 @@ KEY = "outline"
 
 @dataclass(frozen=True)
 class MacroArchitecture:
-    """Where there is none, a network has the run's own size and source, and any depth."""
+    """A network without one has the run's default input size and backbone, and any depth."""
 
     size: ImageSize
-    """Of the input."""
+    """This is the size of the network's input."""
     source: str | None = None
     last_block: int | None = None
     drops_a_stride: bool = False

@@ -45,26 +45,26 @@ class SearchSpace(ABC):
     def read(self, stored: Stored) -> Candidate: ...
 
     @abstractmethod
-    def smallest(self, spec: DesignSpec) -> Candidate: ...
+    def smallest(self, design: DesignSpec) -> Candidate: ...
 
     @abstractmethod
-    def expected(self, spec: DesignSpec) -> Candidate:
+    def expected(self, design: DesignSpec) -> Candidate:
         """Return a network that stands in for the search's result until there is one."""
 
     @abstractmethod
-    def scores_shape(self, spec: DesignSpec) -> tuple[int, ...]: ...
+    def scores_shape(self, design: DesignSpec) -> tuple[int, ...]: ...
 
     @abstractmethod
     def supernet(
-        self, spec: DesignSpec, dataset: Dataset, device: "torch.device"
+        self, design: DesignSpec, dataset: Dataset, device: "torch.device"
     ) -> "Supernet": ...
 
     @abstractmethod
-    def decoded(self, scores: Scores, spec: DesignSpec) -> Family[Any]:
-        """Return the networks that `scores` favour. The scores come from a search under `spec`."""
+    def decoded(self, scores: Scores, design: DesignSpec) -> Family[Any]:
+        """Return the networks that `scores` favour. They come from a search under `design`."""
 
     def macros(
-        self, spec: DesignSpec, photos: ImageSize, meter: Meter | None = None
+        self, design: DesignSpec, photos: ImageSize, meter: Meter | None = None
     ) -> Iterable[MacroArchitecture]:
         """Return macro-architectures to try besides the default, the most promising first."""
         return ()
@@ -77,7 +77,7 @@ class SearchSpace(ABC):
         return photos
 
     def other_shapes(
-        self, known: Sequence[Candidate], scores: Scores, spec: DesignSpec
+        self, known: Sequence[Candidate], scores: Scores, design: DesignSpec
     ) -> Iterable[Candidate]:
         """Return more finalists to try besides the `known` ones, the most promising first."""
         return ()
@@ -90,12 +90,12 @@ class SearchSpace(ABC):
         raise InputError("The baseline `source` is the whole of a --pretrained network: give one.")
 
     def input_size(
-        self, spec: Callable[[], DesignSpec], photos: Callable[[], ImageSize], meter: Meter | None
+        self, design: Callable[[], DesignSpec], photos: Callable[[], ImageSize], meter: Meter | None
     ) -> ImageSize | None:
         """Return the input size for photos of the given size, or None for the data's default."""
         return None
 
-    def warning_about(self, found: Candidate, spec: DesignSpec) -> str | None:
+    def warning_about(self, found: Candidate, design: DesignSpec) -> str | None:
         """Return a warning to show the user before `found` is trained, if one is needed."""
         return None
 

@@ -20,42 +20,42 @@ class NothingFitsError(InputError):
     """Even the smallest network is over the budget."""
 
 
-def fit(family: Family[Member], spec: DesignSpec) -> Member:
+def fit(family: Family[Member], design: DesignSpec) -> Member:
     """Return the best-shaped member that fills the budget.
 
     If no member fills it, return the fullest one that fits. If none fits, return the smallest.
     """
     usages: dict[Member, float] = {}
-    for members in family.candidates(spec):
-        costs = {member: spec.cost(member) for member in members}
-        usages |= {m: spec.budget.usage(c) for m, c in costs.items() if spec.budget.fits(c)}
+    for members in family.candidates(design):
+        costs = {member: design.cost(member) for member in members}
+        usages |= {m: design.budget.usage(c) for m, c in costs.items() if design.budget.fits(c)}
         if filling := [member for member, usage in usages.items() if usage >= FULL]:
             return min(
-                filling, key=lambda member: family.shape_penalty(member, spec) - usages[member]
+                filling, key=lambda member: family.shape_penalty(member, design) - usages[member]
             )
-    return max(usages, key=usages.__getitem__) if usages else family.smallest(spec)
+    return max(usages, key=usages.__getitem__) if usages else family.smallest(design)
 
 
 def fit_measured(
     family: Family[Member],
-    spec: DesignSpec,
+    design: DesignSpec,
     quantities: Collection[str],
     measure: Callable[[Member], Cost],
 ) -> tuple[Member, Cost]:
     """Return the fullest member that fits when `quantities` are measured, and its measured cost."""
-    budget = spec.budget
+    budget = design.budget
     aims = {name: budget.limits[name] * HEADROOM.get(name, 1) for name in quantities}
     strict = budget.changed(aims)
     tried: dict[Member, Cost] = {}
     for _ in range(ATTEMPTS):
-        member = fit(family, spec.limited_to(budget.changed(aims)))
+        member = fit(family, design.limited_to(budget.changed(aims)))
         if member in tried:
             break
         real = tried[member] = measure(member)
         if not aims or (strict.fits(real) and is_well_used(budget, real)):
             break
         for name in aims:
-            error = getattr(spec.cost(member), name) / getattr(real, name)
+            error = getattr(design.cost(member), name) / getattr(real, name)
             aims[name] = 0.99 * strict.limits[name] * error
     for bound in (strict, budget):
         if fitting := [pair for pair in tried.items() if bound.fits(pair[1])]:
@@ -65,19 +65,21 @@ def fit_measured(
     raise NothingFitsError(f"No network meets the budget of {budget}.{measured} Raise the budget.")
 
 
-def require_to_fit(spec: DesignSpec, smallest: object, cost: Cost, other_mend: str = "") -> None:
+def require_to_fit(
+    design: DesignSpec, smallest: object, cost: Cost, other_remedy: str = ""
+) -> None:
     """Raise an error if even the smallest network is over the budget, and say what it needs."""
-    if spec.budget.fits(cost):
+    if design.budget.fits(cost):
         return
     needs = [
         amount(quantity, getattr(cost, quantity) * (1.01 if quantity == "latency_ms" else 1))
-        for quantity, limit in spec.budget.limits.items()
+        for quantity, limit in design.budget.limits.items()
         if getattr(cost, quantity) > limit
     ]
     raise NothingFitsError(
-        f"No network meets the budget of {spec.budget}. The smallest, with {smallest} and "
-        f"{spec.shape.classes} classes, needs {' and '.join(needs)}. "
-        f"Raise the budget to that{other_mend and f', or {other_mend}'}."
+        f"No network meets the budget of {design.budget}. The smallest, with {smallest} and "
+        f"{design.shape.classes} classes, needs {' and '.join(needs)}. "
+        f"Raise the budget to that{other_remedy and f', or {other_remedy}'}."
     )
 
 

@@ -30,15 +30,15 @@ _MARGIN = f"a margin of {MARGIN_SHARE:.0%} and {MARGIN_BYTES:,} bytes"
 class LiteRtMicro(LiteRt):
     is_timed_here = False
 
-    def __init__(self, settings: TargetSpec) -> None:
-        self.board = BOARDS[settings.board] if settings.board else None
-        if settings.max_latency and (settings.target or not (self.board or HOST).instructions):
+    def __init__(self, spec: TargetSpec) -> None:
+        self.board = BOARDS[spec.board] if spec.board else None
+        if spec.max_latency and (spec.target or not (self.board or HOST).instructions):
             timed = ", ".join(name for name, board in BOARDS.items() if board.instructions)
             raise InputError(
                 f"On a microcontroller, --max-latency needs a --board whose time can be estimated "
                 f"({timed}), and no --target. Or limit the work with --max-macs."
             )
-        super().__init__(settings)
+        super().__init__(spec)
 
     @property
     def can_measure_ram(self) -> bool:
@@ -71,7 +71,7 @@ class LiteRtMicro(LiteRt):
         self, card: ModelCard, path: Path, measured: Mapping[str, Any]
     ) -> tuple[ModelCard, Extras]:
         content, arena = path.read_bytes(), measured["ram_bytes"]
-        # With no board named, the header never gives less than the report promised.
+        # If no board is named, the header's arenas are at least as large as the reported one.
         least = 0 if self.board else arena
         sharing = grouped(lambda name: BOARDS[name].condition, reversed(BOARDS))
         arenas = [

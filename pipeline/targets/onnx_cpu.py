@@ -58,12 +58,12 @@ class OnnxCpu(Target):
     calibrated_file = "fp32"
     """The key of the kind of file that a calibration times."""
 
-    def __init__(self, settings: TargetSpec) -> None:
-        super().__init__(settings)
-        self._only = settings.budget_precision
-        if self._only and self._only not in settings.precision:
+    def __init__(self, spec: TargetSpec) -> None:
+        super().__init__(spec)
+        self._only = spec.budget_precision
+        if self._only and self._only not in spec.precision:
             raise InputError(f"budget_precision is {self._only}: add it to --precision.")
-        if settings.max_latency and self.timed_file not in self.files:
+        if spec.max_latency and self.timed_file not in self.files:
             raise InputError("--max-latency needs fp32 in --precision, or --set budget_precision.")
 
     @property
@@ -167,11 +167,11 @@ class OnnxCpu(Target):
 
         No layer may if the file's RAM or latency is limited, since both would then change.
         """
-        settings = self.settings
+        spec = self.settings
         if not export.held_to_budget:
             return INT8.write(export, path)
-        is_fixed = settings.max_ram or self.timed_file == "int8"
-        return INT8.write(export, path, 0 if is_fixed else settings.max_size or math.inf)
+        is_fixed = spec.max_ram or self.timed_file == "int8"
+        return INT8.write(export, path, 0 if is_fixed else spec.max_size or math.inf)
 
 
 def _file_bytes(layer: Layer, precision: str) -> int:

@@ -54,8 +54,8 @@ class Target(ABC):
     is_timed_here = True
     """Whether this machine's timings apply to the target. If not, speed is compared in MACs."""
 
-    def __init__(self, settings: TargetSpec) -> None:
-        self.settings = settings
+    def __init__(self, spec: TargetSpec) -> None:
+        self.settings = spec
         self._block_cost = lru_cache(100_000)(self._cost_of)
 
     @property

@@ -20,11 +20,11 @@ class TensorRt(OnnxCpu):
     runtime = "tensorrt"
     calibrated_file = "fp16"
 
-    def __init__(self, settings: TargetSpec) -> None:
-        exported = (name for name in PRECISIONS if name in settings.precision)
-        if (chosen := settings.budget_precision or next(exported, None)) not in PRECISIONS:
+    def __init__(self, spec: TargetSpec) -> None:
+        exported = (name for name in PRECISIONS if name in spec.precision)
+        if (chosen := spec.budget_precision or next(exported, None)) not in PRECISIONS:
             raise InputError(f"--runtime tensorrt takes a --precision of {', '.join(PRECISIONS)}.")
-        super().__init__(settings.model_copy(update={"budget_precision": chosen}))
+        super().__init__(spec.model_copy(update={"budget_precision": chosen}))
 
     def require_to_work(self) -> None:
         is_timed = self.settings.max_latency and not self.settings.target

@@ -1,4 +1,4 @@
-"""A task is what a model does. A new one is a module here, and a line in TASKS."""
+"""A task is what a model does. To add one, write a module here and list it in TASKS."""
 
 from pipeline.data.dataset import Shape
 from pipeline.tasks.classify import Classification

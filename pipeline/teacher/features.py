@@ -67,7 +67,7 @@ def features_of(
 
 
 def run_teacher(model: Model, images: list[Images], compute: Compute) -> Floats:
-    """Fill up the batch, so that a photo's features do not depend on how many were cached."""
+    """Return the features. The batch is padded, so they do not depend on how many are computed."""
     shape = BATCHES[compute.device.type], *images[0].shape
     batch = torch.from_numpy(np.resize(np.stack(images), shape)).to(compute.device)
     with torch.no_grad(), compute.autocast():

@@ -35,7 +35,7 @@ _ROWS_AT_ONCE = 2048
 @dataclass(frozen=True)
 class Head:
     targets: Floats
-    """The rows of `Targets`, first for the labelled photos and then for the others."""
+    """Each photo's row has its logits and principal components. The labelled photos come first."""
     accuracy: float
     held_out_answers: NDArray[np.int64]
     """The accuracy and these answers come from cross-validation on the labelled photos."""

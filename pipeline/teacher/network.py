@@ -1,4 +1,4 @@
-"""Any timm network as an extractor of features."""
+"""Use any timm network as a feature extractor."""
 
 import math
 from typing import Any
@@ -13,10 +13,13 @@ from profiling.errors import InputError
 from profiling.images import ImageSize
 
 LEAST_SIDE = 112
-"""Smaller photos are enlarged to this, or few patches would be left of them."""
+"""Smaller photos are enlarged to this side, because they would otherwise have too few patches."""
 MOST_OBLONG = 2.0
 LAST_BLOCKS = 2
-"""Of a transformer. The one before the last knows more of materials and less of objects."""
+"""A transformer's features come from this many of its last blocks.
+
+The block before the last says more about materials, and less about objects.
+"""
 
 
 class _Features(nn.Module):
@@ -45,8 +48,10 @@ class _Features(nn.Module):
 def extractor(
     source: TimmModel, photos: ImageSize, side: int, with_weights: bool = True
 ) -> tuple[Model, ImageSize]:
-    """A model from RGB pixels to features, and its input: the photos' shape, and about `side`
-    squared pixels. Any other network with a fixed input than a plain transformer runs at that.
+    """Return a model from RGB pixels to features, and the size of its input.
+
+    The input has the photos' aspect ratio, and about the area of a square with the given `side`. A
+    network with a fixed input size keeps that size, unless it is a plain vision transformer.
     """
     network: Any = source.load() if with_weights else source.build()
     own, is_plain = ImageSize(*source.about["input_size"][1:]), type(network) is VisionTransformer

@@ -1,4 +1,4 @@
-"""What the matched rivals share: a 3x3 stem and three stages, the last two of half the size."""
+"""A matched rival has a 3x3 stem and three stages, of which the last two halve the resolution."""
 
 import math
 from abc import abstractmethod
@@ -24,14 +24,14 @@ class Rival(Candidate):
     stem_stride: int
     pooled_stem: bool = False
     pooled_stages: bool = False
-    """Halving by a max pool in place of a stride, as `edge` does."""
+    """Whether a stage halves the resolution by a max pool instead of a stride, as `edge` does."""
 
     name: ClassVar[str]
     width_step: ClassVar[int]
     """The first stage's width at which each convolution has 8 channels."""
 
     gains_by_pooling: ClassVar[bool]
-    """Between stages: docs/method.md has the figures."""
+    """Whether pooling between stages makes this kind more accurate. See docs/method.md."""
 
     @abstractmethod
     def unit(self, inputs: int, width: int, stride: int) -> Unit: ...
@@ -73,36 +73,38 @@ class Matched(Baseline[Rival]):
         del fields["family"]
         return self.kind(tuple(fields.pop("depths")), tuple(fields.pop("widths")), **fields)
 
-    def smallest(self, spec: DesignSpec) -> Rival:
-        return min(self._least_of_each_design(spec), key=spec.usage)
+    def smallest(self, design: DesignSpec) -> Rival:
+        return min(self._smallest_of_each_layout(design), key=design.usage)
 
-    def candidates(self, spec: DesignSpec) -> Iterator[list[Rival]]:
-        """Like the searched model, a rival takes the first design that leaves it a useful width,
+    def candidates(self, design: DesignSpec) -> Iterator[list[Rival]]:
+        """Like the searched model, a rival takes the first layout that leaves it a useful width,
         and does not give that width up to fill the budget.
         """
         fitting: list[Rival] = []
-        for least in self._least_of_each_design(spec):
-            grown = list(_grown(least, spec))
+        for least in self._smallest_of_each_layout(design):
+            grown = list(_grown(least, design))
             if useful := [rival for rival in grown if rival.widths[0] > self.kind.width_step]:
                 fitting = useful
                 break
             fitting = grown or fitting
         yield fitting
 
-    def _least_of_each_design(self, spec: DesignSpec) -> Iterator[Rival]:
-        """Where time is short, a rival gives things up in the order that `edge` does: the stage at
-        full size, then its pools, and then resolution.
+    def _smallest_of_each_layout(self, design: DesignSpec) -> Iterator[Rival]:
+        """Yield the smallest rival of each layout, the preferred layout first.
+
+        Under a limit on MACs, latency or RAM, a rival gives things up in the same order as `edge`:
+        its full-resolution stage, then its pools, and then its resolution.
         """
-        step, pooled = self.kind.width_step, spec.plan.pooled_stem
-        for stride in spec.stem_strides:
+        step, pooled = self.kind.width_step, design.plan.pooled_stem
+        for stride in design.stem_strides:
             pools = pooled, pooled and self.kind.gains_by_pooling
             yield (least := self.kind((1, 1, 1), (step, 2 * step, 3 * step), stride, *pools))
-            if spec.budget.on_pixels.limits:
+            if design.budget.on_pixels.limits:
                 yield (least := replace(least, depths=(0, 1, 1)))
                 yield (least := replace(least, pooled_stages=False))
                 yield replace(least, pooled_stem=False)
 
-    def shape_penalty(self, member: Rival, spec: DesignSpec) -> float:
+    def shape_penalty(self, member: Rival, design: DesignSpec) -> float:
         """Both kinds double in width at each stage, and gain depth with width."""
         proportion = member.widths[0] / (sum(member.depths) / 3) / 16
         growth = member.widths[2] / member.widths[1] / 2
@@ -110,12 +112,12 @@ class Matched(Baseline[Rival]):
         return abs(math.log(proportion)) + abs(math.log(growth)) + off_vector_size
 
 
-def _grown(least: Rival, spec: DesignSpec) -> Iterator[Rival]:
-    """Every deeper and wider rival of this design that fits."""
+def _grown(least: Rival, design: DesignSpec) -> Iterator[Rival]:
+    """Yield every deeper and wider rival with the same layout that fits the budget."""
     for depth, first, second, growth in product(range(1, 7), (0, 1), (0, 1), (3, 4, 5, 6)):
         depths = (depth + first) * least.depths[0], depth + second, depth
         for width in range(least.width_step, 512, least.width_step):
             rival = replace(least, depths=depths, widths=(width, 2 * width, growth * width))
-            if not spec.fits(rival):
+            if not design.fits(rival):
                 break
             yield rival

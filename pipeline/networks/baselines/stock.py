@@ -1,4 +1,4 @@
-"""The paper's baselines: torchvision's models as they ship, but for channels and classes."""
+"""The paper's baselines are torchvision's models, with the data's input channels and classes."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -22,14 +22,14 @@ _PAPER_SHAPE = Shape(classes=10, height=32, width=32, channels=3)
 
 @dataclass(frozen=True)
 class Stock(Candidate, Baseline["Stock"]):
-    """A family of one. torchvision builds it by `name`, and the other fields price it."""
+    """This family has one member. torchvision builds it by `name`; the other fields give costs."""
 
     name: str
     stem_kernel: int
     stem_width: int
     unit: Callable[[int, int, int], Unit]
     stages: tuple[tuple[int, int, int], ...]
-    """Each one's depth, width and stride."""
+    """Each stage is a depth, a width and a stride."""
     head_channels: int = 0
 
     scales = False
@@ -63,10 +63,10 @@ class Stock(Candidate, Baseline["Stock"]):
     def read(self, stored: Stored) -> "Stock":
         return self
 
-    def smallest(self, spec: DesignSpec) -> "Stock":
+    def smallest(self, design: DesignSpec) -> "Stock":
         return self
 
-    def candidates(self, spec: DesignSpec) -> Iterator[list["Stock"]]:
+    def candidates(self, design: DesignSpec) -> Iterator[list["Stock"]]:
         yield [self]
 
     def is_trained(self, settings: TrainSettings) -> bool:

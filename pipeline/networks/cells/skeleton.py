@@ -12,7 +12,7 @@ from profiling.images import ImageSize
 
 @dataclass(frozen=True)
 class Plan:
-    """Depth and width. `head_channels` is the width of a last 1x1 convolution, or 0 for none."""
+    """A plan is a depth and a width. `head_channels` sizes a final 1x1 convolution; 0 omits it."""
 
     cells: int
     channels: int
@@ -23,7 +23,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Slot:
-    """The place of one cell. `size` and `input_width` are its inputs', once prepared."""
+    """A slot is one cell's position. `size` and `input_width` describe its prepared inputs."""
 
     space: CellSpace
     reduction: bool
@@ -54,7 +54,7 @@ class Skeleton:
     slots: tuple[Slot, ...]
     head: Layers
     blocks: tuple[Block, ...]
-    """All of the network but the operations on its edges: the stem, the head, and then the rest."""
+    """These are all the blocks except the edges' operations. The stem and the head come first."""
 
 
 @lru_cache(maxsize=256)

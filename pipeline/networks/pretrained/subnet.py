@@ -1,4 +1,4 @@
-"""The candidate of a pretrained network: its first blocks, each cut to a width."""
+"""A subnet is a pretrained backbone's first blocks, each narrowed to a chosen width."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Subnet(Candidate):
-    """A width of 0 skips its block. The network ends on the expansion of the last."""
+    """A width of 0 skips its block. The last block stops at its widest features, its expansion."""
 
     backbone: Backbone
     widths: tuple[int, ...]
 
     def kept_blocks(self, shape: Shape) -> dict[int, BackboneBlock]:
-        """Those that are kept, by their places in the backbone."""
+        """Return the blocks that are not skipped, keyed by their indices in the backbone."""
         blocks, channels = {}, shape.channels
         for index, width in enumerate(self.widths):
             if width:

@@ -80,7 +80,7 @@ def likeliest(
     space: CellSpace,
     scores: Scores,
     plan: Plan,
-    spec: DesignSpec,
+    design: DesignSpec,
     min_usage: float = 0.0,
     min_convolutions: int = 0,
 ) -> Genotype | None:
@@ -90,12 +90,12 @@ def likeliest(
     alone, though other tensors stay in memory while the edge runs. So as long as the whole network
     is over a limit on RAM, its most demanding edge is ruled out and the knapsack is solved again.
     """
-    slots, edge_ram = skeleton_of(space, plan, spec.shape).slots, math.inf
-    while genotype := _knapsack(space, scores, plan, spec, min_usage, min_convolutions, edge_ram):
-        if not spec.budget.ram_bytes or spec.fits(Stack(genotype, plan)):
+    slots, edge_ram = skeleton_of(space, plan, design.shape).slots, math.inf
+    while genotype := _knapsack(space, scores, plan, design, min_usage, min_convolutions, edge_ram):
+        if not design.budget.ram_bytes or design.fits(Stack(genotype, plan)):
             break
         edge_ram = max(
-            spec.cost_model.predict(
+            design.cost_model.predict(
                 s.edge(*edge) for s in slots if s.reduction == reduction
             ).ram_bytes
             for reduction, cell in enumerate((genotype.normal, genotype.reduce))
@@ -108,13 +108,13 @@ def _knapsack(
     space: CellSpace,
     scores: Scores,
     plan: Plan,
-    spec: DesignSpec,
+    design: DesignSpec,
     min_usage: float,
     min_convolutions: int,
     edge_ram: float,
 ) -> Genotype | None:
     """Solve the knapsack, using only edges that need less RAM than `edge_ram`."""
-    budget, skeleton = spec.budget, skeleton_of(space, plan, spec.shape)
+    budget, skeleton = design.budget, skeleton_of(space, plan, design.shape)
     limited = {q: limit for q, limit in budget.limits.items() if QUANTITIES[q].adds_up}
     peaks = budget.changed(dict.fromkeys(limited))
     limited = limited or {"params": 2.0**40}
@@ -128,7 +128,7 @@ def _knapsack(
             return np.array(limits + 1, np.int64)
         return np.array(np.ceil(scale * [getattr(cost, name) for name in limited]), np.int64)
 
-    fixed = vector(spec.cost_model.predict(skeleton.blocks))
+    fixed = vector(design.cost_model.predict(skeleton.blocks))
     spare = np.floor(limits).astype(np.int64) - fixed
     enough = min_usage * limits - fixed
 
@@ -140,7 +140,7 @@ def _knapsack(
                 [
                     [
                         *vector(
-                            spec.cost_model.predict(s.edge(name, source) for s in slots), edge_ram
+                            design.cost_model.predict(s.edge(name, source) for s in slots), edge_ram
                         ),
                         int(name in space.convolutions),
                     ]

@@ -23,8 +23,8 @@ PLANS_TO_FORCE = 4
 class _Stacks(Family[Stack]):
     planner: Planner
 
-    def shape_penalty(self, member: Stack, spec: DesignSpec) -> float:
-        return shape_penalty(member.plan, spec)
+    def shape_penalty(self, member: Stack, design: DesignSpec) -> float:
+        return shape_penalty(member.plan, design)
 
 
 @dataclass(frozen=True)
@@ -33,24 +33,24 @@ class Given(_Stacks):
 
     genotype: Genotype
 
-    def smallest(self, spec: DesignSpec) -> Stack:
-        return Stack(self.genotype, self.planner.smallest(spec).plan)
+    def smallest(self, design: DesignSpec) -> Stack:
+        return Stack(self.genotype, self.planner.smallest(design).plan)
 
-    def candidates(self, spec: DesignSpec) -> Iterator[Iterable[Stack]]:
-        if spec.budget.limits:
-            yield self.planner.stacks(self.genotype, spec, spec.plan.max_cells)
+    def candidates(self, design: DesignSpec) -> Iterator[Iterable[Stack]]:
+        if design.budget.limits:
+            yield self.planner.stacks(self.genotype, design, design.plan.max_cells)
         else:
-            yield [Stack(self.genotype, self.planner.without_a_budget(spec))]
+            yield [Stack(self.genotype, self.planner.without_a_budget(design))]
 
 
-def first_plan(planner: Planner, spec: DesignSpec) -> Plan:
-    """Return the plan at which the search costs genotypes. A typical one fills the budget there."""
-    plan = fit(Given(planner, typical(planner.space)), spec).plan
-    useful = planner.least_useful(spec)
+def first_plan(planner: Planner, design: DesignSpec) -> Plan:
+    """Return the plan at which the search costs genotypes, sized for a typical genotype."""
+    plan = fit(Given(planner, typical(planner.space)), design).plan
+    useful = planner.least_useful(design)
     too_narrow = plan.channels < useful.channels
     return (
         useful
-        if too_narrow and planner.within_reach(useful, planner.cheapest(spec), spec)
+        if too_narrow and planner.within_reach(useful, planner.cheapest(design), design)
         else plan
     )
 
@@ -62,53 +62,53 @@ class Decoded(_Stacks):
     scores: Scores
     convolution_share: float
 
-    def smallest(self, spec: DesignSpec) -> Stack:
-        return self.planner.smallest(spec)
+    def smallest(self, design: DesignSpec) -> Stack:
+        return self.planner.smallest(design)
 
-    def candidates(self, spec: DesignSpec) -> Iterator[Iterable[Stack]]:
+    def candidates(self, design: DesignSpec) -> Iterator[Iterable[Stack]]:
         """Decode at the first plan, and then spend the rest of the budget on depth and width.
 
         Operations that the search ranked lower come in only if the budget is still not filled.
         """
-        if not spec.fits(self.smallest(spec)):
+        if not design.fits(self.smallest(design)):
             return
-        plan = first_plan(self.planner, spec)
+        plan = first_plan(self.planner, design)
         wanted = math.ceil(self.convolution_share * sum(self.planner.space.edges_per_node))
         for fewest in range(wanted, -1, -1):
-            if genotype := self._decode(spec, plan, 0.0, fewest):
+            if genotype := self._decode(design, plan, 0.0, fewest):
                 break
-        decoded = Stack(genotype or self.planner.cheapest(spec), plan)
-        if not spec.plan.fill or not spec.budget.limits:
+        decoded = Stack(genotype or self.planner.cheapest(design), plan)
+        if not design.plan.fill or not design.budget.limits:
             yield [decoded]
             return
         # A deep network of 8 channels can fill any budget but learns far less, so it is tried last.
         for narrowest in dict.fromkeys((min(plan.channels, USEFUL_CHANNELS), WIDTH_STEP)):
-            stacks = self.planner.stacks(decoded.genotype, spec, spec.plan.max_cells, narrowest)
+            stacks = self.planner.stacks(decoded.genotype, design, design.plan.max_cells, narrowest)
             yield list(stacks) or [decoded]
-            yield self._forced(spec, fewest, narrowest)
+            yield self._forced(design, fewest, narrowest)
         if fewest > 1:
-            yield self._forced(spec, 1, WIDTH_STEP)
+            yield self._forced(design, 1, WIDTH_STEP)
 
-    def _decode(self, spec: DesignSpec, plan: Plan, usage: float, fewest: int) -> Genotype | None:
+    def _decode(self, design: DesignSpec, plan: Plan, usage: float, fewest: int) -> Genotype | None:
         space = self.planner.space
         plain = strongest(space, self.scores)
         cells = plain.normal, plain.reduce
         convolutions = min(sum(name in space.convolutions for name, _ in cell) for cell in cells)
-        if usage <= spec.usage(Stack(plain, plan)) <= 1 and convolutions >= fewest:
+        if usage <= design.usage(Stack(plain, plan)) <= 1 and convolutions >= fewest:
             return plain
-        return likeliest(space, self.scores, plan, spec, usage, fewest)
+        return likeliest(space, self.scores, plan, design, usage, fewest)
 
-    def _forced(self, spec: DesignSpec, fewest: int, narrowest: int) -> list[Stack]:
+    def _forced(self, design: DesignSpec, fewest: int, narrowest: int) -> list[Stack]:
         """Return the likeliest network that fills the budget, among a few well-shaped plans."""
-        dearest = self.planner.dearest(spec)
-        stacks = self.planner.stacks(self.planner.cheapest(spec), spec, MAX_CELLS, narrowest)
+        dearest = self.planner.dearest(design)
+        stacks = self.planner.stacks(self.planner.cheapest(design), design, MAX_CELLS, narrowest)
         filling = (
             Stack(genotype, plan)
             for plan in sorted(
-                (stack.plan for stack in stacks), key=lambda p: shape_penalty(p, spec)
+                (stack.plan for stack in stacks), key=lambda p: shape_penalty(p, design)
             )
-            if spec.usage(Stack(dearest, plan)) >= FULL
-            and (genotype := self._decode(spec, plan, FULL, fewest))
+            if design.usage(Stack(dearest, plan)) >= FULL
+            and (genotype := self._decode(design, plan, FULL, fewest))
         )
         few = islice(filling, PLANS_TO_FORCE)
         return sorted(few, key=lambda stack: -score_of(stack.genotype, self.scores))[:1]

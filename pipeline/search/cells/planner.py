@@ -37,70 +37,70 @@ class Planner:
     channels: int | None = None
 
     def stacks(
-        self, genotype: Genotype, spec: DesignSpec, max_cells: int, narrowest: int = WIDTH_STEP
+        self, genotype: Genotype, design: DesignSpec, max_cells: int, narrowest: int = WIDTH_STEP
     ) -> Iterator[Stack]:
         """Yield every stack of `genotype` that fits the budget."""
-        least, widths = (self.least_useful(spec), range(narrowest, MAX_CHANNELS + 1, WIDTH_STEP))
+        least, widths = (self.least_useful(design), range(narrowest, MAX_CHANNELS + 1, WIDTH_STEP))
         for cells in [self.cells] if self.cells else range(least.cells, max_cells + 1):
             for channels in [self.channels] if self.channels else widths:
-                stack = Stack(genotype, self._plan(spec, cells, channels, least.stem_stride))
-                if not spec.fits(stack):
+                stack = Stack(genotype, self._plan(design, cells, channels, least.stem_stride))
+                if not design.fits(stack):
                     break
                 yield stack
                 if not (self.cells and self.channels):
-                    yield from _with_head(stack, spec)
+                    yield from _with_head(stack, design)
 
-    def without_a_budget(self, spec: DesignSpec) -> Plan:
+    def without_a_budget(self, design: DesignSpec) -> Plan:
         channels = self.channels or CHANNELS_WITHOUT_A_BUDGET
-        cells = max(MIN_CELLS, round(channels / spec.plan.channels_per_cell))
-        return self._plan(spec, self.cells or cells, channels, spec.stem_strides[0])
+        cells = max(MIN_CELLS, round(channels / design.plan.channels_per_cell))
+        return self._plan(design, self.cells or cells, channels, design.stem_strides[0])
 
-    def smallest(self, spec: DesignSpec) -> Stack:
+    def smallest(self, design: DesignSpec) -> Stack:
         """Return the stack that uses the least of the budget.
 
         A larger stem stride saves time but adds weights, so the tightest limit decides the stride.
         """
-        genotype = self.cheapest(spec)
-        plans = (self._smallest_at(spec, stride) for stride in spec.stem_strides)
-        return min((Stack(genotype, plan) for plan in plans), key=spec.usage)
+        genotype = self.cheapest(design)
+        plans = (self._smallest_at(design, stride) for stride in design.stem_strides)
+        return min((Stack(genotype, plan) for plan in plans), key=design.usage)
 
-    def least_useful(self, spec: DesignSpec) -> Plan:
+    def least_useful(self, design: DesignSpec) -> Plan:
         """Return the smallest plan of useful width, at the smallest stem stride that fits.
 
         Under a tight limit on MACs, latency or RAM, `edge` drops its normal cell before it gives up
         pooling or resolution. That cell reads the largest feature map and has the fewest weights.
         """
-        timed = spec.limited_to(spec.budget.on_pixels)
-        for stride in spec.stem_strides:
+        timed = design.limited_to(design.budget.on_pixels)
+        for stride in design.stem_strides:
             channels = self.channels or USEFUL_CHANNELS
-            plan = self._plan(spec, self.cells or MIN_CELLS, channels, stride)
+            plan = self._plan(design, self.cells or MIN_CELLS, channels, stride)
             if not timed.fits(Stack(typical(self.space), plan)):
-                plan = replace(plan, cells=self._smallest_at(spec, stride).cells)
-            if self.within_reach(plan, self.cheapest(spec), timed):
+                plan = replace(plan, cells=self._smallest_at(design, stride).cells)
+            if self.within_reach(plan, self.cheapest(design), timed):
                 break
         return plan
 
-    def within_reach(self, plan: Plan, cheapest: Genotype, spec: DesignSpec) -> bool:
-        near = spec.usage(Stack(typical(self.space), plan)) <= REACH
-        return near and spec.fits(Stack(cheapest, plan))
+    def within_reach(self, plan: Plan, cheapest: Genotype, design: DesignSpec) -> bool:
+        near = design.usage(Stack(typical(self.space), plan)) <= REACH
+        return near and design.fits(Stack(cheapest, plan))
 
-    def cheapest(self, spec: DesignSpec) -> Genotype:
-        return self._extreme(spec, 1)
+    def cheapest(self, design: DesignSpec) -> Genotype:
+        return self._extreme(design, 1)
 
-    def dearest(self, spec: DesignSpec) -> Genotype:
-        return self._extreme(spec, -1)
+    def dearest(self, design: DesignSpec) -> Genotype:
+        return self._extreme(design, -1)
 
-    def _extreme(self, spec: DesignSpec, sign: int) -> Genotype:
+    def _extreme(self, design: DesignSpec, sign: int) -> Genotype:
         """Return the cheapest genotype at the smallest plan, or the costliest if `sign` is -1."""
-        budget = spec.budget if spec.budget.limits else Budget(params=1)
-        plan = self._smallest_at(spec, spec.stem_strides[-1])
+        budget = design.budget if design.budget.limits else Budget(params=1)
+        plan = self._smallest_at(design, design.stem_strides[-1])
         plan = replace(plan, cells=max(plan.cells, MIN_CELLS))
-        slots = skeleton_of(self.space, plan, spec.shape).slots
+        slots = skeleton_of(self.space, plan, design.shape).slots
 
         def cell(reduction: bool) -> tuple[Edge, ...]:
             def rank(edge: Edge) -> float:
                 blocks = (slot.edge(*edge) for slot in slots if slot.reduction == reduction)
-                return sign * budget.usage(spec.cost_model.predict(blocks))
+                return sign * budget.usage(design.cost_model.predict(blocks))
 
             best = [
                 min(((name, source) for name in self.space.operations), key=rank)
@@ -114,16 +114,16 @@ class Planner:
 
         return Genotype(self.space, cell(False), cell(True))
 
-    def _smallest_at(self, spec: DesignSpec, stride: int) -> Plan:
-        cells = self.space.fewest_cells if spec.budget.on_pixels.limits else MIN_CELLS
-        return self._plan(spec, self.cells or cells, self.channels or WIDTH_STEP, stride)
+    def _smallest_at(self, design: DesignSpec, stride: int) -> Plan:
+        cells = self.space.fewest_cells if design.budget.on_pixels.limits else MIN_CELLS
+        return self._plan(design, self.cells or cells, self.channels or WIDTH_STEP, stride)
 
-    def _plan(self, spec: DesignSpec, cells: int, channels: int, stride: int) -> Plan:
-        pooled = spec.plan.pooled_stem and self.space.pools_in_stem
+    def _plan(self, design: DesignSpec, cells: int, channels: int, stride: int) -> Plan:
+        pooled = design.plan.pooled_stem and self.space.pools_in_stem
         return Plan(cells, channels, stride, pooled_stem=pooled)
 
 
-def _with_head(stack: Stack, spec: DesignSpec) -> Iterator[Stack]:
+def _with_head(stack: Stack, design: DesignSpec) -> Iterator[Stack]:
     """Yield the stack with the widest final 1x1 convolution that fits, if any does.
 
     One more cell, or 8 more channels, is a coarse step in cost. This convolution gives fine steps.
@@ -135,13 +135,13 @@ def _with_head(stack: Stack, spec: DesignSpec) -> Iterator[Stack]:
     widest = HEAD_WEIGHTS * features // len(stack.genotype.space.concat)
     widths = range(features, widest + 1, step)
     heads = [Stack(stack.genotype, replace(plan, head_channels=width)) for width in widths]
-    if fitting := bisect_right(heads, 1.0, key=spec.usage):
+    if fitting := bisect_right(heads, 1.0, key=design.usage):
         yield heads[fitting - 1]
 
 
-def shape_penalty(plan: Plan, spec: DesignSpec) -> float:
+def shape_penalty(plan: Plan, design: DesignSpec) -> float:
     """Score how far a plan is from the preset's proportions, and from widths that run fast."""
-    proportion = plan.channels / plan.cells / spec.plan.channels_per_cell
+    proportion = plan.channels / plan.cells / design.plan.channels_per_cell
     off_vector_size = 0.0 if plan.channels % 16 == 0 else 1.0
-    too_deep = 10.0 * (plan.cells > spec.plan.max_cells)
+    too_deep = 10.0 * (plan.cells > design.plan.max_cells)
     return PROPORTION_WEIGHT * math.log(proportion) ** 2 + off_vector_size + too_deep

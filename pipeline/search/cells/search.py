@@ -1,4 +1,4 @@
-"""A space of cells, as a run searches it."""
+"""Implement `SearchSpace` for a space of cells."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,59 +27,59 @@ if TYPE_CHECKING:
 
 
 BARRED = -50.0
-"""The score of an operation that the target is slow at. No search makes up so much."""
+"""An operation that is slow on the target gets this score, which is too low for it ever to win."""
 LARGER, SMALLER = (1.5, 2.0), (0.75,)
 LEAST_SIDE, MOST_SIDE = 24, 128
 
 
 class CellSearch(SearchSpace):
-    def __init__(self, space: CellSpace, settings: SearchSpec, folder: Path | None) -> None:
-        self.space, self.settings = space, settings
-        self.planner = Planner(space, settings.cells, settings.channels)
+    def __init__(self, space: CellSpace, spec: SearchSpec, folder: Path | None) -> None:
+        self.space, self.spec = space, spec
+        self.planner = Planner(space, spec.cells, spec.channels)
 
     def read(self, stored: Stored) -> Stack:
         return Stack.read(stored)
 
-    def smallest(self, spec: DesignSpec) -> Stack:
-        return self.planner.smallest(spec)
+    def smallest(self, design: DesignSpec) -> Stack:
+        return self.planner.smallest(design)
 
-    def expected(self, spec: DesignSpec) -> Stack:
-        plan = first_plan(self.planner, spec.able_to_hold(self.smallest(spec)))
+    def expected(self, design: DesignSpec) -> Stack:
+        plan = first_plan(self.planner, design.able_to_hold(self.smallest(design)))
         return Stack(typical(self.space), plan)
 
-    def scores_shape(self, spec: DesignSpec) -> tuple[int, ...]:
+    def scores_shape(self, design: DesignSpec) -> tuple[int, ...]:
         return 2, len(self.space.edges), len(self.space.operations)
 
-    def supernet(self, spec: DesignSpec, dataset: Dataset, device: "torch.device") -> "Supernet":
+    def supernet(self, design: DesignSpec, dataset: Dataset, device: "torch.device") -> "Supernet":
         from pipeline.search.cells.supernet import CellSupernet
         from pipeline.search.supernet import Size
 
-        plan, held = (self.expected(spec).plan, spec.able_to_hold(self.smallest(spec)))
+        plan, held = (self.expected(design).plan, design.able_to_hold(self.smallest(design)))
 
         def size_of(genotype: Genotype) -> Size:
             cost = held.cost(Stack(genotype, plan))
             return Size(cost.params, held.budget.usage(cost))
 
-        supernet = CellSupernet(self.space, plan, size_of, self.settings, dataset, device)
-        supernet.architecture.alpha.detach()[..., self._slow(spec)] = BARRED
+        supernet = CellSupernet(self.space, plan, size_of, self.spec, dataset, device)
+        supernet.architecture.alpha.detach()[..., self._slow(design)] = BARRED
         return supernet
 
-    def decoded(self, scores: Scores, spec: DesignSpec) -> Decoded:
-        planner, cells = self.planner, self.expected(spec).plan.cells
-        if cells < MIN_CELLS:  # The search had only the reductions, so it learned no normal cell.
-            planner = Planner(self.space, cells, self.settings.channels)
+    def decoded(self, scores: Scores, design: DesignSpec) -> Decoded:
+        planner, cells = self.planner, self.expected(design).plan.cells
+        if cells < MIN_CELLS:  # The supernet had only reduction cells, so keep that depth.
+            planner = Planner(self.space, cells, self.spec.channels)
         scores = scores.copy()
-        scores[..., self._slow(spec)] = BARRED
-        return Decoded(planner, scores, self.settings.search.convolution_share)
+        scores[..., self._slow(design)] = BARRED
+        return Decoded(planner, scores, self.spec.search.convolution_share)
 
     def macros(
-        self, spec: DesignSpec, photos: ImageSize, meter: Meter | None = None
+        self, design: DesignSpec, photos: ImageSize, meter: Meter | None = None
     ) -> list[MacroArchitecture]:
-        """More pixels, if the photos have them; and fewer, if those cost anything."""
-        if not self.settings.search.input_sizes:
+        """Offer larger inputs if the photos allow, and a smaller one if it eases the budget."""
+        if not self.spec.search.input_sizes:
             return []
-        own, most = spec.shape.size, self.largest_input(photos).side
-        scales = (*LARGER, *(SMALLER if spec.budget.on_pixels.limits else ()))
+        own, most = design.shape.size, self.largest_input(photos).side
+        scales = (*LARGER, *(SMALLER if design.budget.on_pixels.limits else ()))
         sizes = (ImageSize(*(round(scale * side) for side in own)) for scale in scales)
         return [MacroArchitecture(size) for size in sizes if LEAST_SIDE <= size.side <= most]
 
@@ -87,35 +87,37 @@ class CellSearch(SearchSpace):
         return ImageSize.of(min(round(photos.side), MOST_SIDE))
 
     def other_shapes(
-        self, known: Sequence[Candidate], scores: Scores, spec: DesignSpec
+        self, known: Sequence[Candidate], scores: Scores, design: DesignSpec
     ) -> list[Stack]:
-        """The same cells, one or two more or fewer of them, behind a finer or a coarser stem.
+        """Vary each known network's depth by up to two cells, and halve or double its stem stride.
 
-        At one size, the shape that computes more tends to learn more.
+        Those with the most MACs come first, because at equal size they tend to be more accurate.
         """
-        settings, shapes = self.settings, []
-        if settings.cells and settings.channels:
+        spec, shapes = self.spec, []
+        if spec.cells and spec.channels:
             return []
         for stack in cast(Sequence[Stack], known):
             cells, stride = stack.plan.cells, stack.plan.stem_stride
             depths = range(max(self.space.fewest_cells, cells - 2), min(cells + 2, MAX_CELLS) + 1)
-            # Two cells have no normal one, so the search learned none to add.
-            depths = range(cells, cells + 1) if settings.cells or cells < MIN_CELLS else depths
-            strides = [stride] if spec.plan.stem_stride else [stride, stride // 2, 2 * stride]
+            # A network of two cells has no normal cell, so the search learned none to add.
+            depths = range(cells, cells + 1) if spec.cells or cells < MIN_CELLS else depths
+            strides = [stride] if design.plan.stem_stride else [stride, stride // 2, 2 * stride]
             for depth, own in product(depths, filter(None, strides)):
-                family = Given(Planner(self.space, depth, settings.channels), stack.genotype)
-                plan = spec.plan.model_copy(update={"stem_stride": own})
-                shapes.append(fit(family, replace(spec, plan=plan)))
+                family = Given(Planner(self.space, depth, spec.channels), stack.genotype)
+                plan = design.plan.model_copy(update={"stem_stride": own})
+                shapes.append(fit(family, replace(design, plan=plan)))
         useful = min(
             USEFUL_CHANNELS, *(stack.plan.channels for stack in cast(Sequence[Stack], known))
         )
-        fitting = (s for s in shapes if spec.fits(s) and s.plan.channels >= useful)
-        return sorted(fitting, key=lambda stack: -spec.cost(stack).macs)
+        fitting = (s for s in shapes if design.fits(s) and s.plan.channels >= useful)
+        return sorted(fitting, key=lambda stack: -design.cost(stack).macs)
 
     def given(self, genotype: Stored) -> Given:
         return Given(self.planner, from_json(genotype))
 
-    def _slow(self, spec: DesignSpec) -> list[int]:
-        """Columns of α."""
+    def _slow(self, design: DesignSpec) -> list[int]:
+        """Return the columns of α whose operations are slow on the target."""
         operations = enumerate(self.space.operations.values())
-        return [i for i, layers in operations if any(map(spec.cost_model.is_slow, layers(8, 8, 1)))]
+        return [
+            i for i, layers in operations if any(map(design.cost_model.is_slow, layers(8, 8, 1)))
+        ]

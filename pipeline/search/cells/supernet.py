@@ -37,14 +37,14 @@ class CellSupernet(Supernet):
         space: CellSpace,
         plan: Plan,
         size_of: Callable[[Genotype], Size],
-        settings: SearchSpec,
+        spec: SearchSpec,
         dataset: Dataset,
         device: torch.device,
     ) -> None:
         self.space, self.size_of = space, lru_cache(1024)(size_of)
-        partial_channels = settings.method in PARTIAL_CHANNELS
-        cells = settings.search.cells if plan.cells >= MIN_CELLS else plan.cells
-        plan = replace(plan, cells=cells, channels=settings.search.channels, head_channels=0)
+        partial_channels = spec.method in PARTIAL_CHANNELS
+        cells = spec.search.cells if plan.cells >= MIN_CELLS else plan.cells
+        plan = replace(plan, cells=cells, channels=spec.search.channels, head_channels=0)
         self.normalise = Normalise(dataset.mean, dataset.std).to(device)
         self.network = MixedNetwork(space, plan, dataset.shape, partial_channels).to(device)
         self.architecture = Architecture(space, partial_channels, device)

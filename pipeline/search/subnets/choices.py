@@ -85,13 +85,13 @@ class Choices:
         end = max(self.endings, key=lambda index: ends[index])
         return self.subnet([*table[:end].argmax(axis=1), 1 + int(table[end, 1:].argmax())])
 
-    def smallest(self, spec: DesignSpec) -> Subnet:
+    def smallest(self, design: DesignSpec) -> Subnet:
         def thinnest(end: int) -> Subnet:
             return self.subnet([*self.allowed[:end].argmax(axis=1), 1])
 
-        return min(map(thinnest, self.endings), key=spec.usage)
+        return min(map(thinnest, self.endings), key=design.usage)
 
-    def plain_cut(self, spec: DesignSpec) -> Subnet:
+    def plain_cut(self, design: DesignSpec) -> Subnet:
         """Return as many whole blocks as fit, followed by as much of the next block as fits.
 
         A limit on RAM binds in the first blocks, whose feature maps are the largest. Ending there
@@ -103,22 +103,22 @@ class Choices:
         cuts = (
             self.subnet([*columns, last])
             for end in reversed(self.endings)
-            if (columns := self._within_ram(spec, end))
+            if (columns := self._within_ram(design, end))
             for last in range(len(SHARES), 0, -1)
         )
-        return next(filter(spec.fits, cuts), None) or self.smallest(spec)
+        return next(filter(design.fits, cuts), None) or self.smallest(design)
 
-    def _within_ram(self, spec: DesignSpec, end: int) -> list[int] | None:
+    def _within_ram(self, design: DesignSpec, end: int) -> list[int] | None:
         """Return the widest column that fits in RAM for each block before `end`.
 
         Return None if any block would be too narrow to be useful.
         """
-        if not (limit := spec.budget.ram_bytes):
+        if not (limit := design.budget.ram_bytes):
             return [-1] * end
-        resident = spec.cost(self.subnet([-1] * end + [_THINNEST_USEFUL])).resident_bytes
+        resident = design.cost(self.subnet([-1] * end + [_THINNEST_USEFUL])).resident_bytes
 
         def fits(columns: list[int]) -> bool:
-            cost = spec.cost(self.subnet(columns + [1] * (end + 1 - len(columns))))
+            cost = design.cost(self.subnet(columns + [1] * (end + 1 - len(columns))))
             return cost.ram_bytes - cost.resident_bytes + resident <= limit
 
         columns: list[int] = []
@@ -129,9 +129,9 @@ class Choices:
             columns.append(column)
         return columns
 
-    def reach(self, spec: DesignSpec) -> int:
+    def reach(self, design: DesignSpec) -> int:
         """Return the last block worth trying: the deepest ending that fits with narrow blocks."""
         thin = (
-            end for end in self.endings if spec.fits(self.subnet([_THINNEST_USEFUL] * (end + 1)))
+            end for end in self.endings if design.fits(self.subnet([_THINNEST_USEFUL] * (end + 1)))
         )
-        return max([*thin, len(self.plain_cut(spec).widths) - 1])
+        return max([*thin, len(self.plain_cut(design).widths) - 1])

@@ -1,7 +1,8 @@
-"""From α to the likeliest subnet within a budget.
+"""Decode α to the likeliest subnet that fits a budget.
 
-A subnet's score is its ending's, less what each block gives up against its own best width. Its cost
-is a sum over its blocks, so this is a knapsack, solved block by block for each width of the stem.
+A subnet's score is the score of its ending, minus how far each block's width scores below that
+block's best width. Its cost is a sum over its blocks. So decoding is a knapsack problem, which is
+solved block by block for each width of the stem.
 """
 
 from collections.abc import Iterator
@@ -20,18 +21,18 @@ from pipeline.tasks import task_of
 from profiling.images import ImageSize
 
 LEVELS = 200, 60, 25
-"""With one, two or more limits: how finely their shares are told apart."""
+"""The share of each limit is rounded to this many levels, for one, two, or more limits."""
 
 
 @dataclass(frozen=True)
 class _Paths:
-    """Ways through some blocks, a row each. `shares` are of each limit."""
+    """Each row is one choice of widths for some blocks. `shares` has its share of each limit."""
 
     shares: NDArray[np.float64]
     scores: Scores
     columns: NDArray[np.int64]
     resident: NDArray[np.float64]
-    """The part of each share that stays in use: all of it, unless the limit is on a maximum."""
+    """This part of each share stays in use while other blocks run. Except for RAM, it is all."""
 
     def where(self, rows: NDArray[np.bool_] | NDArray[np.intp]) -> "_Paths":
         return _Paths(self.shares[rows], self.scores[rows], self.columns[rows], self.resident[rows])
@@ -61,52 +62,52 @@ class DecodedSubnets(Family[Subnet]):
     choices: Choices
     scores: Scores
 
-    def smallest(self, spec: DesignSpec) -> Subnet:
-        return self.choices.smallest(spec)
+    def smallest(self, design: DesignSpec) -> Subnet:
+        return self.choices.smallest(design)
 
-    def candidates(self, spec: DesignSpec) -> Iterator[list[Subnet]]:
-        """The likeliest that fills the budget. If none does, the fullest."""
-        if not spec.budget.limits:
+    def candidates(self, design: DesignSpec) -> Iterator[list[Subnet]]:
+        """Yield the likeliest subnet that fills the budget. If none does, yield the fullest."""
+        if not design.budget.limits:
             yield [self.choices.strongest(self.scores)]
             return
-        found = [paths for paths in self._whole_paths(spec) if len(paths.scores)]
-        least = FULL if spec.plan.fill else 0
+        found = [paths for paths in self._whole_paths(design) if len(paths.scores)]
+        least = FULL if design.plan.fill else 0
         filling = [paths.where(paths.shares.max(axis=1) >= least) for paths in found]
         if filling := [paths for paths in filling if len(paths.scores)]:
             best = max(filling, key=lambda paths: paths.scores.max())
             yield [self.choices.subnet(best.columns[best.scores.argmax()].tolist())]
-        if spec.plan.fill:
+        if design.plan.fill:
             yield [self.choices.subnet(p.columns[p.shares.max(1).argmax()].tolist()) for p in found]
 
-    def _whole_paths(self, spec: DesignSpec) -> Iterator[_Paths]:
+    def _whole_paths(self, design: DesignSpec) -> Iterator[_Paths]:
         choices = self.choices
-        stem = self._options(spec, 0, spec.shape.channels, spec.shape.size, ends=False)
+        stem = self._options(design, 0, design.shape.channels, design.shape.size, ends=False)
         for row in range(len(stem.scores)):
             paths = stem.where(np.array([row]))
             channels = int(choices.widths[0, paths.columns[0, 0]])
-            size = size_after(choices.backbone.blocks[0].main, spec.shape.size)
+            size = size_after(choices.backbone.blocks[0].main, design.shape.size)
             for index, block in enumerate(choices.backbone.blocks[1:], 1):
                 if index in choices.endings:
-                    yield paths.then(self._options(spec, index, channels, size, True))
+                    yield paths.then(self._options(design, index, channels, size, True))
                 if index == choices.endings[-1]:
                     break
-                paths = paths.then(self._options(spec, index, channels, size, False))
+                paths = paths.then(self._options(design, index, channels, size, False))
                 paths, size = paths.likeliest_of_each_cost(), size_after(block.main, size)
                 channels = channels if block.can_be_skipped else block.widths[-1]
 
     def _options(
-        self, spec: DesignSpec, index: int, inputs: int, size: ImageSize, ends: bool
+        self, design: DesignSpec, index: int, inputs: int, size: ImageSize, ends: bool
     ) -> _Paths:
-        choices, limits = self.choices, spec.budget.limits
+        choices, limits = self.choices, design.budget.limits
         columns = [c for c in np.flatnonzero(choices.allowed[index]) if c != SKIP or not ends]
         shares, resident = [], []
         for width in choices.widths[index, columns].tolist():
             block, _ = choices.backbone.block_at(index, inputs, width, ends)
             blocks = list(block.with_sizes(size)) if width else []
             if ends:
-                head = task_of(spec.shape).head(width, 0, spec.shape)
+                head = task_of(design.shape).head(width, 0, design.shape)
                 blocks.append((head, size_after(block.main, size)))
-            cost = spec.cost_model.predict(blocks)
+            cost = design.cost_model.predict(blocks)
             shares.append([getattr(cost, name) / limit for name, limit in limits.items()])
             staying = replace(cost, ram_bytes=cost.resident_bytes)
             resident.append([getattr(staying, name) / limit for name, limit in limits.items()])

@@ -35,7 +35,7 @@ def input_sizes(photos: ImageSize, most_side: int, step: int = STEP) -> list[Ima
 
 def input_size(
     choices: Choices,
-    spec: DesignSpec,
+    design: DesignSpec,
     photos: ImageSize,
     most_side: int,
     meter: Meter | None = None,
@@ -46,11 +46,11 @@ def input_size(
     cost must fit as well as the estimated cost.
     """
     sizes = input_sizes(photos, most_side)
-    useful = useful_subnet(choices, spec)
-    limits = spec.budget.on_pixels.limits
-    eased = spec.budget.on_pixels.changed({name: REACH[name] * limits[name] for name in limits})
+    useful = useful_subnet(choices, design)
+    limits = design.budget.on_pixels.limits
+    eased = design.budget.on_pixels.changed({name: REACH[name] * limits[name] for name in limits})
     for size in sizes:
-        trial = replace(spec, shape=spec.shape.at(size), budget=eased)
+        trial = replace(design, shape=design.shape.at(size), budget=eased)
         if size.side <= 2 * USEFUL_STRIDE:
             break
         if trial.fits(useful) and (not meter or eased.fits(meter(useful, trial.shape))):
@@ -58,10 +58,12 @@ def input_size(
     return size
 
 
-def useful_subnet(choices: Choices, spec: DesignSpec) -> Subnet:
+def useful_subnet(choices: Choices, design: DesignSpec) -> Subnet:
     """Return the subnet of whole blocks that the input size should leave room for."""
-    by_weights = spec.budget.changed(dict.fromkeys(spec.budget.on_pixels.limits))
-    depth = min(len(choices.plain_cut(spec.limited_to(by_weights)).widths), _useful_depth(choices))
+    by_weights = design.budget.changed(dict.fromkeys(design.budget.on_pixels.limits))
+    depth = min(
+        len(choices.plain_cut(design.limited_to(by_weights)).widths), _useful_depth(choices)
+    )
     return choices.subnet([-1] * depth)
 
 

@@ -27,7 +27,7 @@ LEAST_LAST_MAP = 10
 def macros_of(
     source: str,
     backbone: Backbone,
-    spec: DesignSpec,
+    design: DesignSpec,
     sizes: Sequence[ImageSize],
     meter: Meter | None = None,
 ) -> Iterator[MacroArchitecture]:
@@ -35,33 +35,33 @@ def macros_of(
 
     `sizes` are the allowed inputs, largest first.
     """
-    depths = _depths(backbone, spec)
-    can_drop = bool(spec.budget.ram_bytes and backbone.can_drop_a_stride and sizes[1:])
+    depths = _depths(backbone, design)
+    can_drop = bool(design.budget.ram_bytes and backbone.can_drop_a_stride and sizes[1:])
 
     def largest(whole: Subnet, budget: Budget, among: Sequence[ImageSize]) -> ImageSize | None:
-        specs = (replace(spec, shape=spec.shape.at(size), budget=budget) for size in among)
-        return next((each.shape.size for each in specs if each.fits(whole)), None)
+        designs = (replace(design, shape=design.shape.at(size), budget=budget) for size in among)
+        return next((each.shape.size for each in designs if each.fits(whole)), None)
 
     def as_timed(whole: Subnet) -> Budget:
         """Return the budget with its latency limit corrected by a real timing of `whole`.
 
         The latency model underestimates some backbones more than others.
         """
-        if not meter or not (size := largest(whole, spec.budget.on_pixels, sizes)):
-            return spec.budget
-        own = replace(spec, shape=spec.shape.at(size))
+        if not meter or not (size := largest(whole, design.budget.on_pixels, sizes)):
+            return design.budget
+        own = replace(design, shape=design.shape.at(size))
         error = own.cost(whole).latency_ms / meter(whole, own.shape).latency_ms
-        return spec.budget.changed({"latency_ms": error * spec.budget.limits["latency_ms"]})
+        return design.budget.changed({"latency_ms": error * design.budget.limits["latency_ms"]})
 
     def is_promising(whole: Subnet, size: ImageSize, budget: Budget) -> bool:
-        last, cost = len(whole.widths) - 1, replace(spec, shape=spec.shape.at(size)).cost(whole)
+        last, cost = len(whole.widths) - 1, replace(design, shape=design.shape.at(size)).cost(whole)
         is_full = is_well_used(budget, cost) or last == depths[0]
         is_coarse = size.reduced(whole.backbone.stride_at(last)).pixels < LEAST_LAST_MAP
         return is_full and (not is_coarse or last == depths[-1])
 
     for last in depths:
         widths = backbone.whole[: last + 1]
-        if spec.budget.ram_bytes:
+        if design.budget.ram_bytes:
             # A board's kernels may need far more scratch space at widths that are not multiples of
             # 16.
             widths = tuple(width // 16 * 16 or width for width in widths)
@@ -85,20 +85,20 @@ def _eased(budget: Budget) -> Budget:
     return budget.changed({name: OVERREACH[name] * limit for name, limit in budget.limits.items()})
 
 
-def _depths(backbone: Backbone, spec: DesignSpec) -> list[int]:
+def _depths(backbone: Backbone, design: DesignSpec) -> list[int]:
     """Return the last blocks to try, the deepest first.
 
     They are the deepest that the limits on weights allow, and a ladder of shallower ones.
     """
-    pixels = dict.fromkeys(spec.budget.on_pixels.limits)
-    by_weights = spec.limited_to(_eased(spec.budget).changed(pixels))
+    pixels = dict.fromkeys(design.budget.on_pixels.limits)
+    by_weights = design.limited_to(_eased(design.budget).changed(pixels))
     wholes = {
         end: Subnet(backbone, backbone.whole[: end + 1])
         for end in range(len(backbone.blocks))
         if backbone.can_end_at(end)
     }
     params = {
-        end: spec.cost(whole).params for end, whole in wholes.items() if by_weights.fits(whole)
+        end: design.cost(whole).params for end, whole in wholes.items() if by_weights.fits(whole)
     }
     ladder: list[int] = []
     for end in params:

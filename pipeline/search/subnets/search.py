@@ -1,4 +1,4 @@
-"""A pretrained network, as a run searches within it."""
+"""Implement `SearchSpace` for the subnets of a pretrained backbone."""
 
 import os
 import zlib
@@ -34,28 +34,27 @@ if TYPE_CHECKING:
 
 
 FINE_STEP = 2
-"""Between the short sides that an outline may have."""
+"""The short side of a macro-architecture's input varies in steps of this many pixels."""
 LEAST_SIDE = 24
 FORCED = 1e3
-"""Added to a score, it outweighs any that α gives."""
+"""Adding this to a score forces that choice, because it outweighs any score that α gives."""
 SLIGHT = 0.1
-"""Of a budget."""
+"""The frozen blocks keep their full width if they use at most this share of the budget."""
 
 
 class SubnetSearch(SearchSpace):
     def __init__(
         self,
-        settings: SearchSpec,
+        spec: SearchSpec,
         folder: Path | None,
         macro: MacroArchitecture | None = None,
         sources: dict[str, Source] | None = None,
     ) -> None:
-        self.settings, self.folder, self.macro = settings, folder, macro
+        self.spec, self.folder, self.macro = spec, folder, macro
         self._sources = sources or {
-            given: self._source(given)
-            for given in (str(settings.pretrained), *settings.other_sources)
+            given: self._source(given) for given in (str(spec.pretrained), *spec.other_sources)
         }
-        given = macro.source if macro and macro.source else str(settings.pretrained)
+        given = macro.source if macro and macro.source else str(spec.pretrained)
         self.source = self._sources.get(given) or self._source(given)
         self._rankings: dict[tuple[int, str, ImageSize], ChannelRanking] = {}
         self._by_macro: dict[MacroArchitecture, SubnetSearch] = {}
@@ -66,7 +65,7 @@ class SubnetSearch(SearchSpace):
 
     @cached_property
     def choices(self) -> Choices:
-        backbone = self._backbone.repadded if self.settings.plan.pads_after else self._backbone
+        backbone = self._backbone.repadded if self.spec.plan.pads_after else self._backbone
         return Choices(backbone, self.macro.last_block if self.macro else None)
 
     def read(self, stored: Stored) -> Subnet:
@@ -75,84 +74,86 @@ class SubnetSearch(SearchSpace):
         return Subnet(backbone, tuple(genotype["widths"]))
 
     def macros(
-        self, spec: DesignSpec, photos: ImageSize, meter: Meter | None = None
+        self, design: DesignSpec, photos: ImageSize, meter: Meter | None = None
     ) -> Iterator[MacroArchitecture]:
-        """The sources take turns."""
-        sizes = input_sizes(photos, self.settings.plan.image_side, FINE_STEP)
+        """Yield macro-architectures from each backbone in turn."""
+        sizes = input_sizes(photos, self.spec.plan.image_side, FINE_STEP)
         sizes = [size for size in sizes if size.side >= LEAST_SIDE]
-        sizes = sizes if self.settings.search.input_sizes else [spec.shape.size]
+        sizes = sizes if self.spec.search.input_sizes else [design.shape.size]
         each = []
         for given in reversed(self._sources):
-            # Under a limit on weights alone, the run's own outline is already that of its source.
-            if spec.budget.on_pixels.limits or given != self.source.given:
-                backbone = self.within(MacroArchitecture(spec.shape.size, given)).choices.backbone
-                each.append(macros_of(given, backbone, spec, sizes, meter))
+            # If only parameters or file size are limited, the default macro-architecture already
+            # covers the first backbone.
+            if design.budget.on_pixels.limits or given != self.source.given:
+                backbone = self.within(MacroArchitecture(design.shape.size, given)).choices.backbone
+                each.append(macros_of(given, backbone, design, sizes, meter))
         return filter(None, chain.from_iterable(zip_longest(*each)))
 
     def within(self, macro: MacroArchitecture | None) -> "SubnetSearch":
         if macro and macro not in self._by_macro:
-            own = SubnetSearch(self.settings, self.folder, macro, self._sources)
+            own = SubnetSearch(self.spec, self.folder, macro, self._sources)
             self._by_macro[macro] = own
         return self._by_macro[macro] if macro else self
 
     def largest_input(self, photos: ImageSize) -> ImageSize:
-        return input_sizes(photos, self.settings.plan.image_side)[0]
+        return input_sizes(photos, self.spec.plan.image_side)[0]
 
-    def smallest(self, spec: DesignSpec) -> Subnet:
-        return self.choices.smallest(spec)
+    def smallest(self, design: DesignSpec) -> Subnet:
+        return self.choices.smallest(design)
 
-    def expected(self, spec: DesignSpec) -> Subnet:
-        return self.choices.plain_cut(spec)
+    def expected(self, design: DesignSpec) -> Subnet:
+        return self.choices.plain_cut(design)
 
     def whole(self) -> Subnet:
         return Subnet(self.choices.backbone, self.choices.backbone.whole)
 
-    def scores_shape(self, spec: DesignSpec) -> tuple[int, ...]:
+    def scores_shape(self, design: DesignSpec) -> tuple[int, ...]:
         return (self.choices.size,)
 
-    def supernet(self, spec: DesignSpec, dataset: Dataset, device: "torch.device") -> "Supernet":
+    def supernet(self, design: DesignSpec, dataset: Dataset, device: "torch.device") -> "Supernet":
         from pipeline.search.subnets.supernet import SubnetSupernet
 
-        spec = spec.able_to_hold(self.smallest(spec))
-        ranking = deepcopy(self._ranking(self.choices.reach(spec) + 1, dataset))  # It is moved.
-        return SubnetSupernet(self.choices, ranking, spec, device)
+        design = design.able_to_hold(self.smallest(design))
+        # The ranking is copied, because the supernet moves it to the device.
+        ranking = deepcopy(self._ranking(self.choices.reach(design) + 1, dataset))
+        return SubnetSupernet(self.choices, ranking, design, device)
 
-    def decoded(self, scores: Scores, spec: DesignSpec) -> DecodedSubnets:
+    def decoded(self, scores: Scores, design: DesignSpec) -> DecodedSubnets:
         scores = scores.copy()
-        self.choices.split(scores)[0][: self._kept_whole(spec), -1] += FORCED
+        self.choices.split(scores)[0][: self._kept_whole(design), -1] += FORCED
         return DecodedSubnets(self.choices, scores)
 
     def other_shapes(
-        self, known: Sequence[Candidate], scores: Scores, spec: DesignSpec
+        self, known: Sequence[Candidate], scores: Scores, design: DesignSpec
     ) -> Iterator[Subnet]:
-        """The likeliest subnet with each other ending. α favours the endings that learn soonest."""
+        """Yield the likeliest subnet for each deeper ending, as α favours those that learn fast."""
         used = {len(subnet.widths) - 1 for subnet in cast(Sequence[Subnet], known)}
         others = (
-            end for end in self.choices.endings if min(used) < end <= self.choices.reach(spec)
+            end for end in self.choices.endings if min(used) < end <= self.choices.reach(design)
         )
         for end in (end for end in others if end not in used):
             forced = scores.copy()
             self.choices.split(forced)[1][end] += FORCED
-            if spec.fits(subnet := fit(self.decoded(forced, spec), spec)):
+            if design.fits(subnet := fit(self.decoded(forced, design), design)):
                 yield subnet
 
     def input_size(
-        self, spec: Callable[[], DesignSpec], photos: Callable[[], ImageSize], meter: Meter | None
+        self, design: Callable[[], DesignSpec], photos: Callable[[], ImageSize], meter: Meter | None
     ) -> ImageSize:
-        return input_size(self.choices, spec(), photos(), self.settings.plan.image_side, meter)
+        return input_size(self.choices, design(), photos(), self.spec.plan.image_side, meter)
 
-    def warning_about(self, found: Candidate, spec: DesignSpec) -> str | None:
+    def warning_about(self, found: Candidate, design: DesignSpec) -> str | None:
         depth = len(cast(Subnet, found).widths)
-        useful = len(useful_subnet(self.choices, spec).widths)
-        if not spec.budget.on_pixels.limits or depth > useful / 2:
+        useful = len(useful_subnet(self.choices, design).widths)
+        if not design.budget.on_pixels.limits or depth > useful / 2:
             return None
-        is_timed = spec.budget.latency_ms and not self.settings.target
+        is_timed = design.budget.latency_ms and not self.spec.target
         timed = (
             " If this machine was busy throughout, it overstated the latency." if is_timed else ""
         )
         return (
-            f"At {spec.shape.size} pixels the budget holds only {found}, which will score poorly. "
-            f"Start a new run with a smaller --image-size, or raise the budget.{timed}"
+            f"At {design.shape.size} pixels the budget holds only {found}, which will score "
+            f"poorly. Start a new run with a smaller --image-size, or raise the budget.{timed}"
         )
 
     def fetch(self) -> None:
@@ -168,28 +169,30 @@ class SubnetSearch(SearchSpace):
     ) -> None:
         subnet, network = cast(Subnet, candidate), cast("SubnetModule", body)
         self._ranking(len(subnet.widths), dataset).inherit_weights(subnet, network)
-        # Only the first blocks that are just as the backbone had them may stay frozen.
+        # Only the leading blocks that are unchanged from the backbone may be frozen.
         intact = sum(takewhile(bool, map(int.__eq__, subnet.widths, subnet.backbone.whole)))
         intact = min(intact, DROPPED) if self._drops_a_stride else intact
-        stride = self.settings.train.frozen_stride
+        stride = self.spec.train.frozen_stride
         network.freeze(min(intact, subnet.backbone.blocks_reading(stride)))
 
-    def _kept_whole(self, spec: DesignSpec) -> int:
-        """How many first blocks. To narrow one that would stay fixed saves few weights, and it must
-        then be trained, which takes 40% longer.
+    def _kept_whole(self, design: DesignSpec) -> int:
+        """Return the number of leading blocks that must keep their full width.
+
+        Narrowing a block that would otherwise be frozen saves few weights. The block must then be
+        trained, which takes 40% longer.
         """
         backbone = self.choices.backbone
-        count = backbone.blocks_reading(self.settings.train.frozen_stride)
-        if not count or spec.budget.on_pixels.limits:
+        count = backbone.blocks_reading(self.spec.train.frozen_stride)
+        if not count or design.budget.on_pixels.limits:
             return 0
-        return count if spec.usage(Subnet(backbone, backbone.whole[:count])) <= SLIGHT else 0
+        return count if design.usage(Subnet(backbone, backbone.whole[:count])) <= SLIGHT else 0
 
     def _source(self, given: str) -> Source:
         return Source(given, self.folder and self.folder / self._place_of(given))
 
     def _place_of(self, given: str) -> Path:
-        """In the run's folder of sources."""
-        if given == self.settings.pretrained:
+        """Return the path of a backbone's copy, relative to the run's folder of backbones."""
+        if given == self.spec.pretrained:
             return Path()
         return Path(f"other-{zlib.crc32(os.fsencode(given)):08x}")
 

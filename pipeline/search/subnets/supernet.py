@@ -26,7 +26,7 @@ LOSS_OF_VARIANCE = 1.0
 LOSS_OF_THE_LAST = 1.0
 """This is the same penalty for a fixed last block, where the classifier reads every channel."""
 HEAD_START = 0.1
-"""The ending of the plain cut starts this far ahead in α."""
+"""The ending of `Choices.plain_cut`, the unsearched subnet, starts this far ahead in α."""
 OUT_OF_REACH = -50.0
 
 
@@ -43,17 +43,17 @@ class SubnetSupernet(Supernet):
     network: nn.ModuleDict
 
     def __init__(
-        self, choices: Choices, ranking: ChannelRanking, spec: DesignSpec, device: torch.device
+        self, choices: Choices, ranking: ChannelRanking, design: DesignSpec, device: torch.device
     ) -> None:
-        self.choices, self.ranking, self.spec = choices, ranking, spec
-        self.cost = lru_cache(1024)(spec.cost)
-        self.endings = [end for end in choices.endings if end <= choices.reach(spec)]
+        self.choices, self.ranking, self.design = choices, ranking, design
+        self.cost = lru_cache(1024)(design.cost)
+        self.endings = [end for end in choices.endings if end <= choices.reach(design)]
         self.blocks = ranking.blocks[: self.endings[-1] + 1]
         nn.ModuleList([*self.blocks, *ranking.reconstructions.values()]).to(device)
-        self.normalise = Normalise(*choices.subnet([]).statistics(spec.shape.channels)).to(device)
+        self.normalise = Normalise(*choices.subnet([]).statistics(design.shape.channels)).to(device)
 
         whole = choices.backbone.whole
-        heads = {str(end): nn.Linear(whole[end], spec.shape.classes) for end in self.endings}
+        heads = {str(end): nn.Linear(whole[end], design.shape.classes) for end in self.endings}
         self.network = nn.ModuleDict(heads).to(device)
         for parameter in self.network.parameters():
             nn.init.zeros_(parameter)
@@ -114,7 +114,7 @@ class SubnetSupernet(Supernet):
 
     def size(self, scores: Scores) -> Size:
         cost = self.cost(self.choices.strongest(scores))
-        return Size(cost.params, self.spec.budget.usage(cost))
+        return Size(cost.params, self.design.budget.usage(cost))
 
     def change_priority(self, alpha: Tensor, generator: np.random.Generator) -> bool:
         """Lower a random edge's leading operation to just below its best cheaper operation."""
@@ -154,7 +154,7 @@ class SubnetSupernet(Supernet):
         if (last := self.choices.last_block) is not None:
             shares = torch.from_numpy(self.choices.widths[last] / self.choices.widths[last, -1])
             table[last] = -LOSS_OF_THE_LAST * (1 - shares) ** 2
-        cut = self.choices.plain_cut(self.spec).widths
+        cut = self.choices.plain_cut(self.design).widths
         for row, widths, kept in zip(
             table, torch.from_numpy(self.choices.widths), cut, strict=False
         ):

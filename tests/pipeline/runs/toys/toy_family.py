@@ -31,8 +31,8 @@ class WideFamily(Baseline):
     def read(self, stored):
         return Wide(**stored)
 
-    def smallest(self, spec):
+    def smallest(self, design):
         return Wide(1)
 
-    def candidates(self, spec):
-        yield takewhile(spec.fits, map(Wide, count(1)))
+    def candidates(self, design):
+        yield takewhile(design.fits, map(Wide, count(1)))
