@@ -59,11 +59,11 @@ def estimate_stages(options: Values, facts: Facts) -> dict[str, dict[str, Any]]:
     if settings.teacher:
         estimates["teacher"] = _teacher(settings, count, compute)
     images_bytes = count * shape.size.pixels * shape.channels
-    for task, need in bytes_an_image(setup, dataset).items():
+    for job, need in bytes_an_image(setup, dataset).items():
         _forget_peak(compute)
-        trainer = _trainer(setup, task, dataset, compute)
-        recipe = settings.search if task == "search" else settings.train
-        estimates[task] = {
+        trainer = _trainer(setup, job, dataset, compute)
+        recipe = settings.search if job == "search" else settings.train
+        estimates[job] = {
             "steps": trainer.total_steps,
             "batch_size": recipe.batch_size,
             "seconds": round(_seconds_to_train(trainer), 1),
@@ -107,13 +107,13 @@ def _teacher(settings: Spec, photos: int, compute: Compute) -> dict[str, Any]:
     }
 
 
-def _trainer(setup: Setup, task: str, dataset: Dataset, compute: Compute) -> Trainer:
-    if task == "search":
+def _trainer(setup: Setup, job: str, dataset: Dataset, compute: Compute) -> Trainer:
+    if job == "search":
         search = search_trainer(setup, dataset, compute)
         search.first_alpha_step = 0
         return search
     settings = setup.spec
-    model = Model.of(network := dict(models_to_train(setup, dataset.shape))[task], dataset)
+    model = Model.of(network := dict(models_to_train(setup, dataset.shape))[job], dataset)
     if network.origin:
         setup.space.inherit_weights(network, model.body, dataset)
     how = settings.train, settings.augment, compute, settings.seed

@@ -54,7 +54,7 @@ def run_all(given: Values, out: Path | None) -> tuple[Path, Report]:
         asked = {(key, value) for key, value in given.items() if key != "data"}
         if not (run and run.has_done("profile") and asked <= run.record.given.items()):
             raise
-        warn(str(error))
+        warn(f"{error} Its bundle is left as it is.")
         report = report_on([folder], None, ())
     assert report
     return folder, report

@@ -1,13 +1,14 @@
 """Photos with no labels, from a folder or an archive in any layout."""
 
 import hashlib
+from collections import Counter
 from itertools import chain
 
 from pipeline.config.schema import DataSource
 from pipeline.data.cache.decoding import Files
 from pipeline.data.cache.entries import state_of
 from pipeline.data.cache.store import Decoded
-from pipeline.data.copies.finder import originals_of, thumbnails
+from pipeline.data.copies.finder import connected, links_within, originals_of, thumbnails
 from pipeline.data.dataset import Dataset
 from pipeline.data.load import cached_manifest, decode_listed
 from pipeline.data.manifest import Manifest, Row, unreadable_rows
@@ -73,6 +74,7 @@ def read_photos(
             rows.append(Row(path, content, split="" if reason else "train", left_out=reason))
             taken.setdefault(content, f"identical to another of these photos: {path}")
         rows += unreadable_rows(decoded.skipped)
+        rows = _with_some_held_out(rows, decoded) if option == "--unknown" else rows
         return _finished(option, source, Manifest(rows=tuple(rows), source_state=state, **like))
 
     grounds = state, state_of(*files), labelled.source_state
@@ -92,8 +94,22 @@ def _copies_of_held_out(decoded: Decoded, dataset: Dataset) -> dict[str, str]:
     return {path: f"{OF_HELD_OUT}: {paths[original]}" for path, original in found if original >= 0}
 
 
+def _with_some_held_out(rows: list[Row], decoded: Decoded) -> list[Row]:
+    """Hold out some photos of no class, to score the model on. Copies and clips stay whole."""
+    used = [row for row in rows if row.split]
+    places = [decoded.row_of[row.path] for row in used]
+    links = links_within(thumbnails(decoded.images[place] for place in places))
+    groups = connected(decoded.hashes[places], links.frames).tolist()
+    room, held_out = min(MOST_UNKNOWN_HELD_OUT, int(UNKNOWN_HELD_OUT_SHARE * len(used))), set()
+    for group, size in Counter(groups).items():
+        if size <= room:
+            room, held_out = room - size, held_out | {group}
+    scored = {row for row, group in zip(used, groups, strict=True) if group in held_out}
+    return [row._replace(split="test") if row in scored else row for row in rows]
+
+
 def _finished(option: str, source: DataSource, manifest: Manifest) -> Manifest:
-    """Hold out some photos of no class, to score the model on, and say what was left out."""
+    """Say what was left out, and refuse photos of which none can be used."""
     counts = ", ".join(f"{count:,} {reason}" for reason, count in manifest.left_out.items())
     if not (used := manifest.used):
         raise InputError(
@@ -102,9 +118,6 @@ def _finished(option: str, source: DataSource, manifest: Manifest) -> Manifest:
         )
     broken = some((each.path for each in manifest.skipped), 3)
     warnings = [f"Left out of {option}: {counts}{broken and f' ({broken})'}."] if counts else []
-    held_out = min(MOST_UNKNOWN_HELD_OUT, int(UNKNOWN_HELD_OUT_SHARE * len(used)))
-    if option == "--unknown" and not held_out:
-        warnings.append("--unknown has too few photos to hold any out, so they are not scored.")
-    scored = set(used[:held_out] if option == "--unknown" else ())
-    rows = tuple(row._replace(split="test") if row in scored else row for row in manifest.rows)
-    return manifest.model_copy(update={"rows": rows, "warnings": tuple(warnings)})
+    if option == "--unknown" and all(row.split == "train" for row in used):
+        warnings.append("--unknown has too few distinct photos to hold any out, so none is scored.")
+    return manifest.model_copy(update={"warnings": tuple(warnings)})

@@ -1,7 +1,7 @@
 """Rebuilding the manifest of a run that was stored without one."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.config.schema import DataSource
+from pipeline.data.copies.finder import thumbnails
 from pipeline.data.identity import ImageIndex
 from pipeline.data.labelled import LabelledImages, Splits
 from pipeline.data.load import labelled_images
@@ -18,6 +19,7 @@ from pipeline.data.sources.listing import TRAIN, VAL
 from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.data.splits import NEW, complete_splits
 from profiling.errors import InputError
+from profiling.runtimes.runner import Images
 
 NOT_IN_THE_RUN = "that the run was made without"
 
@@ -80,19 +82,34 @@ def _ways_to_split(
         yield complete_splits(given, images.labels, images.hashes, before, groups)
 
 
-def migrated_index(index: ImageIndex, folder: Path, is_current: bool) -> ImageIndex:
-    """Format 2 recorded validation images as held out, even when they had trained."""
-    with suppress(FileNotFoundError, ValueError):
+def migrated_index(
+    index: ImageIndex, folder: Path, is_current: bool, validation: Callable[[], Images]
+) -> ImageIndex:
+    """Format 2 recorded validation images as held out, even when they had trained.
+
+    It kept no thumbnails of them, so their copies are recognised only if the data can be read.
+    """
+    try:
         teacher = json.loads((folder / "teacher/head/metrics.json").read_bytes())
-        if teacher["unlabelled_held_out"] and not is_current:
-            splits = {key: TRAIN if own == VAL else own for key, own in index.splits.items()}
-            return replace(index, splits=splits)
-    return index
+    except (FileNotFoundError, ValueError):
+        return index
+    if is_current or not teacher["unlabelled_held_out"]:
+        return index
+    small = list(index.thumbnails)
+    with suppress(InputError):
+        small.append(thumbnails(validation()))
+    return ImageIndex.of(
+        {k: TRAIN if own == VAL else own for k, own in index.splits.items()}, small
+    )
 
 
-def rebuilt_photos(today: Manifest, own: ImageIndex, taken: set[str], is_unknown: bool) -> Manifest:
+def rebuilt_photos(
+    today: Manifest, own: ImageIndex, taken: set[str], is_unknown: bool, is_a_new_place: bool
+) -> Manifest:
     """The photos of `--unlabelled` or `--unknown` that the run did use, which today's finder of
     copies might not choose. `taken` has the hashes of the run's other images.
+
+    A new place that has more photos than the run used is a new set, and not the old one moved.
     """
     hashes = {row.hash for row in today.rows if row.hash} - taken
     if not (used := {x for x in hashes if own.splits.get(bytes.fromhex(x), NEW) == TRAIN}):
@@ -104,9 +121,15 @@ def rebuilt_photos(today: Manifest, own: ImageIndex, taken: set[str], is_unknown
             leaks += row.left_out.startswith(OF_HELD_OUT)
             row = row._replace(split="train", left_out="")
         elif row.split:  # The photos of no class that were held out came first.
-            is_scored = is_unknown and row.hash < first
+            is_scored = is_unknown and (row.hash < first or row.split == "test")
             row = row._replace(split="test" * is_scored, left_out=NOT_IN_THE_RUN * (not is_scored))
         rows.append(row)
-    said = f"The scores may be too high: the run learned from {leaks:,} photos {OF_HELD_OUT}."
-    warnings = today.warnings if tuple(rows) == today.rows else (said,) * bool(leaks)
+    unused = sum(row.left_out == NOT_IN_THE_RUN for row in rows)
+    if tuple(rows) == today.rows or (unused and is_a_new_place):
+        return today
+    said = {
+        f"The scores may be too high: the run learned from {leaks:,} photos {OF_HELD_OUT}.": leaks,
+        f"{unused:,} photos {NOT_IN_THE_RUN} are left out. To add them, use --from.": unused,
+    }
+    warnings = tuple(text for text, count in said.items() if count)
     return today.model_copy(update={"rows": tuple(rows), "warnings": warnings})

@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -136,11 +137,13 @@ def open_data(spec: DataSpec, earlier: ImageIndex | None, run: Run | None = None
         state = photos_state(f"--{name}", own, dataset, unknown)
         if not (decoded := manifest and if_unchanged(manifest, own, state)):
             manifest = read_photos(f"--{name}", own, dataset, unknown)
-            if run and index and getattr(run.record.settings, name):
+            if run and index and (was_at := getattr(run.record.settings, name)):
                 taken = {
                     row.hash for each in (dataset.manifest, unknown) if each for row in each.used
                 }
-                manifest = rebuilt_photos(manifest, index, taken, name == "unknown")
+                manifest = rebuilt_photos(
+                    manifest, index, taken, name == "unknown", was_at != place
+                )
             decoded = decode_listed(manifest, own)
         manifests[name] = manifest
         splits[name] = split_of(manifest, decoded, "train")
@@ -161,8 +164,12 @@ def open_data(spec: DataSpec, earlier: ImageIndex | None, run: Run | None = None
 def images_of(run: Run) -> ImageIndex:
     """The images that an exported run has seen. If it has no record of them, its data is read."""
     earlier = run.earlier_images()
-    index = _stored_index(run) or open_data(run.record.settings, earlier, run).index(earlier)
-    return migrated_index(index, run.folder, is_current="export/images" in run.record.jobs)
+    data = partial(open_data, run.record.settings, earlier, run)
+    index, is_current = (
+        _stored_index(run) or data().index(earlier),
+        "export/images" in run.record.jobs,
+    )
+    return migrated_index(index, run.folder, is_current, lambda: data().dataset.val.images)
 
 
 def _stored_index(run: Run) -> ImageIndex | None:

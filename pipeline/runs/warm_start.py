@@ -1,21 +1,16 @@
 """`--from`: going on from an earlier run's network and weights, with data that may have grown."""
 
-import math
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
 from pipeline.budget import FULL
 from pipeline.config.options import override
-from pipeline.config.schema import FULL_RANGE, SEARCHED, TrainRecipe, Values
+from pipeline.config.schema import FULL_RANGE, SEARCHED, Values
 from pipeline.console import info, warn
 from pipeline.data.dataset import Dataset, noise_dataset
 from pipeline.data.identity import ImageIndex
 from pipeline.networks.fixed import FixedNetwork
-from pipeline.networks.model import Model, classifier_name
-from pipeline.networks.tensor_files import read_tensors
 from pipeline.planning.measuring import measured
 from pipeline.planning.setup import Setup
 from pipeline.report.headline import lost_classes_in_words
@@ -23,7 +18,6 @@ from pipeline.runs.data import images_of
 from pipeline.runs.survey import Survey
 from pipeline.store.folder import (
     EARLIER_FOLDER,
-    FROM_AGAIN,
     IMAGES_FILE,
     SOURCE_FOLDER,
     TEACHER_FOLDER,
@@ -34,7 +28,6 @@ from pipeline.store.record import EarlierRun
 from profiling.errors import InputError
 from profiling.files import replacing, sha256, write_bytes
 
-SHARE_OF_STEPS = 0.5
 _LENGTH = "train.steps", "train.epochs", "train.min_steps"
 _SHAPING = "space", "pretrained", "genotype", "cells", "channels"
 
@@ -130,27 +123,3 @@ class WarmStart:
         if now.budget != before.budget and design.usage(network) < FULL:
             return "its network leaves much of the budget unused"
         return None
-
-
-def shortened(recipe: TrainRecipe, earlier: EarlierRun, labelled: int, images: int) -> TrainRecipe:
-    """Weights that were carried over train for fewer steps, unless the user gave a length."""
-    if recipe.total_steps(labelled) != earlier.steps_to_shorten:
-        return recipe
-    steps = math.ceil(SHARE_OF_STEPS * recipe.total_steps(images))
-    return recipe.model_copy(update={"steps": steps, "epochs": None})
-
-
-@torch.no_grad()
-def carry_weights(run: Run, earlier: EarlierRun, model: Model) -> None:
-    """Each class keeps its own weights, by name. A new class starts from their mean."""
-    path = run.folder / EARLIER_FOLDER / WEIGHTS_FILE
-    try:
-        tensors = read_tensors(path)
-    except (ValueError, FileNotFoundError) as error:
-        raise InputError(f"{path} is missing or damaged ({error}). {FROM_AGAIN}") from error
-    before = {name: row for row, name in enumerate(earlier.classes)}
-    rows = [before.get(name, -1) for name in run.record.data.classes]
-    for key in (f"{classifier_name(model)}.{part}" for part in ("weight", "bias")):
-        tensors[key] = torch.cat([tensors[key], tensors[key].mean(dim=0, keepdim=True)])[rows]
-    for name, tensor in model.state_dict().items():
-        tensor.copy_(tensors[name][tuple(map(slice, tensor.shape))])

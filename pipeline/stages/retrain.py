@@ -17,8 +17,8 @@ from pipeline.networks.model import count_macs, count_params, pad_with_black
 from pipeline.planning.catalogue import BASELINES, SPACE_BASELINES, is_scaled
 from pipeline.planning.measuring import fitted
 from pipeline.planning.setup import Setup
-from pipeline.runs.warm_start import carry_weights, shortened
 from pipeline.search.macro import MacroArchitecture, with_macro
+from pipeline.stages.carrying import carry_weights, shortened
 from pipeline.stages.training import Training
 from pipeline.stages.trials import copy_trial_checkpoint, discard_trials, trial_name
 from pipeline.store import inputs

@@ -80,6 +80,14 @@ def test_only_photos_of_no_class_are_partly_held_out(source, dump, option, held_
     assert (splits.count("test"), splits.count("train")) == (held_out, 30 - held_out)
 
 
+def test_copies_among_photos_of_no_class_stay_on_one_side(source, dump):
+    for name in OTHERS:
+        shifted(Image.open(dump / name)).save(dump / f"{name}.png")
+    splits = {row.path: row.split for row in read("--unknown", dump, source).rows}
+    assert [splits[name] for name in OTHERS] == [splits[f"{name}.png"] for name in OTHERS]
+    assert list(splits.values()).count("test") == 12
+
+
 def test_repeated_and_unreadable_photos_are_left_out(source, dump, tmp_path):
     shutil.copy(source / "train/a/0.png", dump / "labelled.png")
     shutil.copy(dump / "other-100.jpg", dump / "twice.jpg")

@@ -213,6 +213,19 @@ def test_a_stored_run_says_which_of_its_unlabelled_photos_leaked(copy_of, where,
     assert "The scores may be too high" in (run / "report/report.md").read_text()
 
 
+def test_a_stored_run_learns_from_a_larger_set_of_unlabelled_photos(
+    copy_of, where, command, work, images, tmp_path
+):
+    run = copy_of("cd46551/few-labels-finished")
+    larger = shutil.copytree(images / "dump", tmp_path / "larger")
+    Image.radial_gradient("L").save(larger / "new.png")
+    assert command("run", "--out", run, *where(run), "--unlabelled", larger)[0] == 0
+    assert ["new.png", "train"] in [
+        [row[0], row[4]] for row in stored(run / "manifest.json")["unlabelled"]["rows"]
+    ]
+    assert "retrain/searched" in work.jobs
+
+
 @pytest.mark.parametrize("name", ["924feba/own-finished", "247669f/cells-finished"])
 def test_a_run_whose_splits_are_lost_is_reported_and_only_refuses_to_train(
     name, copy_of, images, command, work, tmp_path
