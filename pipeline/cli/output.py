@@ -31,8 +31,8 @@ def show(report: "Report") -> None:
     by_machine = {table.title.rpartition(":")[0]: table for table in report.rankings[::-1]}
     for table in report.summary or [*by_machine.values()][::-1]:
         _print_table(console, table, None if report.summary else TERMINAL_COLUMNS)
-    read = [f"Read the report, which has {len(report.warnings)} warning(s)."] * any(report.warnings)
-    _print_lines(console, [f"Next: {step}" for step in (*report.next_steps, *read)])
+    warned = [f"Warnings in the report: {len(report.warnings)}."] * any(report.warnings)
+    _print_lines(console, [*(f"Next: {step}" for step in report.next_steps), *warned])
 
 
 def show_evaluation(evaluation: "Evaluation") -> None:

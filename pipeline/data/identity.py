@@ -1,6 +1,7 @@
 """Recognising an image by its pixels, whatever its name, label or split."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,10 +46,16 @@ class ImageIndex:
     def splits_of(self, images: Images, hashes: NDArray[np.void]) -> NDArray[np.int64]:
         """Each image's split in that run, or NEW. A copy of a training image counts as TRAIN."""
         splits = np.array([self.splits.get(each.tobytes(), NEW) for each in hashes], np.int64)
-        for known in self.thumbnails:
-            new = np.flatnonzero(splits == NEW)
-            splits[new[originals_of(thumbnails(images[row] for row in new), known) >= 0]] = TRAIN
+        new = np.flatnonzero(splits == NEW)
+        splits[new[self.are_copies(images[row] for row in new)]] = TRAIN
         return splits
+
+    def are_copies(self, images: Iterable[Images]) -> NDArray[np.bool_]:
+        """Say which images are copies of an image that was trained on."""
+        found = np.zeros(len(small := thumbnails(images)), bool)
+        for known in self.thumbnails:
+            found |= originals_of(small, known) >= 0
+        return found
 
     def to_bytes(self) -> bytes:
         arrays = {f"thumbnails-{number}": each for number, each in enumerate(self.thumbnails)}

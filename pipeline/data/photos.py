@@ -27,6 +27,10 @@ CORRECTED = "labelled or dropped by the corrections"
 
 def list_photos(option: str, place: str) -> Files:
     path = path_of(place)
+    if not path.exists():
+        raise InputError(
+            f"{option} takes a folder or a zip or tar file, and {place!r} does not exist."
+        )
     if not place or not (path.is_dir() or (path.is_file() and is_archive(path))):
         raise InputError(f"{option} takes a folder or a zip or tar file, and {place!r} is neither.")
     if not (names := contents_of(root := opened(place)).images):
@@ -110,7 +114,7 @@ def _with_some_held_out(rows: list[Row], decoded: Decoded) -> list[Row]:
 
 def _finished(option: str, source: DataSource, manifest: Manifest) -> Manifest:
     """Say what was left out, and refuse photos of which none can be used."""
-    counts = ", ".join(f"{count:,} {reason}" for reason, count in manifest.left_out.items())
+    counts = "; ".join(f"{count:,} {reason}" for reason, count in manifest.left_out.items())
     if not (used := manifest.used):
         raise InputError(
             f"No photo of {option} {source.place} can be used: {counts}. Give other photos, or "

@@ -46,8 +46,9 @@ def rebuilt(
             reason = str(error).rstrip(".") if reading == source else reason
     raise CannotRebuildError(
         f"The run has no manifest, and its splits cannot be rebuilt from {source.place}: {reason}. "
-        "Its models and its report still work, but it cannot train any further. Put the images "
-        "back as they were and run its command once, or start a new run with another --out."
+        "Its models and its report still work, but it cannot train any further. If the images have "
+        "moved, give --data. If they have changed, put them back as they were and run its command "
+        "once, or start a new run with another --out."
     )
 
 
@@ -128,7 +129,8 @@ def rebuilt_photos(
     if tuple(rows) == today.rows or (unused and is_a_new_place):
         return today
     said = {
-        f"The scores may be too high: the run learned from {leaks:,} photos {OF_HELD_OUT}.": leaks,
+        f"The scores may be too high: the run learned from {leaks:,} photos {OF_HELD_OUT}. For a "
+        "true score, start a new run without --from.": leaks,
         f"{unused:,} photos {NOT_IN_THE_RUN} are left out. To add them, use --from.": unused,
     }
     warnings = tuple(text for text, count in said.items() if count)

@@ -63,6 +63,7 @@ def started(given: Values, folder: Path, like: Run | None = None) -> Iterator[tu
         genotype=survey.setup.genotype,
         target_sha256=calibration_hash,
         earlier=note,
+        warnings=earlier.leak_warnings(data.dataset) if earlier and note and note.network else [],
         data=DataSummary.of(data.manifests),
         **environment(device),
     )
@@ -73,6 +74,8 @@ def started(given: Values, folder: Path, like: Run | None = None) -> Iterator[tu
             earlier.copy_into(folder)
         data.save(run := Run(folder, record))
         info(f"Run: {folder} ({spec.preset} preset, on {device}). Budget: {spec.budget}.")
+        for warning in record.warnings:
+            warn(warning)
         _warn_of_unused_method(given, spec)
         count = len(data.dataset.train)
         if survey.facts.own_images and count < FEW_IMAGES and not (spec.pretrained or earlier):
@@ -104,6 +107,8 @@ def _update(run: Run, given: Values) -> RunData:
     for key in KEPT_COPIES:
         if given.get(key) and os.path.realpath(given[key]) == getattr(before, key):
             given = given | {key: getattr(before, key)}
+    if given.get("from_run") and Path(given["from_run"]).resolve() == run.folder.resolve():
+        raise InputError("--from makes a new run, so give an --out that differs from it.")
     if given.get("from_run", before.from_run) != before.from_run:
         raise _another_run(run, f"without --from {given['from_run']}")
     survey = Survey.of(run, given)

@@ -42,7 +42,8 @@ def read_finished(runs: Sequence[Run]) -> list[FinishedRun]:
         if run.record.data.fingerprint != runs[0].record.data.fingerprint:
             raise InputError(
                 f"{run.folder} and {runs[0].folder} were made from different data, so their "
-                "accuracies cannot be compared. Make a separate report for each."
+                "accuracies cannot be compared. The same photos count as different data if they "
+                "were read at another size. Give both runs one --image-size, or report each alone."
             )
     finished = []
     with progress("Reading runs", len(runs)) if len(runs) > 1 else nullcontext(int) as report:

@@ -28,6 +28,8 @@ from pipeline.store.record import EarlierRun
 from profiling.errors import InputError
 from profiling.files import replacing, sha256, write_bytes
 
+MISTAKEN_SHARE = 0.02
+"""Up to this share of photos can be taken for copies by mistake."""
 _LENGTH = "train.steps", "train.epochs", "train.min_steps"
 _SHAPING = "space", "pretrained", "genotype", "cells", "channels"
 
@@ -94,6 +96,17 @@ class WarmStart:
         if "baselines" not in given:
             note.baselines, survey.options = spec.baselines, survey.options | {"baselines": ()}
         return note
+
+    def leak_warnings(self, dataset: Dataset) -> list[str]:
+        """Weights that learned from copies of test images pass that on to the new run."""
+        leaks = (
+            self.images.are_copies(dataset.test.images).sum() - dataset.manifest.leaked_test_images
+        )
+        said = (
+            f"The scores may be too high: {self.run.folder.name} learned from copies of about "
+            f"{leaks:,} test images. For a true score, start a new run without --from."
+        )
+        return [said] if leaks > MISTAKEN_SHARE * len(dataset.test) else []
 
     def copy_into(self, folder: Path) -> None:
         """Copy all that the new run needs of this one, which may then be deleted."""

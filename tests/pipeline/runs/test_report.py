@@ -191,7 +191,7 @@ def test_the_console_ends_with_the_file_to_ship_the_table_and_the_next_steps(cop
         [str(row["rank"]), row["name"], row["precision"]] for row in rows
     ]
     assert steps == [f"Next: {printable(step)}" for step in results["next_steps"]]
-    assert last == f"Next: Read the report, which has {report.count('**Warning:**')} warning(s)."
+    assert last == f"Warnings in the report: {report.count('**Warning:**')}."
 
 
 def test_the_page_opens_with_the_file_to_ship_and_ends_with_the_network(finished):

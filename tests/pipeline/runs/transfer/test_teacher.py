@@ -99,7 +99,7 @@ def test_the_report_accounts_for_every_photo(taught):
     teacher = stored(taught.folder / "teacher/head/metrics.json")
     left_out = manifests(taught.folder).unlabelled.left_out
     assert left_out == {photos_module.OF_HELD_OUT: 2, UNREADABLE: 1}
-    assert f"2 {photos_module.OF_HELD_OUT}, 1 that cannot be read (broken.jpg)" in page
+    assert f"2 {photos_module.OF_HELD_OUT}; 1 that cannot be read (broken.jpg)" in page
     assert 80 <= teacher["unlabelled"] <= 90
     assert f"{teacher['unlabelled_held_out']} of those stood in" in page
     assert "of the 8 photos of no class that were held out" in page
