@@ -263,13 +263,9 @@ class TrainingSpec(Section):
     compute: ComputeSettings
     teacher: Annotated[Place | None, TEACHER] = None
     teacher_side: Count | None = within(None, 28, 1024)
-<<<<<<< HEAD
-    """The teacher's input has about this number of pixels, squared."""
+    """The teacher's input has about the area of a square with this side."""
     teacher_weight: Number | None = within(None, 0, 1)
     """If unset, the teacher's lead over a briefly trained student decides."""
-=======
-    """The teacher's input has about the area of a square with this side."""
->>>>>>> review
     device: Name = "auto"
     seed: Count = within(0, 0, 2**32 - 1)
 
