@@ -2,14 +2,19 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
 from pipeline.config.schema import DataSource
 from pipeline.data.cache import decoding
+from pipeline.data.copies.finder import thumbnails
+from pipeline.data.identity import ImageIndex
 from pipeline.data.load import decode_listed, load_dataset
 from pipeline.data.photos import OF_HELD_OUT, read_photos
+from pipeline.runs.warm_start import WarmStart
 from profiling.errors import InputError
 
 OPTIONS = "--unlabelled", "--unknown"
@@ -78,6 +83,15 @@ def test_changed_copies_of_held_out_photos_are_left_out_and_others_kept(source, 
 def test_only_photos_of_no_class_are_partly_held_out(source, dump, option, held_out):
     splits = [row.split for row in read(option, dump, source).rows]
     assert (splits.count("test"), splits.count("train")) == (held_out, 30 - held_out)
+
+
+@pytest.mark.parametrize(("split", "warnings"), [("test", 1), ("train", 0)])
+def test_weights_that_learned_from_test_photos_pass_on_a_warning(source, split, warnings):
+    dataset = load_dataset(str(source))
+    learned = np.concatenate([dataset.train.images, getattr(dataset, split).images[:3][:, :, ::-1]])
+    index = ImageIndex.of({}, [thumbnails(learned)])
+    earlier = WarmStart(SimpleNamespace(folder=source), index, source)
+    assert ["about 3 test" in text for text in earlier.leak_warnings(dataset)] == [True] * warnings
 
 
 def test_copies_among_photos_of_no_class_stay_on_one_side(source, dump):

@@ -213,14 +213,6 @@ def test_a_stored_run_says_which_of_its_unlabelled_photos_leaked(copy_of, where,
     assert "The scores may be too high" in (run / "report/report.md").read_text()
 
 
-def test_a_run_from_one_that_learned_test_photos_says_so(copy_of, where, command, grown, tmp_path):
-    run = copy_of("cd46551/few-labels-finished")
-    words = "search", "--from", run, *where(run), "--data", grown, "--out", tmp_path / "new"
-    assert command(*words)[0] == 0
-    (warning,) = stored(tmp_path / "new/run.json")["warnings"]
-    assert warning.startswith("The scores may be too high")
-
-
 def test_a_stored_run_learns_from_a_larger_set_of_unlabelled_photos(
     copy_of, where, command, work, images, tmp_path
 ):
