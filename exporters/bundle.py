@@ -38,6 +38,19 @@ from profiling.errors import InputError, RunError
 
 __all__ = ["Classifier", "InputError", "RunError"]
 """
+_ABOUT_CROP = """\
+The model looks at one region of the frame: {} as x, y, width and height.
+Give whole frames, at any resolution. The programs and examples in this folder cut that region out.
+
+"""
+_CROP_IN_CPP = """\
+  // Cut out the region that the model looks at. Its edges are in millionths of the frame.
+  auto span = [](int64_t start, int64_t end, int side) {{
+    const int first = std::min<int>((start * side + 500000) / 1000000, side - 1);
+    return cv::Range(first, std::max<int>((end * side + 500000) / 1000000, first + 1));
+  }};
+  picture = picture(span({1}, {3}, picture.rows), span({0}, {2}, picture.cols)).clone();
+"""
 
 
 @dataclass(frozen=True)
@@ -124,7 +137,6 @@ def _readme(
     card: ModelCard, sizes: Mapping[str, int], max_bytes: int | None, extras: Extras
 ) -> str:
     """Return the bundle's README. Its examples prefer the shipped file, then one in `max_bytes`."""
-    size = card.image_size
     over = [name for name in sizes if max_bytes and sizes[name] > max_bytes]
     onnx_files = sorted(
         (n for n in sizes if n.endswith(".onnx")), key=lambda n: (n != card.model, n in over)
@@ -140,7 +152,8 @@ def _readme(
         ),
         model=onnx_files[0],
         unsure_below=f"{card.unsure_below or 0:.4f}",
-        size=size.height if size.height == size.width else tuple(size),
+        about_crop=_ABOUT_CROP.format(card.crop) if card.crop else "",
+        crop_in_cpp=_CROP_IN_CPP.format(*card.crop.edges) if card.crop else "",
         class_count=len(card.classes),
         colour="grey" if card.channels == 1 else "RGB",
         resize_rule=card.resize_rule,

@@ -4,10 +4,12 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from profiling.crop import Crop
 from profiling.errors import InputError
 from profiling.images import RESIZE_RULE, ImageSize
 
-FORMAT = 1
+FORMAT, FORMAT_WITH_CROP = 1, 2
+"""A card with a crop has its own format, so that a program that would ignore the crop refuses."""
 CARD_FILE = "model.json"
 INPUT_NAME = "image"
 OUTPUT_NAME = "logits"
@@ -34,11 +36,20 @@ class ModelCard:
     """This names the runtime of the shipped file. None means ONNX Runtime."""
     value_range: tuple[int, int] | None = None
     """These two values of a 16-bit image become black and white. None means 0 and 65,535."""
+    crop: Crop | None = None
+    """This is the region of each frame that the model looks at. None means the whole frame."""
 
     @property
     def resize_rule(self) -> str:
         values = " (16-bit values from {} to {}, clipped)".format(*self.value_range or (0, 0))
-        return RESIZE_RULE.replace("8 bits", f"8 bits{values}") if self.value_range else RESIZE_RULE
+        rule = RESIZE_RULE.replace("8 bits", f"8 bits{values}") if self.value_range else RESIZE_RULE
+        if not self.crop:
+            return rule
+        region = (
+            f"the region {self.crop} (x, y, width and height, as shares of the frame, with each "
+            "edge rounded to the nearest pixel)"
+        )
+        return rule.replace("the whole image", region).replace("no crop, ", "")
 
     def to_json(self) -> dict[str, object]:
         """Return the content of model.json.
@@ -48,12 +59,13 @@ class ModelCard:
         """
         later = {"model": self.model, "unsure_below": self.unsure_below, "runtime": self.runtime}
         return {
-            "format": FORMAT,
+            "format": FORMAT_WITH_CROP if self.crop else FORMAT,
             "classes": list(self.classes),
             **self.image_size.json_keys(),
             "channels": self.channels,
             "resize": self.resize_rule,
             **({"value_range": list(self.value_range)} if self.value_range else {}),
+            **({"crop": list(self.crop)} if self.crop else {}),
             **{key: value for key, value in later.items() if value is not None},
         }
 
@@ -69,20 +81,25 @@ def read_card(path: Path) -> ModelCard:
     mend = "Copy the whole bundle folder again."
     try:
         stored = json.loads(path.read_bytes())
-        if stored["format"] != FORMAT:
+        newest = FORMAT_WITH_CROP if "crop" in stored else FORMAT
+        if stored["format"] not in (FORMAT, newest):
             raise InputError(
                 f"{path} has format {stored['format']}, and this program reads "
-                f"{FORMAT}. Use the device.pyz that came with it."
+                f"{newest}. Use the device.pyz that came with it."
             )
         sides = (stored["image_size"] or stored[key] for key in ("image_height", "image_width"))
         size = ImageSize(*map(int, sides))
         later = str(stored.get("model", "")) or None, float(stored.get("unsure_below", 0)) or None
         black, white = map(int, stored.get("value_range", (0, 0)))
+        crop = Crop(*map(float, stored["crop"])) if "crop" in stored else None
+        if crop and not crop.is_in_the_frame:
+            raise ValueError("its crop is not inside the frame")
         last = stored.get("runtime"), (black, white) if black < white else None
-        return ModelCard(tuple(stored["classes"]), size, int(stored["channels"]), *later, *last)
+        first = tuple(stored["classes"]), size, int(stored["channels"])
+        return ModelCard(*first, *later, *last, crop)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. {mend}") from error
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, OverflowError) as error:
         raise InputError(f"{path} is damaged ({error!r}). {mend}") from error
 
 

@@ -15,7 +15,7 @@ from PIL import Image
 from profiling.card import CARD_FILE, ModelCard, default_model, read_card
 from profiling.errors import InputError, RunError
 from profiling.frames import picture_of
-from profiling.images import prepare_image, read_image
+from profiling.images import BILINEAR, prepare_image, read_image
 from profiling.runtimes.registry import RUNTIMES, logits_of, usual_runtime
 from profiling.runtimes.runner import Floats, Images
 
@@ -85,11 +85,12 @@ def pixels_for(
 ) -> Images:
     if format is not None and not isinstance(image, np.ndarray):
         raise InputError("`format` applies only to arrays. Leave it out for a file or a PIL image.")
+    how = card.image_size, card.channels, BILINEAR, card.value_range, card.crop
     if isinstance(image, str | os.PathLike):
-        return read_image(Path(image), card.image_size, card.channels, value_range=card.value_range)
+        return read_image(Path(image), *how)
     if not isinstance(image, Image.Image):
         image = picture_of(image, format, bgr)
-    return prepare_image(image, card.image_size, card.channels, value_range=card.value_range)
+    return prepare_image(image, *how)
 
 
 def probabilities_of(logits: Floats) -> NDArray[np.float64]:

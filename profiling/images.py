@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from profiling.crop import Crop
 from profiling.errors import InputError
 
 with suppress(ImportError):  # This optional package is needed only for a phone's HEIC files.
@@ -53,6 +54,13 @@ class ImageSize(NamedTuple):
         """Return the size after a layer with this stride, rounding each side up."""
         return ImageSize(-(-self.height // stride), -(-self.width // stride))
 
+    def cropped(self, crop: Crop | None) -> "ImageSize":
+        """Return the size of a crop's region in a frame of this size."""
+        if not crop:
+            return self
+        left, top, right, bottom = crop.box(self.width, self.height)
+        return ImageSize(bottom - top, right - left)
+
     def to_json(self) -> int | str:
         return self.height if self.height == self.width else str(self)
 
@@ -84,10 +92,11 @@ def read_image(
     channels: int,
     resample: int = BILINEAR,
     value_range: tuple[int, int] | None = None,
+    crop: Crop | None = None,
 ) -> NDArray[np.uint8]:
     """Return height x width x channels pixels. The size is one side, or (height, width)."""
     with open_image(path) as image:
-        return prepare_image(image, ImageSize.of(image_size), channels, resample, value_range)
+        return prepare_image(image, ImageSize.of(image_size), channels, resample, value_range, crop)
 
 
 def prepare_image(
@@ -96,12 +105,18 @@ def prepare_image(
     channels: int,
     resample: int = BILINEAR,
     value_range: tuple[int, int] | None = None,
+    crop: Crop | None = None,
 ) -> NDArray[np.uint8]:
     """Apply `RESIZE_RULE`. `value_range` holds the 16-bit values that become black and white."""
+    return fit_image(_grey_or_colour(region_of(image, crop), value_range), size, channels, resample)
+
+
+def region_of(image: Image.Image, crop: Crop | None) -> Image.Image:
+    """Turn the image upright, and cut out the region that the model looks at."""
     image.load()
     # Loading a TIFF turns it, and Pillow 9 would then turn it again.
     upright = image if image.format == "TIFF" else ImageOps.exif_transpose(image)
-    return fit_image(_grey_or_colour(upright, value_range), size, channels, resample)
+    return upright.crop(crop.box(*upright.size)) if crop else upright
 
 
 def upright_size(image: Image.Image) -> ImageSize:

@@ -48,11 +48,11 @@ from pathlib import Path
 import numpy as np
 
 from profiling.card import read_card
-from profiling.images import read_image
+from profiling.classifier import pixels_for
 from profiling.runtimes.registry import predict, usual_runtime
 
 card = read_card(Path("model.json"))
-images = np.stack([read_image(Path(name), card.image_size, card.channels) for name in sys.argv[2:]])
+images = np.stack([pixels_for(card, name) for name in sys.argv[2:]])
 model = Path(sys.argv[1])
 for index in predict(model, images, usual_runtime(model, card.runtime)).argmax(1):
     print(card.classes[index])
@@ -83,13 +83,13 @@ import cv2
 
 sys.path.insert(0, "device.pyz")
 from profiling.card import read_card
-from profiling.images import read_image
+from profiling.classifier import pixels_for
 from profiling.runtimes.runner import model_input
 
 card = read_card(Path("model.json"))
 network = cv2.dnn.readNetFromONNX("model.onnx")
 for name in sys.argv[1:]:
-    network.setInput(model_input(read_image(Path(name), card.image_size, card.channels)[None]))
+    network.setInput(model_input(pixels_for(card, name)[None]))
     print(card.classes[network.forward().argmax()])
 PYTHON
   same "OpenCV 4.10 DNN" "$work/actual" "$work/model.onnx.expected"

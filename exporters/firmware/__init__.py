@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from profiling.card import ModelCard
+from profiling.crop import PARTS
 from profiling.runtimes.litert_runner import LiteRtRunner
 from profiling.runtimes.runner import Images, model_input
 
@@ -52,7 +53,9 @@ def firmware_files(content: bytes, card: ModelCard, arenas: Sequence[BoardArena]
     operators, scale, zero = about_file(content)
     calls = (_RESOLVER_NAMES.get(name) or name.title().replace("_", "") for name in operators)
     stored, levels = _test_image(content, card, scale)
+    left, top, right, bottom = card.crop.edges if card.crop else (0, 0, PARTS, PARTS)
     values = {
+        **{"crop_left": left, "crop_top": top, "crop_right": right, "crop_bottom": bottom},
         **card.image_size._asdict(),
         "channels": card.channels,
         "class_count": len(card.classes),

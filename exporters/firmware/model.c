@@ -17,6 +17,21 @@ const char *const model_class_names[MODEL_CLASSES] = {
 $class_names
 };
 
+/* The rows or the columns of a frame that the model looks at. */
+typedef struct {
+    int32_t start, length;
+} span;
+
+/* Each edge is in millionths of `side`, and goes to the nearest pixel, as it did in training. */
+static span span_of(uint64_t start, uint64_t end, int32_t side) {
+    span made;
+    int32_t last = (int32_t)((end * (uint64_t)side + 500000) / 1000000);
+    made.start = (int32_t)((start * (uint64_t)side + 500000) / 1000000);
+    if (made.start >= side) made.start = side - 1;
+    made.length = last > made.start ? last - made.start : 1;
+    return made;
+}
+
 /* Each pixel of the model's input is a weighted mean of a window of the frame's pixels, along a row
    or a column. The weights form a triangle, as in Pillow's antialiased bilinear filter. A pixel of
    the frame is 2 x `to` units wide, so that every position is a whole number. */
@@ -78,17 +93,20 @@ int model_prepare_rows(const uint8_t *frame, int width, int height, int row_byte
         return -1;
     if (row_bytes == 0) row_bytes = width * pixel_bytes[format];
     if (row_bytes < width * pixel_bytes[format]) return -1;
+    const span tall = span_of(MODEL_CROP_TOP, MODEL_CROP_BOTTOM, height);
+    const span wide = span_of(MODEL_CROP_LEFT, MODEL_CROP_RIGHT, width);
     for (int32_t y = 0; y < MODEL_HEIGHT; y++) {
-        window rows = window_at(y, height, MODEL_HEIGHT);
+        window rows = window_at(y, tall.length, MODEL_HEIGHT);
         for (int32_t x = 0; x < MODEL_WIDTH; x++) {
-            window columns = window_at(x, width, MODEL_WIDTH);
+            window columns = window_at(x, wide.length, MODEL_WIDTH);
             uint64_t sums[3] = {0, 0, 0}, total = 0;
             uint32_t rgb[3];
             for (int32_t row = rows.first; row <= rows.last; row++) {
                 uint32_t down = weight_of(&rows, row);
+                const uint8_t *line = frame + (size_t)(tall.start + row) * (size_t)row_bytes;
                 for (int32_t column = columns.first; column <= columns.last; column++) {
                     uint32_t weight = down * weight_of(&columns, column);
-                    read_pixel(frame + (size_t)row * (size_t)row_bytes, (uint32_t)column, format, rgb);
+                    read_pixel(line, (uint32_t)(wide.start + column), format, rgb);
                     for (int c = 0; c < 3; c++) sums[c] += (uint64_t)weight * rgb[c];
                     total += weight;
                 }

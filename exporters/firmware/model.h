@@ -18,6 +18,13 @@ extern "C" {
 #define MODEL_CHANNELS $channels
 #define MODEL_CLASSES $class_count
 
+/* The edges of the region that the model looks at, in millionths of the frame's width or height.
+   model_prepare cuts this region out, so always give it the whole frame. */
+#define MODEL_CROP_LEFT $crop_left
+#define MODEL_CROP_TOP $crop_top
+#define MODEL_CROP_RIGHT $crop_right
+#define MODEL_CROP_BOTTOM $crop_bottom
+
 #define MODEL_BYTES $model_bytes
 #define MODEL_SHA256 "$sha256"
 /* The size of the tensor arena on the board that this is compiled for. Align it to 16 bytes. */
@@ -41,9 +48,9 @@ typedef enum {
     MODEL_YUV422            /* Y, U, Y, V for each two pixels: BT.601, with Y from 16 to 235. */
 } model_format;
 
-/* Resize a whole frame into the model's input, as training did. Rows follow each other with no gap.
-   Returns 0, or -1 if a side is not from 1 to MODEL_MAX_FRAME_SIDE or the format is unknown, or
-   if a frame in YUV422 has an odd width. */
+/* Crop and resize a whole frame into the model's input, as training did. Rows follow each other
+   with no gap. Returns 0, or -1 if a side is not from 1 to MODEL_MAX_FRAME_SIDE or the format is
+   unknown, or if a frame in YUV422 has an odd width. */
 int model_prepare(const uint8_t *frame, int width, int height, model_format format, int8_t *input);
 
 /* Like model_prepare, for rows that start `row_bytes` apart. A `row_bytes` of 0 means no gap.
