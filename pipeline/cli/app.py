@@ -28,6 +28,7 @@ _SETTINGS = {
     "--data": ("SOURCE", "Read a folder, a table, an archive, or a named set such as demo."),
     "--path-column": ("COLUMN", "The table's column of images, by heading or by position from 1."),
     "--label-column": ("COLUMN", "The table's column of labels, or `folder` to use folder names."),
+    "--crop": ("X,Y,WIDTH,HEIGHT", "Look only at this region, in pixels or in percentages."),
     "--corrections": ("FILE", "Apply the corrections that you wrote in an audit's review.csv."),
     "--pretrained": ("[MODEL]", "Search within a pretrained backbone: a timm name or a folder."),
     "--teacher": ("[MODEL]", "Learn from a timm name or folder (DINOv2-S if omitted), or none."),
@@ -178,7 +179,7 @@ def report(folders: tuple[Path, ...], out: Path | None, measurements: tuple[Path
 @click.option("--data", "source", metavar="SOURCE", required=True, help="The labelled images.")
 @click.option("--precision", metavar="NAME", help="Score this file, in place of the one to ship.")
 @_out("Write the results here. The default is in RUN/evaluations/.")
-@_flags("--path-column", "--label-column")
+@_flags("--path-column", "--label-column", "--crop")
 @_as_json
 def evaluate(
     folder: Path, source: str, precision: str | None, out: Path | None, as_json: bool, **table: Any
@@ -192,8 +193,9 @@ def evaluate(
 
     if out and out.is_file():
         raise InputError(f"--out {out} is a file. Name a folder, for the sheet and the page.")
-    source = _given(None, (), data=source)["data"]
-    evaluation = evaluating.evaluate(Run.open(folder), DataSource(source, **table), precision)
+    given = _given(None, (), data=source, crop=table.pop("crop"))
+    reading = DataSource(source := given["data"], **table, crop=given.get("crop"))
+    evaluation = evaluating.evaluate(Run.open(folder), reading, precision, "crop" in given)
     evaluation.write(out := out or evaluating.default_folder(folder, source))
     if as_json:
         click.echo(json.dumps(evaluation.to_json(), indent=1))
@@ -240,19 +242,19 @@ def plan(estimate: bool, as_json: bool, **options: Any) -> None:
 @pipeline.command()
 @click.argument("source")
 @click.option("--unlabelled", "--unlabeled", metavar="SOURCE", help="Show which of these are used.")
-@_flags("--image-size", "--path-column", "--label-column", "--corrections")
+@_flags("--image-size", "--path-column", "--label-column", "--corrections", "--crop")
 @_as_json
 def data(source: str, as_json: bool, **options: str | None) -> None:
     """Show the classes, splits and images that a run would read from SOURCE."""
     from pipeline.cli.output import data_as_text
     from pipeline.config.schema import DataSource, DataSpec
     from pipeline.console import warn
-    from pipeline.data.load import load_dataset
+    from pipeline.data.load import load_dataset, with_crop_in_fractions
     from pipeline.data.photos import read_photos
     from pipeline.data.summary import summarise
 
     spec = DataSpec(**_given(None, (), data=source, **options))
-    dataset, dump = load_dataset(spec.source, spec.image_size), None
+    dataset, dump = load_dataset(with_crop_in_fractions(spec.source), spec.image_size), None
     if spec.unlabelled is not None:
         own = DataSource(spec.unlabelled, corrections=spec.corrections)
         dump = read_photos("--unlabelled", own, dataset)
@@ -268,7 +270,7 @@ def data(source: str, as_json: bool, **options: str | None) -> None:
 @click.option("--unlabelled", "--unlabeled", metavar="SOURCE", help="Pick photos here to label.")
 @click.option("--teacher", metavar="MODEL", help="Judge by this timm name or folder, not DINOv2-S.")
 @_out("Write the page and the sheet here. The default is in audits/.")
-@_flags("--path-column", "--label-column", "--corrections")
+@_flags("--path-column", "--label-column", "--corrections", "--crop")
 @_as_json
 def audit(source: str, out: Path | None, as_json: bool, **options: str | None) -> None:
     """Find SOURCE's wrong labels and copies, and the photos most worth labelling."""
@@ -280,10 +282,12 @@ def audit(source: str, out: Path | None, as_json: bool, **options: str | None) -
     from pipeline.commands import audit as auditing
     from pipeline.config.schema import DataSpec
     from pipeline.console import info, warn
+    from pipeline.data.load import with_crop_in_fractions
     from pipeline.report.audit import PAGE_FILE
 
     spec = DataSpec(**given)
-    found, sheet, next_step = auditing.audit(spec.source, spec.unlabelled, teacher, out)
+    reading = with_crop_in_fractions(spec.source)
+    found, sheet, next_step = auditing.audit(reading, spec.unlabelled, teacher, out)
     for warning in found.warnings:
         warn(warning)
     _print(found.to_json(), "\n".join(found.lines()), as_json)

@@ -118,6 +118,8 @@ def data_as_text(summary: dict[str, Any]) -> str:
         "Validation split: from {val}\nTest split: from {test}".format_map(summary["splits_from"]),
         f"Images left out: {left_out or 'none'}\nFingerprint: {summary['fingerprint']}",
     ]
+    if crop := summary.get("crop"):
+        lines.append(f"Crop: {crop} of each frame, as x, y, width and height")
     if dump := summary.get("unlabelled"):
         counts = f"{dump['used']:,} used, {len(dump['left_out']):,} left out"
         lines.append(f"\nUnlabelled photos: {counts}")

@@ -84,7 +84,7 @@ def audit(
     shown = ImageSize(*(max(1, side * MOST_SIDE // max(size)) for side in size))
 
     def pixels(photo: int) -> Images:
-        return read_image(files[photo], shown, 3, value_range=dataset.value_range)
+        return read_image(files[photo], shown, 3, value_range=dataset.value_range, crop=source.crop)
 
     step = _next_step(source, unlabelled, sheet)
     found.write(sheet, step, made, pixels)

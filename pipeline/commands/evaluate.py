@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from pipeline.config.schema import SEARCHED, DataSource
 from pipeline.console import progress
 from pipeline.data.copies.finder import thumbnails
 from pipeline.data.identity import HASH_TYPE, digest
-from pipeline.data.load import load_dataset
+from pipeline.data.load import load_dataset, with_crop_in_fractions
 from pipeline.data.sources.finding import list_source, path_of
 from pipeline.data.sources.listing import TEST, TRAIN, Listing, class_matcher, some
 from pipeline.data.sources.named import NAMED_SOURCES
@@ -37,7 +38,10 @@ def default_folder(run: Path, source: str) -> Path:
     return run / "evaluations" / re.sub(r"[^\w-]", "_", short_name(source))
 
 
-def evaluate(run: Run, source: DataSource, precision: str | None) -> Evaluation:
+def evaluate(
+    run: Run, source: DataSource, precision: str | None, has_own_crop: bool = False
+) -> Evaluation:
+    """With `has_own_crop`, the source's crop, or its lack of one, replaces the run's."""
     run.require("export")
     target, key = run.setup().target, precision and precision.strip().lower()
     if key and key not in target.files:
@@ -50,10 +54,16 @@ def evaluate(run: Run, source: DataSource, precision: str | None) -> Evaluation:
     predictions: list[Prediction] = []
     mistakes: list[tuple[Prediction, Images]] = []
     warnings: list[str] = []
-    if source.place in NAMED_SOURCES:
-        batches = _named(source, card)
-    else:
-        batches = _listed(_listing(source, run.record.settings.source, card), card, warnings.append)
+    listing, own = None, run.record.settings.source
+    if source.place not in NAMED_SOURCES:
+        source, listing = _listing(source, own, card)
+    if has_own_crop and (crop := with_crop_in_fractions(source).crop) != card.crop:
+        warnings.append(
+            f"These images are read with --crop {crop or 'none'}, but the model and its bundle use "
+            f"--crop {card.crop or 'none'}. Images that it was trained on may go unrecognised."
+        )
+        card = replace(card, crop=crop)
+    batches = _listed(listing, card, warnings.append) if listing else _named(source, card)
     for names, labels, images in batches:
         found = answers(card, model, target.logits(model, images))
         hashes += map(digest, images)
@@ -78,8 +88,12 @@ def evaluate(run: Run, source: DataSource, precision: str | None) -> Evaluation:
     return Evaluation(title, card.classes, predictions, photos, warnings)
 
 
-def _listing(source: DataSource, of_the_run: DataSource, card: ModelCard) -> Listing:
-    """List the source with the run's own options, if that finds any of the model's classes."""
+def _listing(
+    source: DataSource, of_the_run: DataSource, card: ModelCard
+) -> tuple[DataSource, Listing]:
+    """List the source with the run's own options, if that finds any of the model's classes. Return
+    the source with the options that were used, and its listing.
+    """
     is_the_same = path_of(source.place).resolve() == path_of(of_the_run.place).resolve()
     inherited = source._replace(
         path_column=source.path_column or of_the_run.path_column,
@@ -90,9 +104,9 @@ def _listing(source: DataSource, of_the_run: DataSource, card: ModelCard) -> Lis
         with suppress(InputError):
             listing = list_source(inherited)
             _require_a_class((entry.label for entry in listing.entries), card)
-            return listing
+            return inherited, listing
     try:
-        return list_source(source)
+        return source, list_source(source)
     except InputError as error:
         hint = "For images without labels, use bundle/device.pyz predict."
         raise InputError(f"{error} {hint}") from error

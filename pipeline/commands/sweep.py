@@ -94,6 +94,10 @@ def plan_runs(given: Values, lists: Mapping[str, str], out: Path) -> dict[Path, 
     stored = next(out.glob(f"*/{RUN_FILE}"), None)
     sibling = stored and Run.open(stored.parent)
     stored_preset = {"preset": sibling.record.settings.preset} if sibling else {}
+    if sibling:  # The runs of a sweep share their splits, and so their crop.
+        survey = Survey.of(sibling, {key: given[key] for key in given.keys() & {"crop"}})
+        survey.require_same_crop(sibling, "Give this sweep another --out.")
+        given = given | ({"crop": tuple(crop)} if (crop := survey.spec.crop) else {})
     for point in points:
         values = given | {key: value for part in point for key, value in part.items()}
         if values.get("method") in UNCONSTRAINED:

@@ -4,6 +4,7 @@ from typing import Any
 
 from pipeline.config.kinds import Pixels
 from pipeline.config.schema import Precision, Preset, Section
+from profiling.images import ImageSize
 
 
 class Facts(Section):
@@ -20,6 +21,8 @@ class Facts(Section):
     """The search space of the genotype that the user gave."""
     failed_downloads: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
     """Each default network that could not be downloaded, with the reason."""
+    frame_size: ImageSize | None = None
+    """The size of the photos that a crop in pixels was given for."""
     image_size: Pixels | None = None
     """The input size that the search space wants for these photos and this budget."""
     training_images: int = 0

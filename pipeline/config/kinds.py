@@ -14,6 +14,8 @@ from pipeline.config.amounts import (
     parse_number,
     parse_share,
 )
+from pipeline.config.crops import parse_crop
+from profiling.crop import Crop
 from profiling.images import ImageSize
 
 ANY_SOURCE = "true"
@@ -68,6 +70,7 @@ Places = Annotated[tuple[Place, ...], BeforeValidator(_places), ONCE_EACH]
 PRETRAINED, TEACHER = _alone_means(ANY_SOURCE), _alone_means(DEFAULT_TEACHER)
 Share = Annotated[float, _from_text(parse_share)]
 ValueRange = Annotated[tuple[int, int], BeforeValidator(_rising_pair)]
+Region = Annotated[Crop, PlainValidator(parse_crop), PlainSerializer(tuple)]
 Pixels = Annotated[
     ImageSize,
     PlainValidator(lambda value: parse_image_size(str(value))),

@@ -1,5 +1,6 @@
 """The one function that makes a spec. It reads no file, and knows nothing of a run's history."""
 
+from pipeline.config.crops import in_fractions
 from pipeline.config.facts import Facts
 from pipeline.config.kinds import ANY_SOURCE, DEFAULT_TEACHER, FALLBACK_SOURCE, SOURCES
 from pipeline.config.options import combine, override, spec_from, values_of
@@ -36,6 +37,7 @@ def resolve(options: Values, facts: Facts) -> Spec:
         # A network that is given in full is built as published ones are, with no strided stem.
         found["plan.feature_size"] = StemSettings().feature_size
     chosen = {"space": space, **_backbones(options, facts), **_teacher(preset, options, facts)}
+    chosen["crop"] = in_fractions(options.get("crop"), facts.frame_size)
 
     def spec_with(field: bool, **more: int) -> Spec:
         defaults = preset_values(preset, method, space, options, field) | more | found

@@ -26,10 +26,12 @@ from pipeline.config.kinds import (
     Pixels,
     Place,
     Places,
+    Region,
     Share,
     Switch,
     ValueRange,
 )
+from profiling.crop import Crop
 from profiling.errors import InputError
 
 Values = dict[str, Any]
@@ -68,6 +70,7 @@ class DataSource(NamedTuple):
     value_range: tuple[int, int] | None = None
     """The 16-bit values that become black and white. If unset, the images decide."""
     corrections: str | None = None
+    crop: Crop | None = None
 
     @property
     def options(self) -> list[str]:
@@ -76,6 +79,7 @@ class DataSource(NamedTuple):
             "--path-column": self.path_column,
             "--label-column": self.label_column,
             "--corrections": self.corrections,
+            "--crop": str(self.crop or ""),
         }
         return [word for flag, value in given.items() if value for word in (flag, value)]
 
@@ -219,6 +223,8 @@ class DataSpec(Section):
     label_column: Column | None = None
     corrections: Place | None = None
     value_range: ValueRange | None = None
+    crop: Region | None = None
+    """The region of each photo that the model looks at. `augment.crop` is another setting."""
     image_size: Pixels | None = None
     unlabelled: Place | None = None
     unknown: Place | None = None
@@ -226,7 +232,7 @@ class DataSpec(Section):
     @property
     def source(self) -> DataSource:
         columns = self.path_column, self.label_column
-        return DataSource(self.data, *columns, self.value_range, self.corrections)
+        return DataSource(self.data, *columns, self.value_range, self.corrections, self.crop)
 
 
 class TargetSpec(Section):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from pipeline.data.manifest import Manifest
 from profiling.classifier import probabilities_of
+from profiling.crop import Crop
 from profiling.images import ImageSize
 from profiling.runtimes.runner import Images
 
@@ -57,6 +58,8 @@ class Split:
     """Copies of one photo, and the frames of one clip, have the same number here."""
     value_range: tuple[int, int] | None = field(default=None, kw_only=True)
     """The 16-bit values in the files that became black and white, if not 0 and 65,535."""
+    crop: Crop | None = field(default=None, kw_only=True)
+    """The region of each file that its image shows, if not the whole frame."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -65,7 +68,8 @@ class Split:
         rows = np.arange(len(self))[places]
         images = cast(Images, LazyImages(self.images, rows))
         others = (x if x is None else x[rows] for x in (self.hashes, self.files, self.groups))
-        return Split(images, self.labels[rows], *others, value_range=self.value_range)  # type: ignore[arg-type]
+        labels = self.labels[rows]
+        return Split(images, labels, *others, value_range=self.value_range, crop=self.crop)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)

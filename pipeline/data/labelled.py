@@ -16,6 +16,7 @@ from pipeline.data.identity import ImageIndex
 from pipeline.data.manifest import Manifest, Row, unreadable_rows
 from pipeline.data.sources.listing import SPLITS, TRAIN, Listing, number_classes, some
 from pipeline.data.splits import NEW, complete_splits
+from profiling.crop import Crop
 from profiling.errors import InputError
 from profiling.images import ImageSize
 from profiling.runtimes.runner import Images
@@ -29,11 +30,16 @@ class LabelledImages:
     """The listed images that could be read, in an order that depends only on their pixels."""
 
     def __init__(
-        self, listing: Listing, decoded: Decoded, value_range: tuple[int, int] | None, state: str
+        self,
+        listing: Listing,
+        decoded: Decoded,
+        value_range: tuple[int, int] | None,
+        state: str,
+        crop: Crop | None,
     ) -> None:
         self.listing, self.decoded, self.value_range = listing, decoded, value_range
         self.classes, labels, self.class_warnings = number_classes(listing)
-        self.source_state = state
+        self.source_state, self.crop = state, crop
         numbers = (
             (place, decoded.row_of[entry.path], label, entry.split)
             for place, (entry, label) in enumerate(zip(listing.entries, labels, strict=True))
@@ -100,6 +106,7 @@ class LabelledImages:
             size=ImageSize(*self.images.shape[1:3]),
             channels=channels,
             value_range=self.value_range,
+            crop=self.crop,
             source_state=self.source_state,
             warnings=(
                 *(*self.listing.warnings, *self.class_warnings, *warnings),

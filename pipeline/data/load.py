@@ -9,6 +9,7 @@ from typing import cast
 
 import numpy as np
 
+from pipeline.config.crops import in_fractions, is_in_pixels
 from pipeline.config.schema import FULL_RANGE, DataSource
 from pipeline.data.cache.decoding import (
     Files,
@@ -16,6 +17,7 @@ from pipeline.data.cache.decoding import (
     default_size,
     median_size,
     narrow_range,
+    upright_sizes,
 )
 from pipeline.data.cache.entries import cached, state_of
 from pipeline.data.cache.store import Decoded
@@ -24,7 +26,7 @@ from pipeline.data.identity import HASH_TYPE, ImageIndex
 from pipeline.data.labelled import LabelledImages
 from pipeline.data.manifest import UNREADABLE, Manifest
 from pipeline.data.sources.finding import list_source, path_of, root_of, source_state
-from pipeline.data.sources.listing import SPLITS, Listing, number_classes
+from pipeline.data.sources.listing import SPLITS, Listing, number_classes, some
 from pipeline.data.sources.named import NAMED_SOURCES, decode_named
 from profiling.errors import InputError
 from profiling.files import write_text
@@ -53,13 +55,15 @@ def load_dataset(
     def make() -> Manifest:
         if listing:
             number_classes(listing)  # This refuses wrong classes before any image is opened.
-        own = (size or default_size(files)) if listing else peek_shape(source, size).size
-        stretched = None if source.value_range else narrow_range(files)
+        own = (
+            (size or default_size(files, source.crop)) if listing else peek_shape(source, size).size
+        )
+        stretched = None if source.value_range else narrow_range(files, source.crop)
         images = labelled_images(source, own, source.value_range or stretched, listing)
         return images.drawn(earlier, *[_STRETCHED.format(*stretched)] if stretched else ())
 
     before = hashlib.sha256(earlier.to_bytes()).hexdigest() if earlier else ""
-    name = f"{_cache_name(source)} {source.value_range} {before}"
+    name = f"{_cache_name(source)} {source.value_range} {before}{source.crop or ''}"
     manifest = cached_manifest(name, size, (listing, state_of(*files), state), make)
     return dataset_of(manifest, decode_listed(manifest, source))
 
@@ -87,8 +91,9 @@ def labelled_images(
         listing = listing or own
     else:
         listing = listing or list_source(source)
-        decoded = decode_files(_cache_name(source), _files_of(listing), size, value_range)
-    return LabelledImages(listing, decoded, value_range, source_state(source))
+        files = _files_of(listing)
+        decoded = decode_files(_cache_name(source), files, size, value_range, crop=source.crop)
+    return LabelledImages(listing, decoded, value_range, source_state(source), source.crop)
 
 
 def decode_listed(manifest: Manifest, source: DataSource) -> Decoded:
@@ -101,7 +106,7 @@ def decode_listed(manifest: Manifest, source: DataSource) -> Decoded:
     as_grey = manifest.channels == 1 and not manifest.classes
     # One folder can hold both the labelled images and the others, which then need two entries.
     name = _cache_name(source) + ("" if manifest.classes else " photos")
-    return decode_files(name, files, manifest.size, manifest.value_range, as_grey)
+    return decode_files(name, files, manifest.size, manifest.value_range, as_grey, manifest.crop)
 
 
 def if_unchanged(manifest: Manifest, source: DataSource, state: str) -> Decoded | None:
@@ -129,6 +134,7 @@ def split_of(manifest: Manifest, decoded: Decoded, name: str) -> Split:
         np.array([os.fsencode(root / row.path) for row in rows], bytes) if root else None,
         np.array([row.group for row in rows], np.int64),
         value_range=manifest.value_range,
+        crop=manifest.crop,
     )
 
 
@@ -144,9 +150,33 @@ def peek_shape(source: str | DataSource, size: ImageSize | None = None) -> Shape
 
 
 def photo_size(source: DataSource) -> ImageSize:
-    """The median size of a source's images. Nothing is decoded or downloaded."""
+    """The median size of a source's images, once cropped. Nothing is decoded or downloaded."""
     named = NAMED_SOURCES.get(source.place)
-    return named.shape.size if named else median_size(_files_of(list_source(source)))
+    return named.shape.size if named else median_size(_files_of(list_source(source)), source.crop)
+
+
+def frame_size(source: DataSource) -> ImageSize | None:
+    """The size of the photos whose pixels the source's crop counts, or None if it counts none."""
+    if source.crop and source.place in NAMED_SOURCES:
+        raise InputError(
+            f"--crop is for your own photos, and {source.place} is built in. Give yours as --data."
+        )
+    if not is_in_pixels(source.crop):
+        return None
+    root, paths = _files_of(list_source(source))
+    sizes = upright_sizes(root, tuple(paths), state_of(root, paths))
+    if len(sizes) > 1:
+        examples = some((f"{path} is {size}" for size, path in sizes.items()), 3)
+        raise InputError(
+            f"--crop is in pixels, but the photos differ in size: {examples}. Give it in "
+            "percentages of the frame, such as 10%,20%,50%,40%."
+        )
+    return next(iter(sizes), None)
+
+
+def with_crop_in_fractions(source: DataSource) -> DataSource:
+    """Prepare a source that comes straight from a command's options, and not from a run's spec."""
+    return source._replace(crop=in_fractions(source.crop, frame_size(source)))
 
 
 def _files_of(listing: Listing) -> Files:

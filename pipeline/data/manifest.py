@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, ConfigDict
 
 from pipeline.data.sources.listing import SPLITS, Provenance, some
+from profiling.crop import Crop
 from profiling.images import ImageSize
 
 UNREADABLE = "that cannot be read"
@@ -42,6 +43,8 @@ class Manifest(BaseModel):
     size: ImageSize = ImageSize(0, 0)
     channels: int = 3
     value_range: tuple[int, int] | None = None
+    crop: Crop | None = None
+    """The hashes, the groups and the statistics are all of this region of each image."""
     source_state: str = ""
     """This changes when the source's files or tables do. See `finding.source_state`."""
     warnings: tuple[str, ...] = ()

@@ -56,7 +56,7 @@ def read_photos(
     """
     files, state = list_photos(option, source.place), photos_state(option, source, dataset, unknown)
     labelled = dataset.manifest
-    like = labelled.model_dump(include={"size", "channels", "value_range"})
+    like = labelled.model_dump(include={"size", "channels", "value_range", "crop"})
 
     def make() -> Manifest:
         every = Manifest(rows=[Row(path, "unread") for path in files.paths], **like)  # type: ignore[arg-type]
@@ -75,7 +75,7 @@ def read_photos(
         rows += unreadable_rows(decoded.skipped)
         return _finished(option, source, Manifest(rows=tuple(rows), source_state=state, **like))
 
-    grounds = state, state_of(*files), labelled.source_state
+    grounds = state, state_of(*files), labelled.source_state, *(labelled.crop or ())
     return cached_manifest(f"{option} {path_of(source.place)}", labelled.size, grounds, make)
 
 

@@ -51,7 +51,7 @@ def decoded_again(split: Split, size: ImageSize, name: str) -> Split:
         return replace(split, images=np.stack(list(each)))
     paths = list(map(os.fsdecode, split.files))
     files = Files(Path(), sorted(set(paths)))
-    decoded = decode_files(name, files, size, split.value_range, grey=channels == 1)
+    decoded = decode_files(name, files, size, split.value_range, channels == 1, split.crop)
     for path, reason in decoded.skipped:
         raise InputError(f"{path} can no longer be read: {reason}.")
     rows = np.array([decoded.row_of[path] for path in paths])

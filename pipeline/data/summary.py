@@ -18,6 +18,7 @@ def summarise(manifest: Manifest, unlabelled: Manifest | None = None) -> dict[st
         **manifest.size.json_keys(),
         "channels": manifest.channels,
         "value_range": manifest.value_range,
+        **({"crop": manifest.crop} if manifest.crop else {}),
         "labels_from": known.labels_from,
         "splits_from": {s: drawn if s in known.drawn else known.splits_from for s in SPLITS[1:]},
         "left_out": dict(manifest.left_out),

@@ -62,7 +62,9 @@ def _known(images: LabelledImages, own: ImageIndex | None, source: DataSource) -
         warnings=(*images.listing.warnings, said),
         left_out=images.listing.left_out | {NOT_IN_THE_RUN: sorted(extra)},
     )
-    return LabelledImages(listing, images.decoded, images.value_range, images.source_state)
+    return LabelledImages(
+        listing, images.decoded, images.value_range, images.source_state, images.crop
+    )
 
 
 def _ways_to_split(

@@ -31,8 +31,8 @@ IMAGES_TO_SETTLE = 8
 
 
 def card_of(dataset: Dataset) -> ModelCard:
-    shape = dataset.shape
-    return ModelCard(dataset.classes, shape.size, shape.channels, value_range=dataset.value_range)
+    about = dataset.classes, dataset.shape.size, dataset.shape.channels
+    return ModelCard(*about, value_range=dataset.value_range, crop=dataset.test.crop)
 
 
 def write_source(model: Model, dataset: Dataset, folder: Path) -> Path:

@@ -48,6 +48,11 @@ def background(run: FinishedRun) -> Iterator[str]:
         f"{len(run.data.classes):,} classes ({some(run.data.classes, 8)}). The input is "
         f"{run.models[SEARCHED].input_size}, {'grey' if run.data.channels == 1 else 'RGB'}."
     )
+    if run.settings.crop:
+        yield (
+            f"The model looks only at the region {run.settings.crop} of each frame (x, y, width "
+            "and height). The bundle cuts that region out, so give it whole frames."
+        )
     if run.settings.corrections:
         yield f"The labels include the corrections in {PurePath(run.settings.corrections).name}."
     yield from run.checks.lines() if run.checks else ()

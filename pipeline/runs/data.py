@@ -46,7 +46,7 @@ class RunData:
     manifests: Manifests
     dataset: Dataset
     photo_size: ImageSize
-    """The median size of the labelled images in their files."""
+    """The median size of the labelled images in their files, once they are cropped."""
     validation_was_trained: bool
     """Whether the run that was given as --from trained on the validation images."""
     unlabelled: Split | None = None
@@ -152,7 +152,7 @@ def open_data(spec: DataSpec, earlier: ImageIndex | None, run: Run | None = None
     files = Files(
         Path(), [] if dataset.train.files is None else sorted(map(os.fsdecode, dataset.train.files))
     )
-    size = median_size(files) if files.paths else photo_size(source)
+    size = median_size(files, source.crop) if files.paths else photo_size(source)
     return RunData(
         source, Manifests(data=dataset.manifest, **manifests), dataset, size, was_trained, **splits
     )
@@ -188,6 +188,8 @@ def _describe(dataset: Dataset, source: DataSource) -> None:
         f"Data: {shape.classes} classes; {len(dataset.train):,} training, {len(dataset.val):,} "
         f"validation and {len(dataset.test):,} test images of {shape.size}x{shape.channels}."
     )
+    if source.crop:
+        info(f"Crop: {source.crop} of each frame, as x, y, width and height.")
     info(f"Classes: {some(dataset.classes, CLASSES_TO_NAME)}.")
     if source.corrections and manifest.provenance:
         info(f"Labels: from {manifest.provenance.labels_from}.")

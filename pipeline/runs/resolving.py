@@ -1,10 +1,11 @@
-"""From a user's options to a spec, with the facts that need neither the data nor a measurement."""
+"""From a user's options to a spec, with the facts that need no decoded image and no measurement."""
 
 from pathlib import Path
 
 from pipeline.config.facts import Facts
 from pipeline.config.resolve import resolve
-from pipeline.config.schema import Preset, Spec, Values
+from pipeline.config.schema import DataSpec, Preset, Spec, Values
+from pipeline.data.load import frame_size
 from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.networks.cells.genotype import load_genotype
 from pipeline.planning.catalogue import TARGETS, check_names
@@ -33,6 +34,9 @@ def first_facts(options: Values, given: Values, known: Facts | None = None) -> F
     facts = known or Facts(default_preset=options.get("preset") or _default_preset(options))
     if given.get("genotype"):
         facts = facts.updated(genotype_space=load_genotype(given["genotype"]).space.name)
+    if given.get("crop") and not facts.frame_size:
+        reading = DataSpec(**{key: options[key] for key in options.keys() & DataSpec.model_fields})
+        facts = facts.updated(frame_size=frame_size(reading.source))
     check_names(spec := resolve(options, facts))
     return facts.updated(
         own_images=spec.data not in NAMED_SOURCES,
@@ -41,7 +45,7 @@ def first_facts(options: Values, given: Values, known: Facts | None = None) -> F
 
 
 def first_spec(options: Values) -> Spec:
-    """The spec of a new run, as far as it is known before any image is read."""
+    """The spec of a new run, as far as it is known before any image is decoded."""
     return resolve(options, first_facts(options, options))
 
 

@@ -49,7 +49,9 @@ class Survey:
         record, old = run.record, run.record.given
         new = {key: value for key, value in given.items() if old.get(key, ...) != value}
         options, known = combine(old, new), first_facts(old, {}, record.facts)
-        facts = keep_defaults(record.settings, old, known, new, first_facts(options, given, known))
+        # A new crop counts the pixels of today's photos. The stored one keeps its region.
+        kept = known.updated(frame_size=None) if "crop" in new else known
+        facts = keep_defaults(record.settings, old, known, new, first_facts(options, given, kept))
         genotype = None if given.get("genotype") else record.genotype
         return Survey(options, facts, genotype, run.folder / SOURCE_FOLDER, record.settings)
 
@@ -87,6 +89,16 @@ class Survey:
         if has_new_data or self._changed("image_size", *(f"augment.{name}" for name in SUSPECTS)):
             self._test_augmentations(dataset)
         return data
+
+    def require_same_crop(self, run: Run, way_on: str) -> None:
+        """A run knows its images by their cropped pixels. Under another crop it would lose its
+        splits, and could be tested on photos that it was trained on.
+        """
+        if (now := self.spec.crop) != (before := run.record.settings.crop):
+            raise InputError(
+                f"{run.folder} was made with --crop {before or 'none'}, not {now or 'none'}. "
+                f"{way_on}"
+            )
 
     def find_image_size(self) -> None:
         """A run that continues from another keeps its size, at which that one knows its images."""

@@ -71,6 +71,11 @@ class WarmStart:
             if not given.get("corrections"):
                 info(f"The corrections of {self.run.folder} are not used. Give --corrections.")
         survey = Survey.of(self.run, override(inherited, given))
+        survey.require_same_crop(
+            self.run,
+            "Under another crop, the photos that it was trained on cannot be recognised and kept "
+            "out of the test split. Leave out --crop to keep its region, or leave out --from.",
+        )
         survey.facts = survey.facts.updated(image_size=data.size)
         return survey
 

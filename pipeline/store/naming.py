@@ -29,7 +29,8 @@ def run_name(spec: Spec) -> str:
 def default_folder(spec: Spec, space: str = "") -> Path:
     data = re.sub(r"[^\w-]", "_", Path(spec.data).stem)
     space = space or re.sub(r"[^\w-]", "_", short_name(spec.pretrained or spec.space))
-    return Path("runs", f"{data}-{spec.preset}-{space}-{run_name(spec)}")
+    crop = f"-crop-{zlib.crc32(str(spec.crop).encode()):08x}" if spec.crop else ""
+    return Path("runs", f"{data}-{spec.preset}-{space}-{run_name(spec)}{crop}")
 
 
 def short_name(given: str) -> str:

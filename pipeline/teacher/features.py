@@ -149,6 +149,7 @@ def _stamp(split: Split, row: int) -> bytes:
     with suppress(OSError):
         status = Path(os.fsdecode(split.files[row])).stat()
         state = status.st_size, status.st_mtime_ns, status.st_ctime_ns, *(split.value_range or ())
+        state += split.crop.edges if split.crop else ()
         return b" ".join([split.files[row], *(b"%d" % number for number in state)])
     return b""
 
@@ -158,4 +159,5 @@ def _pixels(size: ImageSize, photo: tuple[Split, int]) -> Images:
     split, row = photo
     if split.files is None:
         return fit_image(Image.fromarray(split.images[row].squeeze()), size, 3)
-    return read_image(Path(os.fsdecode(split.files[row])), size, 3, value_range=split.value_range)
+    path = Path(os.fsdecode(split.files[row]))
+    return read_image(path, size, 3, value_range=split.value_range, crop=split.crop)

@@ -54,7 +54,7 @@ def trials(dataset: Dataset, count: int) -> Iterator[tuple[str, Images]]:
     files = [] if own is None else list(map(os.fsdecode, own[:count]))
     with suppress(InputError):  # A file that went while the run trained costs only this trial.
         nearest = Image.Resampling.NEAREST
-        how = shape.size, shape.channels, nearest, dataset.value_range
+        how = shape.size, shape.channels, nearest, dataset.value_range, dataset.test.crop
         resized = [read_image(Path(file), *how) for file in files]
         if files and not np.array_equal(resized, images):
             yield "Resized by nearest neighbour", np.stack(resized)

@@ -22,8 +22,16 @@ from pipeline.data.cache.entries import cached, state_of
 from pipeline.data.cache.store import Decoded, read_images, write_images
 from pipeline.data.manifest import Skipped
 from pipeline.data.sources.listing import some
+from profiling.crop import Crop
 from profiling.errors import InputError
-from profiling.images import ImageSize, UnreadableImageError, open_image, read_image, upright_size
+from profiling.images import (
+    ImageSize,
+    UnreadableImageError,
+    open_image,
+    read_image,
+    region_of,
+    upright_size,
+)
 from profiling.runtimes.runner import Images
 
 MAX_DEFAULT_SIDE = 64
@@ -55,13 +63,14 @@ def decode_files(
     size: ImageSize,
     value_range: tuple[int, int] | None,
     grey: bool = False,
+    crop: Crop | None = None,
 ) -> Decoded:
     """Decode the files as RGB, unless the cache has them. `name` identifies the cache's entry.
     With `grey`, the three channels are made equal.
     """
 
     def read(path: Path) -> Images:
-        pixels = read_image(path, size, 1 if grey else 3, value_range=value_range)
+        pixels = read_image(path, size, 1 if grey else 3, value_range=value_range, crop=crop)
         return np.broadcast_to(pixels, (*size, 3))
 
     def fill(folder: Path) -> None:
@@ -74,23 +83,24 @@ def decode_files(
         results = _for_each_file(read, files, "Decoding images", threads, per_task)
         _check_unreadable(write_images(folder, files.paths, size, results), files)
 
-    key, state = f"{name} {value_range} {grey}", state_of(*files)
+    key, state = f"{name} {value_range} {grey}{crop or ''}", state_of(*files)
     return cached(key, size, state, fill, partial(read_images, root=files.root))
 
 
-def default_size(files: Files) -> ImageSize:
+def default_size(files: Files, crop: Crop | None) -> ImageSize:
     """A square of the images' median shorter side, within limits."""
     sides = _measured_sides(files.root, tuple(files.paths), state_of(*files))
-    usual = int(np.median(sides.min(axis=1)))
+    usual = min(median_size(files, crop)) if crop else int(np.median(sides.min(axis=1)))
     return ImageSize.of(min(max(usual, MIN_IMAGE_SIDE), MAX_DEFAULT_SIDE))
 
 
-def narrow_range(files: Files) -> tuple[int, int] | None:
+def narrow_range(files: Files, crop: Crop | None) -> tuple[int, int] | None:
     """The range of a set of 16-bit images, if scaling all 16 bits would leave few grey levels."""
 
     def range_of(path: Path) -> list[float]:
         with open_image(path) as image:
-            values = np.asarray(image) if image.mode.startswith("I") else np.zeros(0)
+            is_deep = image.mode.startswith("I")
+            values = np.asarray(region_of(image, crop)) if is_deep else np.zeros(0)
         # A sensor's dead pixels, a blank border and an odd frame do not count.
         values = values[~np.isin(values, FULL_RANGE)]
         return np.quantile(values, (0.001, 0.999)).tolist() if values.size else []
@@ -111,14 +121,29 @@ def _sample_of(files: Files) -> Iterator[tuple[ImageSize, str]]:
                 yield upright_size(image), image.mode
 
 
-def median_size(files: Files) -> ImageSize:
+def median_size(files: Files, crop: Crop | None) -> ImageSize:
     """The size with the median area and the median aspect ratio of a sample of the images."""
-    sizes = [size for size, _ in _sample_of(files)]
+    sizes = [size.cropped(crop) for size, _ in _sample_of(files)]
     if not sizes:
         return ImageSize.of(MAX_DEFAULT_SIDE)  # Decoding says what is wrong.
     side = median_low(size.side for size in sizes)
     stretch = math.sqrt(median_low(size.width / size.height for size in sizes))
     return ImageSize(max(1, round(side / stretch)), max(1, round(side * stretch)))
+
+
+@lru_cache(maxsize=1)
+def upright_sizes(root: Path, paths: tuple[str, ...], _state: str) -> dict[ImageSize, str]:
+    """Return each size that the images have once they are upright, with a file of that size."""
+
+    def size_of(path: Path) -> ImageSize:
+        with open_image(path) as image:
+            return upright_size(image)
+
+    # Pillow decodes a PNG file to look for its rotation, so a second thread helps.
+    results = list(_for_each_file(size_of, files := Files(root, paths), "Measuring images", 2, 50))
+    _check_unreadable([result for result in results if isinstance(result, Skipped)], files)
+    pairs = zip(results, paths, strict=True)
+    return {size: path for size, path in pairs if isinstance(size, ImageSize)}
 
 
 @lru_cache(maxsize=1)
