@@ -152,6 +152,7 @@ def test_wrong_input_gets_one_message(bundle, words, message, capsys, monkeypatc
         ({"image_size": 12}, "9 x 9 x 3"),
         ({"format": 2}, "format 2"),
         ({"channels": None}, "damaged"),
+        ({"crop": [0.5, 0, 0.6, 1]}, "damaged"),
     ],
 )
 def test_another_models_card_is_refused(bundle, trained, photos, change, message, capsys):

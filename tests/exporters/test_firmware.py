@@ -15,6 +15,7 @@ from exporters.writers.litert import encode_litert
 from exporters.writers.litert_reading import about_file
 from profiling.card import ModelCard
 from profiling.classifier import pixels_for, probabilities_of
+from profiling.crop import Crop
 from profiling.images import ImageSize
 
 pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
@@ -43,12 +44,15 @@ def model_for(card):
 @pytest.fixture(scope="module", params=[1, 3])
 def built(request, tmp_path_factory):
     card = ModelCard(CLASSES, ImageSize(18, 24), request.param, unsure_below=0.5)
-    folder = tmp_path_factory.mktemp("micro")
+    return card, compiled(card, tmp_path_factory.mktemp("micro"))
+
+
+def compiled(card, folder):
     for name, text in firmware_files(model_for(card), card, ARENAS).items():
         (folder / name).write_text(text)
     flags = "-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "-shared", "-fPIC"
     subprocess.run(["gcc", *flags, "model.c", "-o", "model.so"], cwd=folder, check=True)
-    return card, ctypes.CDLL(str(folder / "model.so"))
+    return ctypes.CDLL(str(folder / "model.so"))
 
 
 def test_it_holds_the_aligned_model_and_the_names_as_text(built):
@@ -150,3 +154,24 @@ int main(void) {{ return model_is_intact() || MODEL_ARENA_BYTES != {arena}; }}""
         (tmp_path / name).write_text(text)
     subprocess.run(["gcc", "-O2", flag, "main.c", "model.c"], cwd=tmp_path, check=True)
     assert subprocess.run(tmp_path / "a.out").returncode == 0
+
+
+@pytest.mark.parametrize(
+    "crop",
+    [
+        Crop(0.25, 0.125, 0.5, 0.375),  # Its edges fall on half pixels.
+        Crop(0.333333, 0.666667, 0.666667, 0.333334),
+        Crop(0.999, 0, 0.001, 0.001),  # It is smaller than a pixel.
+    ],
+)
+def test_c_and_python_cut_the_same_pixels_from_a_frame_of_any_size(crop, tmp_path):
+    card, generator = ModelCard(CLASSES, ImageSize(18, 24), 3, crop=crop), np.random.default_rng(0)
+    built = card, compiled(card, tmp_path)
+    for height, width in [(1, 2), (12, 10), (3, 8192), *2 * generator.integers(1, 60, (30, 2))]:
+        # In noise, a region that was one pixel off would give quite another input.
+        padded = generator.integers(60, 190, (height, width + 1, 3), np.uint8)
+        sides, colour, yuv = (int(width), int(height)), padded[:, :-1], padded[:, :-1, :2]
+        found = prepared(built, padded.tobytes(), *sides, padded[0].size, RGB888)
+        assert np.abs(found - pixels_for(card, colour)).max() <= 1
+        found = prepared(built, yuv.tobytes(), *sides, 0, YUV422)
+        assert np.abs(found - pixels_for(card, yuv, format="yuv422")).max() <= 3

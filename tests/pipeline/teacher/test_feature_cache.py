@@ -13,6 +13,7 @@ from pipeline.data.identity import digest
 from pipeline.networks.model import Model
 from pipeline.teacher import features
 from pipeline.training.compute import Compute
+from profiling.crop import Crop
 from profiling.images import ImageSize
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (10, 8, 8, 3), np.uint8)
@@ -82,3 +83,14 @@ def test_each_precision_has_its_own_features(cache, cpu):
     coarse, computed = cache.read(InBfloat16(cpu.device, cpu.settings))
     assert (computed, np.array_equal(coarse, cache.true)) == (len(IMAGES), False)
     assert np.array_equal(cache.read()[0], cache.true)
+
+
+def test_the_teacher_sees_only_the_crop_of_a_file_that_it_has_seen_whole(tmp_path, cpu):
+    Image.fromarray(frame := np.hstack(IMAGES[:2])).save(path := tmp_path / "frame.png")
+    model = Model(nn.Flatten(), (0.0,) * 3, (1.0,) * 3).eval()
+    for crop, start in ((None, None), (Crop(0, 0, 0.5, 1), 0), (Crop(0.5, 0, 0.5, 1), 8)):
+        split = Split(IMAGES[:1], np.zeros(1, int), files=np.array([bytes(path)]), crop=crop)
+        (found,) = features.features_of(model, ImageSize(8, 8), [split], cpu)
+        if crop:
+            expected = frame[:, start : start + 8].transpose(2, 0, 1).ravel() / 255
+            assert found[0] == pytest.approx(expected, abs=1e-6)
