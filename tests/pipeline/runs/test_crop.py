@@ -164,3 +164,18 @@ def test_a_run_that_joins_a_sweep_has_its_crop(gate, options, command, tmp_path)
     joined = Run.open(tmp_path / "random-30k-seed1").record
     assert list(joined.settings.crop) == FRACTIONS
     assert joined.data.fingerprint == Run.open(gate).record.data.fingerprint
+
+
+def test_a_backbone_gets_the_regions_shape_and_the_other_photos_are_cropped(
+    pretrained, options, tmp_path
+):
+    more = {
+        "unlabelled": str(write(tmp_path / "dump", range(200, 230), (320, 180))),
+        "unknown": str(write(tmp_path / "others", range(300, 306))),
+    }
+    quick = {"method": "random", "baselines": "none", "train.steps": 2}
+    given = pretrained | quick | more | {"data": options["data"], "crop": "112,10,24,48"}
+    folder = pipeline.run(given, tmp_path / "run").folder
+    record, manifests = Run.open(folder).record, json.loads((folder / "manifest.json").read_bytes())
+    assert record.data.size == (48, 24)
+    assert [tuple(each["crop"]) for each in manifests.values()] == [record.settings.crop] * 3
