@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import pipeline
+from pipeline.config.resolve import resolve
 from pipeline.store.folder import Run
 
 pytestmark = pytest.mark.slow
@@ -38,7 +39,9 @@ def given(tiny, parts):
 
 @pytest.fixture(scope="module")
 def results(given, tmp_path_factory):
-    return pipeline.run(given, tmp_path_factory.mktemp("rare") / "run")
+    return pipeline.run(
+        given | {"train.class_weights": True}, tmp_path_factory.mktemp("rare") / "run"
+    )
 
 
 def rights(results, paths):
@@ -55,11 +58,10 @@ def test_balanced_accuracy_is_the_mean_recall_and_leads_the_report(results, part
 
 
 def test_a_rare_class_is_not_given_up(results, given, parts, tmp_path):
-    plain = pipeline.run(
-        given | {"train.class_weights": False, "baselines": "none"}, tmp_path / "r"
-    )
+    plain = pipeline.run(given | {"baselines": "none"}, tmp_path / "r")
     ours, theirs = (np.mean(rights(x, parts.glob("test/flawed/*"))) for x in (results, plain))
-    assert Run.open(results.folder).record.settings.train.class_weights
+    facts = Run.open(plain.folder).record.facts
+    assert resolve({"preset": "quick", "max_params": 30_000}, facts).train.class_weights
     assert ours >= max(0.7, theirs + 0.1)
 
 

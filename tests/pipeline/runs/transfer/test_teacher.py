@@ -14,6 +14,7 @@ import pipeline
 from pipeline.config.kinds import DEFAULT_TEACHER, SOURCES
 from pipeline.data import photos as photos_module
 from pipeline.data.manifest import UNREADABLE, Manifests
+from pipeline.stages.training import Training
 from pipeline.store.folder import Run
 from pipeline.teacher import features
 from profiling.errors import InputError
@@ -287,7 +288,7 @@ def test_pretrained_alone_does_without_what_cannot_be_had(
 
 
 def test_a_teacher_with_no_lead_changes_nothing(given, tmp_path, monkeypatch):
-    monkeypatch.setattr("pipeline.stages.training.Training._student", lambda *_: 1.0)
+    monkeypatch.setattr(Training, "_student", lambda *_: 1.0)
     given = given | {"baselines": "none", "teacher_weight": "auto"}
     ours = pipeline.run(given, tmp_path / "tried").folder
     plain = pipeline.run(given | {"teacher": None, "unlabelled": None}, tmp_path / "plain").folder
@@ -298,8 +299,12 @@ def test_a_teacher_with_no_lead_changes_nothing(given, tmp_path, monkeypatch):
     assert "unlabelled photos were not used" in (ours / "report/report.md").read_text()
 
 
-def test_a_teacher_that_beats_the_student_teaches_as_a_forced_one_does(taught, given, tmp_path):
-    """The student trains for only eight steps."""
+def test_a_teacher_that_beats_the_student_teaches_as_a_forced_one_does(
+    taught, given, tmp_path, monkeypatch
+):
+    """The real student learns these colours too, so its score is halved."""
+    student = Training._student
+    monkeypatch.setattr(Training, "_student", lambda *arguments: student(*arguments) / 2)
     run = pipeline.run(given | {"baselines": "none", "teacher_weight": "auto"}, tmp_path / "run")
     teacher = stored(run.folder / "teacher/head/metrics.json")
     assert (teacher["weight"], teacher["held_out_score"] > teacher["student_score"]) == (1, True)
