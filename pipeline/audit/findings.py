@@ -34,6 +34,8 @@ class Findings:
     teacher_accuracy: float
     confusions: Counter[tuple[int, int]]
     """This counts each pair of a label and the teacher's cross-validated answer."""
+    reliable: bool
+    """Whether the teacher knows these photos well enough to judge their labels."""
     suspects: Sequence[Suspect]
     of_no_class: Sequence[int]
     label_next: Sequence[tuple[int, int]]
@@ -58,6 +60,7 @@ def findings_from(
     return Findings(
         head.accuracy,
         Counter(zip(labels.tolist(), head.held_out.argmax(axis=1).tolist(), strict=True)),
+        verdicts.reliable,
         [
             Suspect(photo, int(verdicts.suggested[photo]), float(verdicts.scores[photo]))
             for photo in verdicts.suspects[: int(listed)].tolist()

@@ -19,6 +19,11 @@ RIVAL_SHARE = 0.3
 """The best rival class counts only this much, because a weak label is the stronger evidence."""
 PROBABLY_WRONG = 0.25
 """A label with a score of this or more is reported as probably wrong."""
+MOST_FALSE_ALARMS, LEAST_PRECISION = 0.03, 0.75
+"""The teacher can judge the labels if it doubts at most this share of the right ones. Past that,
+it can judge them only if so many are wrong that this share of its doubts seems well founded.
+The estimate is hopeful, so the share is well above a half."""
+SUREST_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,8 @@ class Verdicts:
     """A score is about 1 if another class is surely right, and under -1 if the label is."""
     suggested: NDArray[np.int64]
     """The likeliest class other than the photo's label."""
+    reliable: bool
+    """Whether the teacher can judge these labels. If not, no score reaches PROBABLY_WRONG."""
 
     @property
     def suspects(self) -> NDArray[np.intp]:
@@ -54,9 +61,37 @@ def verdicts_on(features: Floats, labels: NDArray[np.int64], classes: int) -> Ve
         answers = _left_out(points, given.float() - 1 / classes, trust)
         best, suggested = answers.masked_fill(given, -torch.inf).max(dim=1)
         trust = torch.sigmoid(TRUST_SLOPE * (TRUST_OFFSET + answers[given] - best))
+    scores = _scores(answers, truth)
+    # An answer does not depend on the photo's own label, so any other label can be scored too.
+    swapped = (truth + 1 + torch.arange(len(truth)) % (classes - 1)) % classes
+    if not (reliable := _can_judge(scores, _scores(answers, swapped))):
+        scores -= scores.max() - 0.99 * PROBABLY_WRONG
+    return Verdicts(scores.numpy(), suggested.numpy(), reliable)
+
+
+def _scores(answers: Tensor, labels: Tensor) -> Tensor:
+    given = functional.one_hot(labels, classes := answers.shape[1]).bool()
+    best = answers.masked_fill(given, -torch.inf).amax(dim=1)
     surely_wrong = RIVAL_SHARE * (1 - 1 / classes) + 1 / classes
-    scores = (RIVAL_SHARE * best - answers[given]) / surely_wrong
-    return Verdicts(scores.numpy(), suggested.numpy())
+    return (RIVAL_SHARE * best - answers[given]) / surely_wrong
+
+
+def _can_judge(scores: Tensor, if_wrong: Tensor) -> bool:
+    """Estimate how many of the teacher's doubts are its own mistakes.
+
+    `if_wrong` has the scores that wrong labels get. Right labels hardly ever score as high as the
+    surest of those do, so the labels that score that high show how many are wrong in all. And a
+    teacher that nearly doubts many labels has doubted about as many by mistake.
+    """
+
+    def share(values: Tensor, least: Tensor | float) -> float:
+        return float((values >= least).float().mean())
+
+    wrong = share(scores, if_wrong.quantile(1 - SUREST_SHARE)) / SUREST_SHARE
+    doubted = share(scores, PROBABLY_WRONG)
+    nearly = min(doubted, share(scores, 0) - doubted)
+    mistaken = max(nearly, doubted - wrong * share(if_wrong, PROBABLY_WRONG))
+    return mistaken <= max(MOST_FALSE_ALARMS, (1 - LEAST_PRECISION) * doubted)
 
 
 def _left_out(points: Tensor, wanted: Tensor, weights: Tensor) -> Tensor:

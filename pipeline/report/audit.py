@@ -20,6 +20,10 @@ MOST_SHOWN = 100
 """The page shows at most this many photos of each kind. The sheet lists them all."""
 LEAST_SUSPECTS_SHOWN = 12
 MOST_OF_A_GROUP = 6
+_CANNOT_JUDGE = (
+    "The teacher cannot judge these labels, because too many of its doubts would be its own "
+    "mistakes. The labels that it is least sure of are listed, but most of them may be right."
+)
 
 
 class Item(NamedTuple):
@@ -44,6 +48,7 @@ class Audit:
         items, classes = self.items, self.classes
         return {
             "teacher_accuracy": self.findings.teacher_accuracy,
+            "reliable": self.findings.reliable,
             "suspects": [
                 {
                     "path": items[each.photo].path,
@@ -65,8 +70,9 @@ class Audit:
         found, labelled = self.findings, sum(bool(item.label) for item in self.items)
         faults = Counter(fault for group in self.copies for fault in self._faults(group))
         among = "".join(f"; {count:,} {fault}" for fault, count in faults.items())
+        wrong = f"Labels that are probably wrong: {self._probably_wrong:,} of {labelled:,}."
         lines = [
-            f"Labels that are probably wrong: {self._probably_wrong:,} of {labelled:,}.",
+            wrong if found.reliable else _CANNOT_JUDGE,
             f"Groups of copies or near-copies: {len(self.copies):,}{among}.",
             f"Photos that look like no class: {len(found.of_no_class):,}.",
             f"In cross-validation, the teacher {self.teacher} scores {found.teacher_accuracy:.1%}.",

@@ -38,6 +38,20 @@ def test_swapped_labels_come_first_and_a_stray_photo_is_of_no_class():
     assert (found.of_no_class, found.label_next) == ([299], [])
 
 
+@pytest.mark.parametrize("swapped", [0, 20])
+@pytest.mark.parametrize(("gap", "reliable"), [(6, True), (2, False)])
+def test_a_teacher_that_often_errs_calls_no_label_wrong(gap, reliable, swapped):
+    truth = np.arange(400) % 2
+    features = np.random.default_rng(0).normal(size=(400, 20)) + gap * np.outer(
+        truth, np.eye(20)[0]
+    )
+    given = np.where(np.arange(400) < swapped, 1 - truth, truth)
+    verdicts = labels.verdicts_on(np.float32(features), given, 2)
+    found = verdicts.probably_wrong
+    assert (verdicts.reliable, len(found) > 0) == (reliable, reliable and swapped > 0)
+    assert (found >= swapped).sum() <= 2
+
+
 def test_the_first_picks_are_of_kinds_of_photo_that_have_no_label():
     def near(kinds, seed):
         return clustered(kinds, seed) + 2 * clustered([19], 0)
