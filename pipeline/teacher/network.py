@@ -66,7 +66,7 @@ def on_a_grid(pooled: Model) -> Model | None:
     """
     if not isinstance(network := pooled.body.network, VisionTransformer):
         return None
-    mean, std = (each.flatten().tolist() for each in (pooled.normalise.mean, pooled.normalise.std))
+    mean, std = (tuple(each.flatten().tolist()) for each in pooled.normalise.buffers())
     return Model(_GridFeatures(network), mean, std).eval()
 
 
