@@ -104,10 +104,11 @@ def _with_some_held_out(rows: list[Row], decoded: Decoded) -> list[Row]:
     places = [decoded.row_of[row.path] for row in used]
     links = links_within(thumbnails(decoded.images[place] for place in places))
     groups = connected(decoded.hashes[places], links.frames).tolist()
-    room, held_out = min(MOST_UNKNOWN_HELD_OUT, int(UNKNOWN_HELD_OUT_SHARE * len(used))), set()
+    room, held_out = min(MOST_UNKNOWN_HELD_OUT, int(UNKNOWN_HELD_OUT_SHARE * len(used))), set[int]()
     for group, size in Counter(groups).items():
         if size <= room:
-            room, held_out = room - size, held_out | {group}
+            held_out.add(group)
+            room -= size
     scored = {row for row, group in zip(used, groups, strict=True) if group in held_out}
     return [row._replace(split="test") if row in scored else row for row in rows]
 
