@@ -24,6 +24,9 @@ MOST_FALSE_ALARMS, LEAST_PRECISION = 0.03, 0.75
 it can judge them only if so many are wrong that this share of its doubts seems well founded.
 The estimate is hopeful, so the share is well above a half."""
 SUREST_SHARE = 0.25
+MOST_OF_A_CLASS, LEAST_DOUBTS = 0.4, 5
+"""A teacher that doubts over this share of one class's labels does not know that class. The doubts
+must also be this many, so that one wrong label in a tiny class proves nothing."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,9 @@ def verdicts_on(features: Floats, labels: NDArray[np.int64], classes: int) -> Ve
     scores = _scores(answers, truth)
     # An answer does not depend on the photo's own label, so any other label can be scored too.
     swapped = (truth + 1 + torch.arange(len(truth)) % (classes - 1)) % classes
-    if not (reliable := _can_judge(scores, _scores(answers, swapped))):
+    doubts = np.bincount(labels, scores.numpy() >= PROBABLY_WRONG)
+    is_unknown = (doubts >= LEAST_DOUBTS) & (doubts > MOST_OF_A_CLASS * np.bincount(labels))
+    if not (reliable := not is_unknown.any() and _can_judge(scores, _scores(answers, swapped))):
         scores -= scores.max() - 0.99 * PROBABLY_WRONG
     return Verdicts(scores.numpy(), suggested.numpy(), reliable)
 

@@ -13,6 +13,9 @@ from pipeline.report.checks import Checks
 from pipeline.targets.target import Target
 from profiling.images import ImageSize
 
+LEAST_TESTED = 5
+"""With fewer test images of a class, one image would swing the balanced accuracy too far."""
+
 Kind = Literal["searched", "control", "baseline"]
 
 Timings = dict[str, Any]
@@ -115,9 +118,10 @@ class FinishedRun:
         """What the models are compared by. Plain accuracy would hide that a rare class is lost."""
         files = (file for model in self.models.values() for file in model.files.values())
         is_known = all(x["balanced_accuracy"] is not None or x["accuracy"] is None for x in files)
-        if not (is_known and has_a_rare_class(self.data.training_counts)):
-            return Metric("accuracy", self.tested, max(self.test_counts.values()) / self.tested)
         counts = self.test_counts.values()
+        is_steady = min(counts) >= LEAST_TESTED
+        if not (is_known and is_steady and has_a_rare_class(self.data.training_counts)):
+            return Metric("accuracy", self.tested, max(counts) / self.tested)
         images = len(counts) ** 2 / sum(1 / count for count in counts)
         return Metric("balanced_accuracy", images, 1 / len(counts))
 

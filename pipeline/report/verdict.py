@@ -127,11 +127,12 @@ def _found(run: FinishedRun, ours: Row) -> str:
     origin = "The given genotype" if settings.genotype else origin
     if run.earlier and run.earlier.weights_carried:
         origin = f"Continuing from {run.earlier.name}"
+    scores = "it scores" if ours["metric"] == "accuracy" else f"its {ours['metric']} is"
     where = f" on {ours['hardware']}" if run.target.is_timed_here else ""
     return (
         f"{origin} gave a network of "
         f"{run.models[SEARCHED].network} with {ours['params']:,} parameters. "
-        f"In {ours['precision']} its {ours['metric']} is {ours['score']:.1%} on the test split "
+        f"In {ours['precision']} {scores} {ours['score']:.1%} on the test split "
         f"({ours['score_low']:.1%} to {ours['score_high']:.1%}) and takes "
         f"{_speed(run, ours)[1]} an image{where}."
     )

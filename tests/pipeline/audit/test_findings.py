@@ -52,6 +52,13 @@ def test_a_teacher_that_often_errs_calls_no_label_wrong(gap, reliable, swapped):
     assert (found >= swapped).sum() <= 2
 
 
+def test_a_teacher_that_gives_up_a_rare_class_does_not_call_its_labels_wrong():
+    """The photos of the rare class look just like the others."""
+    given = np.int64(np.arange(500) < 10)
+    verdicts = labels.verdicts_on(clustered(0 * given, 1), given, 2)
+    assert (verdicts.reliable, verdicts.probably_wrong.tolist()) == (False, [])
+
+
 def test_the_first_picks_are_of_kinds_of_photo_that_have_no_label():
     def near(kinds, seed):
         return clustered(kinds, seed) + 2 * clustered([19], 0)

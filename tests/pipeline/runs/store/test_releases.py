@@ -4,16 +4,19 @@ Never write them anew: they stand for the runs that users have.
 """
 
 import json
+import math
 import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from pipeline.config import presets
 from pipeline.data import load
+from pipeline.data.augment.camera import speckle_like
 from pipeline.data.sources import finding
 from profiling.runtimes.registry import predict
 
@@ -142,6 +145,32 @@ def test_a_new_option_and_changed_defaults_do_not_replace_a_stored_model(
     assert stored(run / "checks.json")["promise"]["accuracy"] == 0.8
 
 
+def stored_outliers(images):
+    """The outliers that the stored runs trained on. Today's noise has a grain of any size."""
+    count = math.ceil(0.1 * len(images))
+    images = images[:count]
+
+    def draw(channels=1):
+        return torch.rand(count, channels, 1, 1, device=images.device)
+
+    def grain(side):
+        coarse = torch.randn(count, images.shape[1], side, side, device=images.device)
+        return torch.nn.functional.interpolate(coarse, images.shape[2:], mode="bilinear")
+
+    channels, kind = images.shape[1], draw()
+    colour = torch.lerp(1.3 * draw() - 0.15, draw(channels), draw() * (draw() < 0.4))
+    speckle = speckle_like(images)
+    speckle = torch.where(draw() < 0.3, speckle[:, :1], speckle)
+    blank = colour + 0.02 * speckle * (draw() < 0.3)
+    noise = torch.lerp(colour, draw().fill_(0.5), draw()) + speckle * (0.05 + 0.35 * draw())
+    blotches = sum((grain(side) * draw() for side in (3, 7, 16)), speckle * 0.2 * draw())
+    blotches = (blotches * (1 + 4 * draw()) + 2 * draw(channels) - 1.5).sigmoid()
+    false = 0.5 + 0.5 * (images * (6 + 8 * draw(channels)) + 7 * draw(channels)).sin()
+    textured = torch.where(kind < 0.8, blotches, false * (0.4 + 0.6 * blotches))
+    plain = torch.where(kind < 0.3, blank, noise)
+    return torch.where(kind < 0.45, plain, textured).clamp(0, 1)
+
+
 @pytest.mark.parametrize(
     ("name", "finished", "kind", "first_step"),
     [
@@ -151,8 +180,9 @@ def test_a_new_option_and_changed_defaults_do_not_replace_a_stored_model(
     ],
 )
 def test_a_stopped_run_goes_on_from_its_checkpoint_and_ends_as_it_would_have(
-    name, finished, kind, first_step, copy_of, where, command, work
+    name, finished, kind, first_step, copy_of, where, command, work, monkeypatch
 ):
+    monkeypatch.setattr("pipeline.training.objectives.outliers_like", stored_outliers)
     run = copy_of(name)
     assert command("run", "--out", run, *where(run))[0] == 0
     assert (work.steps[kind][0], "search" in work.jobs) == (first_step, False)
