@@ -61,7 +61,7 @@ def figures_of(results):
         "validation": 100 * metrics["training"]["val_accuracy"],
         "test": 100 * row["accuracy"],
         "balanced": 100 * row["balanced_accuracy"],
-        "lowest recall": 100 * recalls.min(),
+        "lowest recall": 100 * float(recalls.min()),
         "sure and right": 100 * sure,
         "teacher's weight": stored("teacher/head/metrics.json").get("weight", 0),
         "minutes": sum(stage["seconds"] for stage in stored("run.json")["stages"].values()) / 60,
