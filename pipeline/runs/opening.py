@@ -108,7 +108,7 @@ def _update(run: Run, given: Values) -> RunData:
         if given.get(key) and os.path.realpath(given[key]) == getattr(before, key):
             given = given | {key: getattr(before, key)}
     if given.get("from_run") and Path(given["from_run"]).resolve() == run.folder.resolve():
-        raise InputError("--from makes a new run, so give an --out that differs from it.")
+        raise InputError("--from makes a new run beside the earlier one. Use another --out.")
     if given.get("from_run", before.from_run) != before.from_run:
         raise _another_run(run, f"without --from {given['from_run']}")
     survey = Survey.of(run, given)

@@ -135,6 +135,7 @@ def scoring(run, accuracy):
 )
 def test_each_step_follows_from_a_measurement(sound, accuracy, teacher, expected):
     usual = {"cross_validated_accuracy": 0.92, "unlabelled": 0, "weakest": ["b"]}
+    usual["unlabelled_held_out"] = 0
     steps = next_steps(replace(scoring(sound, accuracy), teacher=usual | teacher))
     assert [part in step for part, step in zip(expected, steps, strict=True)] == [True] * len(steps)
 
