@@ -5,7 +5,7 @@ from pipeline.report.ranking import accuracy_interval, is_tie, rank
 
 
 def test_rank_and_front_follow_the_stated_rule():
-    columns = ["name", "target", "file_bytes", "accuracy", "latency_p50_ms", "within_budget"]
+    columns = ["name", "target", "file_bytes", "score", "latency_p50_ms", "within_budget"]
     rows = [
         ("untrained", "host", 1, None, 0.1, True),
         ("over", "host", 900, 0.99, 1.0, False),
@@ -26,7 +26,7 @@ def test_rank_and_front_follow_the_stated_rule():
 
 
 def test_size_and_speed_make_up_for_two_points_and_no_more():
-    columns = ["name", "file_bytes", "accuracy", "latency_p50_ms"]
+    columns = ["name", "file_bytes", "score", "latency_p50_ms"]
     rows = [("guesses", 1, 0.33, 0.1), ("best", 100, 0.90, 2.0), ("close", 50, 0.88, 1.0)]
     table = pd.DataFrame(rows, columns=columns).assign(target="", runtime="", within_budget=True)
     assert rank(table)["name"].tolist() == ["close", "best", "guesses"]
