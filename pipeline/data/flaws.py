@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,7 +49,7 @@ class Flaws:
 
     @property
     def leaked_test_images(self) -> int:
-        keys = self.groups * len(self.classes) + self.labels
+        keys = leak_keys(self.groups, self.labels, len(self.classes))
         return int(np.isin(keys[self.splits == TEST], keys[self.splits == TRAIN]).sum())
 
     def _two_labels(self) -> Iterator[str]:
@@ -78,7 +79,7 @@ class Flaws:
             (exact, "The same image is"),
             (self.groups, "Near-copies of an image are"),
         ):
-            keys = numbers * len(self.classes) + self.labels
+            keys = leak_keys(numbers, self.labels, len(self.classes))
             if (leaked := np.isin(keys[left], keys[training])).any():
                 copy = left[leaked][0]
                 original = training[keys[training] == keys[copy]][0]
@@ -88,3 +89,8 @@ class Flaws:
                     f"{self.names[copy]} and {self.names[original]}."
                 )
             left = left[~leaked]
+
+
+def leak_keys(groups: NDArray[Any], labels: NDArray[np.int64], classes: int) -> NDArray[np.int64]:
+    """A held-out image is leaked if a training image has its key: the same group and label."""
+    return np.asarray(groups * classes + labels)

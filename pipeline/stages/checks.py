@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from pipeline.data.augment.corruptions import empty_frames, trials
 from pipeline.data.dataset import Dataset
+from pipeline.data.flaws import leak_keys
 from pipeline.pages.photos import Photo
 from pipeline.report.checks import Checks, Comparison, Promise
 from pipeline.report.ranking import accuracy_interval
@@ -105,9 +106,9 @@ def _refuted(wanted: float, right: NDArray[np.bool_]) -> str | None:
 
 
 def _without_leaks(dataset: Dataset, right: NDArray[np.bool_]) -> tuple[int, float] | None:
-    train, test = (np.c_[np.asarray(x.groups), x.labels] for x in (dataset.train, dataset.test))
-    trained = set(map(tuple, train.tolist()))
-    own = right[[tuple(row) not in trained for row in test.tolist()]]
+    classes, splits = len(dataset.classes), (dataset.train, dataset.test)
+    train, test = (leak_keys(np.asarray(x.groups), x.labels, classes) for x in splits)
+    own = right[~np.isin(test, train)]
     return (len(own), float(own.mean())) if 0 < len(own) < len(right) else None
 
 

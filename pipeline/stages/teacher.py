@@ -90,11 +90,8 @@ def fitted(
     run: Run, spec: TrainingSpec, data: RunData, compute: Callable[[], Compute], student: Student
 ) -> Path:
     """Store the teacher's answers, unless that is done, and return their folder."""
-    folder, name, whole = (
-        run.folder / TEACHER_FOLDER / "head",
-        str(spec.teacher),
-        run.record.settings,
-    )
+    folder, name = run.folder / TEACHER_FOLDER / "head", str(spec.teacher)
+    whole = run.record.settings
     rival = (whole.pretrained or whole.space) if spec.teacher_weight is None else None
     needs = inputs.Teaching(name, replace(photo_inputs(spec, data), unknown=None), rival)
     job = Job(run, JOB, needs, (folder / TARGETS_FILE, folder / METRICS_FILE), reopens_stages=False)
