@@ -52,6 +52,7 @@ __all__ = ["Classifier", "InputError", "RunError"]
 _ABOUT_CROP = """\
 The model looks at one region of the frame: {} as x, y, width and height.
 Give whole frames, at any resolution. The programs and examples in this folder cut that region out.
+The frames must show the same view as the training photos, so keep the camera's aspect ratio.
 
 """
 _CROP_IN_CPP = """\
@@ -138,7 +139,7 @@ def about_litert(card: ModelCard) -> str:
         * bool(card.crop),
         for_frigate=""
         if suits
-        else "**This model does not fit:** make one with `--image-size 224`.",
+        else "**This model does not fit,** so first make one with `--image-size 224`.",
     )
     return filled("readme/litert.md", card, recipes=recipes)
 

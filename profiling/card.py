@@ -1,8 +1,9 @@
 """A model card gives an exported model's classes, and says how to prepare an image for it."""
 
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from profiling.crop import Crop
@@ -28,6 +29,8 @@ PROBABILITIES_FILE = "model.probabilities.tflite"
 VELA_FILE = "model.vela.tflite"
 LABELS_FILE = "labels.txt"
 ALL_FILES = *MODEL_FILES.values(), LITERT_FILE
+ANOTHER_SHAPE = 1.1
+"""Two frames differ in shape if one's aspect ratio is this multiple of the other's."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,24 @@ class ModelCard:
     crop: Crop | None = None
     """This is the region of each frame that the model looks at. None means the whole frame."""
     task: str = USUAL_TASK
+    thresholds: Mapping[str, float] = field(default_factory=dict, hash=False)
+    """If a task chooses a threshold for each file, this has them by the files' names."""
+    frame_aspect: float | None = None
+    """If there is a crop, this is the training frames' width over their height."""
+
+    def for_file(self, model: Path) -> "ModelCard":
+        return replace(self, unsure_below=self.thresholds.get(model.name, self.unsure_below))
+
+    def warning_about(self, frame: ImageSize) -> str | None:
+        """In a frame of another shape, the crop probably frames something else."""
+        aspect = frame.width / frame.height
+        if abs(math.log(aspect / (self.frame_aspect or aspect))) < math.log(ANOTHER_SHAPE):
+            return None
+        return (
+            f"A frame of {frame} has another shape than the training frames, which were "
+            f"{self.frame_aspect:.2f} times as wide as high, so the crop may miss its subject. "
+            "Give whole frames that show the same view."
+        )
 
     @property
     def resize_rule(self) -> str:
@@ -64,9 +85,15 @@ class ModelCard:
         """Return the content of model.json.
 
         An ONNX file's metadata has the same content, except for the keys that are known only after
-        the export: `model`, `unsure_below` and `runtime`.
+        the export, which are `model` and those that follow it.
         """
-        later = {"model": self.model, "unsure_below": self.unsure_below, "runtime": self.runtime}
+        later = {
+            "model": self.model,
+            "unsure_below": self.unsure_below,
+            "runtime": self.runtime,
+            "thresholds": dict(self.thresholds) or None,
+            "frame_aspect": self.frame_aspect,
+        }
         stored = {
             **({"task": self.task} if self.task != USUAL_TASK else {}),
             "classes": list(self.classes),
@@ -109,7 +136,11 @@ def read_card(path: Path) -> ModelCard:
             raise ValueError("its crop is not inside the frame")
         last = stored.get("runtime"), (black, white) if black < white else None
         first = tuple(stored["classes"]), size, int(stored["channels"])
-        return ModelCard(*first, *later, *last, crop, stored.get("task", USUAL_TASK))
+        return replace(
+            ModelCard(*first, *later, *last, crop, stored.get("task", USUAL_TASK)),
+            thresholds={name: float(x) for name, x in dict(stored.get("thresholds", {})).items()},
+            frame_aspect=abs(float(stored.get("frame_aspect", 0))) or None,
+        )
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. {mend}") from error
     except (ValueError, KeyError, TypeError, OverflowError) as error:

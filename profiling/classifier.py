@@ -70,6 +70,8 @@ class Classifier:
                 'If it is YUV, give format="yuv420". If it is grey, give format="grey".',
                 stacklevel=2,
             )
+        if warning := self._card.warning_about(frame):
+            warnings.warn(warning, stacklevel=2)
         with self._lock:
             # LiteRT's interpreter has one set of tensors, so only one thread may use it at a time.
             logits = logits_of(self._runner, pixels[None])

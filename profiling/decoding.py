@@ -73,7 +73,7 @@ def answers(
     card: ModelCard, model: Path, logits: Floats, frames: Sequence[ImageSize]
 ) -> Sequence[Answer | Located]:
     """`frames` has the size of each image as it was given."""
-    return _DECODERS[card.task](card, model, logits, frames)
+    return _DECODERS[card.task](card.for_file(model), model, logits, frames)
 
 
 def probabilities_of(logits: Floats) -> NDArray[np.float64]:

@@ -65,6 +65,8 @@ def _predict(arguments: argparse.Namespace) -> int:
         paths, pixels, frames = readable(card, wanted[start : start + at_once], _log)
         found = answers(card, model, predict(model, pixels, runtime), frames) if paths else []
         answered += len(paths)
+        for warning in dict.fromkeys(filter(None, map(card.warning_about, frames))):
+            _log(f"Warning: {warning}")
         for path, answer in zip(paths, found, strict=True):
             if arguments.json:
                 rows.append({"path": str(path), **answer.to_json()})
@@ -247,7 +249,8 @@ def _find_models(named: Sequence[Path], folder: Path) -> list[Path]:
             )
         return beside
     models = []
-    for path in named:
+    for given in named:
+        path = folder / given if not given.exists() and (folder / given).is_file() else given
         found = _files_in(path, (".onnx", ".tflite")) if path.is_dir() else [path]
         if not found or not found[0].is_file():
             raise InputError(

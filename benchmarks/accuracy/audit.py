@@ -1,5 +1,5 @@
-"""The audit's figures: wrong labels found, beside cleanlab if it is installed, and
-photos worth labelling.
+"""The audit's figures: wrong labels found, beside cleanlab if it is installed, whether it knows
+when it cannot judge, and photos worth labelling.
 
     audit.py DATA... [--seeds 0,1,2,3,4]
 
@@ -17,10 +17,9 @@ from PIL import Image, ImageOps
 
 from pipeline.audit.label_next import worth_labelling
 from pipeline.audit.labels import verdicts_on
-from pipeline.commands.audit import teacher_features
+from pipeline.commands.audit import dataset_to_audit, teacher_features
 from pipeline.config.kinds import DEFAULT_TEACHER
 from pipeline.config.source import DataSource
-from pipeline.data.load import load_dataset
 from pipeline.teacher.head import fit_head
 
 SWAPPED_SHARE = 0.05
@@ -47,15 +46,32 @@ def by_cleanlab(features, labels):
             yield f"cleanlab {strength} {method}", np.argsort(scores)
 
 
-def wrong_labels(features, truth, generator):
+def with_swaps(truth, generator):
     classes, count = truth.max() + 1, round(SWAPPED_SHARE * len(truth))
     swapped, labels = generator.permutation(len(truth))[:count], truth.copy()
     labels[swapped] = (truth[swapped] + generator.integers(1, classes, count)) % classes
-    orders = {"ours": verdicts_on(features, labels, classes).suspects}
+    return labels, swapped
+
+
+def wrong_labels(features, truth, generator):
+    labels, swapped = with_swaps(truth, generator)
+    orders = {"ours": verdicts_on(features, labels, truth.max() + 1).suspects}
     orders |= dict(by_cleanlab(features, labels)) if find_spec("cleanlab") else {}
     for name, order in orders.items():
         for times in (1, 2):
-            yield f"{name}, in {times}n", np.isin(swapped, order[: times * count]).mean()
+            yield f"{name}, in {times}n", np.isin(swapped, order[: times * len(swapped)]).mean()
+
+
+def judging(features, truth, groups, generator):
+    classes = truth.max() + 1
+    own = verdicts_on(features, truth, classes, groups)
+    yield "own labels, judged", own.reliable
+    yield "own labels, probably wrong", len(own.probably_wrong) / len(truth)
+    labels, swapped = with_swaps(truth, generator)
+    verdicts = verdicts_on(features, labels, classes, groups)
+    yield "swapped, judged", verdicts.reliable
+    if len(verdicts.probably_wrong):
+        yield "swapped, precision", np.isin(verdicts.probably_wrong, swapped).mean()
 
 
 def labelling(features, labels, test, test_labels, generator):
@@ -95,16 +111,18 @@ COPIES = {
 
 
 def figures(place, seeds, parts):
-    dataset = load_dataset(place)
+    dataset = dataset_to_audit(DataSource(place))
     splits = dataset.train, dataset.val, dataset.test
     train, val, test = teacher_features(DEFAULT_TEACHER, DataSource(place), dataset, splits)
     every, labels = np.r_[train, val, test], np.concatenate([split.labels for split in splits])
+    groups = np.concatenate([split.groups for split in splits])
     for seed in seeds:
         generator = np.random.default_rng(seed)
         few = of_each_class(labels, 40, generator)
         rows = {
             "wrong": wrong_labels(every, labels, generator),
             "wrong-40": wrong_labels(every[few], labels[few], generator),
+            "judging": judging(every, labels, groups, np.random.default_rng(seed)),
             "labelling": labelling(train, splits[0].labels, test, splits[2].labels, generator),
         }
         yield from ((place, part, *row) for part in parts for row in rows[part])
@@ -114,7 +132,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="+", metavar="DATA")
     parser.add_argument("--seeds", default="0,1,2,3,4")
-    parser.add_argument("--parts", default="wrong,wrong-40,labelling")
+    parser.add_argument("--parts", default="wrong,wrong-40,judging,labelling")
     arguments = parser.parse_args()
     seeds, parts = list(map(int, arguments.seeds.split(","))), arguments.parts.split(",")
     with torch.no_grad():

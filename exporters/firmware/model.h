@@ -54,7 +54,8 @@ typedef enum {
     MODEL_YUV422            /* Y, U, Y, V for each two pixels: BT.601, with Y from 16 to 235. */
 } model_format;
 
-/* Crop and resize a whole frame into the model's input, as training did. Rows follow each other
+/* Crop and resize a whole frame into the model's input, as training did. A value may differ from
+   Python's by one level, so the two can answer a close call differently. Rows follow each other
    with no gap. Returns 0, or -1 if a side is not from 1 to MODEL_MAX_FRAME_SIDE or the format is
    unknown, or if a frame in YUV422 has an odd width. */
 int model_prepare(const uint8_t *frame, int width, int height, model_format format, int8_t *input);

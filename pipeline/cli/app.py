@@ -18,7 +18,7 @@ Command = Callable[..., None]
 
 _SETTINGS = {
     "--max-params": ("N", "Limit the trainable parameters, such as 2000000, 2.0M or 250k."),
-    "--max-size": ("BYTES", "Limit the size of the file to ship, such as 500KB."),
+    "--max-size": ("BYTES", "Limit the size of the file to ship, or its flash, such as 500KB."),
     "--max-macs": ("N", "Limit the multiply-accumulates for one image, such as 40M."),
     "--max-latency": ("TIME", "Limit the median latency of the file to ship, such as 2ms."),
     "--max-ram": ("BYTES", "Limit the memory that running the model takes, such as 256KiB."),

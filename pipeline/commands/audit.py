@@ -20,6 +20,7 @@ from pipeline.config.presets import TEACHER_SIDES
 from pipeline.config.schema import ComputeSettings
 from pipeline.config.source import DataSource
 from pipeline.data.cache.decoding import Files, default_size, median_size, shared_range
+from pipeline.data.copies.finder import SIDE as THUMBNAIL_SIDE
 from pipeline.data.copies.finder import connected, links_within, thumbnails
 from pipeline.data.dataset import Dataset, Split
 from pipeline.data.load import decode_listed, load_dataset, photo_size, split_of
@@ -60,7 +61,7 @@ def audit(
     if not is_labelled:
         compute.prepare()
         return _audit_dump(source, teacher, sheet, compute)
-    dataset = load_dataset(source)
+    dataset = dataset_to_audit(source)
     if not task_of(dataset.shape).can_be_audited:
         raise InputError(
             f"An audit judges the class of a whole image, and {source.place} has boxes or points. "
@@ -101,6 +102,12 @@ def audit(
     )
     write_text(_hash_of(sheet), sha256(sheet))
     return found, sheet, step
+
+
+def dataset_to_audit(source: DataSource) -> Dataset:
+    """Small photos are enlarged, so that the audit finds the clips that a default run finds."""
+    is_small = min(photo_size(source)) < THUMBNAIL_SIDE
+    return load_dataset(source, ImageSize.of(THUMBNAIL_SIDE) if is_small else None)
 
 
 def _audit_dump(

@@ -51,10 +51,7 @@ def evaluate(
     if key and key not in target.files:
         raise InputError(f"--precision must be one that the run has: {', '.join(target.files)}.")
     model = run.model_file(target, SEARCHED, key)
-    card = read_card(run.folder / "bundle" / CARD_FILE)
-    # A threshold that scores rest on is chosen for each file, and the card has the shipped one's.
-    own_file = run.files(SEARCHED).get(key or "", {})
-    card = replace(card, unsure_below=own_file.get("threshold", card.unsure_below))
+    card = read_card(run.folder / "bundle" / CARD_FILE).for_file(model)
     source = source._replace(task=card.task)
     hashes: list[bytes] = []
     small: list[Images] = []

@@ -81,7 +81,7 @@ class Flaws:
         exact, left = np.unique(self.hashes, return_inverse=True)[1], held_out
         for numbers, what in (
             (exact, "The same image is"),
-            (self.copies, "Near-copies of an image are"),
+            (self.copies, "Images that look nearly the same are"),
             (self.groups, "Images of one group are"),
         ):
             keys = leak_keys(numbers, self.labels, len(self.classes))
@@ -89,8 +89,8 @@ class Flaws:
                 copy = left[leaked][0]
                 original = training[keys[training] == keys[copy]][0]
                 yield (
-                    f"{what} in both the training and the {name} split, which flatters the score: "
-                    f"{leaked.sum():,} of {len(held_out):,} {name} images, such as "
+                    f"{what} in both the training and the {name} split, which may flatter the "
+                    f"score: {leaked.sum():,} of {len(held_out):,} {name} images, such as "
                     f"{self.names[copy]} and {self.names[original]}."
                 )
             left = left[~leaked]

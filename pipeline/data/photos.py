@@ -1,6 +1,7 @@
 """Photos with no labels, from a video, or from a folder or an archive in any layout."""
 
 import hashlib
+import os
 from collections import Counter
 from itertools import chain
 from pathlib import Path
@@ -31,6 +32,7 @@ MAX_PHOTOS = 100_000
 UNKNOWN_HELD_OUT_SHARE, MOST_UNKNOWN_HELD_OUT = 0.2, 1000
 OF_HELD_OUT = "copied, exactly or nearly, from a held-out image"
 OF_A_STRETCH = "in a stretch of video that has a held-out image"
+LABELLED = "already labelled"
 CORRECTED = "labelled or dropped by the corrections"
 
 
@@ -102,6 +104,7 @@ def read_photos(
         decoded = decode_listed(every, source)
         photos = {path: decoded.file_of(path) for path in decoded.row_of} if source.sheets else {}
         reasons = _copies_of_held_out(decoded, dataset)
+        reasons |= dict.fromkeys(_labelled_files(decoded, dataset), LABELLED)
         reasons |= dict.fromkeys(corrected_among(photos, map(path_of, source.sheets)), CORRECTED)
         taken = {row.hash: f"copied from a training image: {row.path}" for row in labelled.used}
         set_aside = labelled.set_aside.items()
@@ -122,6 +125,14 @@ def read_photos(
 
     grounds = state, unread, state_of(*files), labelled.source_state, *(labelled.crop or ())
     return cached_manifest(f"{option} {path_of(source.place)}", labelled.size, grounds, make)
+
+
+def _labelled_files(decoded: Decoded, dataset: Dataset) -> list[str]:
+    """Find the photos that are the labelled files themselves, as when part of a dump has labels."""
+    splits = dataset.train, dataset.val, dataset.test
+    files = chain(*(split.files.tolist() for split in splits if split.files is not None))
+    known = {os.path.realpath(os.fsdecode(file)) for file in files}
+    return [path for path in decoded.row_of if os.path.realpath(decoded.file_of(path)) in known]
 
 
 def _copies_of_held_out(decoded: Decoded, dataset: Dataset) -> dict[str, str]:

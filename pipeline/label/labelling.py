@@ -122,13 +122,16 @@ class Labelling:
                 records[change.photo] = self._changed(change)
         return self._step(records, self.classes) if records else None, conflicts
 
-    def add_class(self, name: str) -> str:
-        """Return the class's name as it is stored. One that differs only in case is not added."""
-        if (name := class_matcher(classes := self.classes)(self._named(name))) not in classes:
-            if len(classes) >= MAX_CLASSES:
-                raise InputError(f"There can be at most {MAX_CLASSES:,} classes.")
-            self._store({}, classes=[*classes, name])
-        return name
+    def add_class(self, name: str) -> tuple[str, int | None]:
+        """Return the class's name as it is stored, and the step that added it.
+
+        A name that differs from a class's only in case is not added.
+        """
+        if (name := class_matcher(classes := self.classes)(self._named(name))) in classes:
+            return name, None
+        if len(classes) >= MAX_CLASSES:
+            raise InputError(f"There can be at most {MAX_CLASSES:,} classes.")
+        return name, self._step({}, [*classes, name])
 
     def rename(self, old: str, new: str) -> int:
         """Rename a class, or merge it into the class `new`. With no name, remove it if empty."""

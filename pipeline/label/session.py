@@ -150,7 +150,8 @@ class Session:
     def name_a_class(self, asked: ClassRequest) -> Json:
         with self.work.current():
             if asked.old is None:
-                done: Json = {"name": self.work.add_class(asked.name)}
+                name, step = self.work.add_class(asked.name)
+                done: Json = {"name": name, "step": step}
             else:
                 done = {"step": self.work.rename(asked.old, asked.name)}
         return self._changed(map(self._known, asked.shown)) | done

@@ -80,7 +80,8 @@ def advice(work: Labelling, counts: dict[str, Any], progress: Progress | None) -
     if caution := next(cautions(work, counts), None):
         return caution
     if few := [each["name"] for each in classes if each["train"] < ENOUGH_OF_A_CLASS]:
-        return f"Go on: these have under {ENOUGH_OF_A_CLASS} training {things}: {some(few)}."
+        least = f"{ENOUGH_OF_A_CLASS} {things}"
+        return f"Go on: not counting the test photos, these have under {least}: {some(few)}."
     if not progress:
         return "You can train now. More labels will usually give a better model."
     if _is_rising(progress) or tested < ENOUGH_TESTED:

@@ -98,7 +98,8 @@ def check_names(spec: SearchSpec) -> None:
     _require_among(SPACES, "space", spec.space)
     _require_among(TARGETS, "runtime", spec.runtime)
     if spec.board:
-        _require_among([*BOARDS, *NPUS], "board", spec.board)
+        advice = " For another chip, name its core or the nearest one, or give only --runtime c."
+        _require_among([*BOARDS, *NPUS], "board", spec.board, advice)
     if spec.board in NPUS and spec.runtime != MICRO:
         raise InputError(
             f"--runtime {spec.runtime} would leave the NPU of the {spec.board} unused. Give "
@@ -108,6 +109,6 @@ def check_names(spec: SearchSpec) -> None:
         _require_among(TIMED, "profile.runtimes", name)
 
 
-def _require_among(table: Collection[str], setting: str, name: str) -> None:
+def _require_among(table: Collection[str], setting: str, name: str, advice: str = "") -> None:
     if name not in table:
-        raise InputError(f"{setting} must be one of {', '.join(table)}, not {name!r}.")
+        raise InputError(f"{setting} must be one of {', '.join(table)}, not {name!r}.{advice}")

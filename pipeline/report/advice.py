@@ -60,9 +60,9 @@ def _preset(run: FinishedRun) -> Iterator[str]:
 def _leaks(run: FinishedRun) -> Iterator[str]:
     if (count := run.data.leaked_test_images) >= LEAKED_SHARE * run.tested:
         yield (
-            f"Mend the splits: {count:,} of {run.tested:,} test images have a copy or a photo of "
-            f"their group in training, so the score may be too high."
-            + f" {_command(run, 'audit')} shows copies."
+            f"Mend the splits: {count:,} of {run.tested:,} test images share a scene or a group "
+            f"with a training image, so the score may be too high."
+            + f" {_command(run, 'audit')} shows the photos that look alike."
             * run.task.can_be_audited
         )
 
@@ -124,7 +124,7 @@ def _small_classes(run: FinishedRun) -> Iterator[str]:
     least = max(FEW_OF_A_CLASS, RARE * max(counts.values(), default=0))
     if few := [name for name in sorted(counts, key=counts.__getitem__) if counts[name] < least]:
         named = some(f"{name} ({counts[name]})" for name in few)
-        yield f"Add photos of the classes that have too few to train on: {named}."
+        yield f"Add photos of the classes that have too few examples to train on: {named}."
 
 
 def _schedule(run: FinishedRun) -> Iterator[str]:

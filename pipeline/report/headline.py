@@ -14,12 +14,14 @@ from pipeline.report.advice import is_near_chance
 from pipeline.report.finished import FinishedRun
 from pipeline.report.ranking import GROUP
 from pipeline.report.results import device_name
+from pipeline.targets.boards.ethos import NPUS
+from pipeline.targets.boards.table import BOARDS
 from pipeline.tasks.intervals import is_tie
 
 _NO_BUNDLE = "The bundle's model is missing or has changed. Resume the run to write it again."
 
 
-def headline(run: FinishedRun, table: pd.DataFrame) -> Iterator[str]:
+def headline(run: FinishedRun, table: pd.DataFrame, folder: str = "bundle") -> Iterator[str]:
     key, file = run.target.shipped(run.models[SEARCHED].files), run.shipped
     latency = _latency(run, table, file["sha256"])
     if not run.target.is_timed_here:
@@ -32,7 +34,7 @@ def headline(run: FinishedRun, table: pd.DataFrame) -> Iterator[str]:
     elif is_near_chance(run):
         verb = "Near chance, and not for use:"
     yield (
-        f"{verb} bundle/{run.target.deliverable(key)}: {size_in_words(file['file_bytes'])}, "
+        f"{verb} {folder}/{run.target.deliverable(key)}: {size_in_words(file['file_bytes'])}, "
         f"{run.findings.score_in_words(run.metric)} on {run.tested:,} test images{latency}."
     )
     yield from run.findings.lines(run.metric)
@@ -59,7 +61,7 @@ def run_to_ship(runs: Sequence[FinishedRun], table: pd.DataFrame) -> Iterator[st
         f"The {'run to ship' if is_for_use else 'best run'} is {best.label}, which had the best "
         f"{what} in training."
     )
-    yield next(headline(best, table))
+    yield next(headline(best, table, f"{best.label}/bundle"))
     images, limits = best.data.images["val"], best.settings.budget.limits
 
     def share(run: FinishedRun) -> float:
@@ -127,7 +129,8 @@ def _latency(run: FinishedRun, table: pd.DataFrame, sha256: str) -> str:
 
 def _on_a_board(run: FinishedRun, table: pd.DataFrame, sha256: str) -> str:
     row = _shipped_row(run, table, sha256)
-    if row is not None and row["runtime"] == run.settings.runtime:
+    others = {*BOARDS, *NPUS} - {run.settings.board} if run.settings.board else ()
+    if row is not None and row["runtime"] == run.settings.runtime and row["target"] not in others:
         return f", {row['latency_p50_ms']:,.0f} ms an image on the {row['target']}"
     ms = run.settings.board and run.models[SEARCHED].predicted_ms
     return (
@@ -164,6 +167,7 @@ def warnings(run: FinishedRun) -> Iterator[str]:
     yield from run.data.warnings
     yield from run.checks.warnings() if run.checks else ()
     yield from run.warnings
+    yield from filter(None, [run.plan.get("warning")])
     yield from run.teacher.get("warnings", ()) if run.teacher else ()
     yield from run.findings.warnings()
     yield from map(left_out_in_words, run.left_out)

@@ -9,7 +9,14 @@ from profiling.runtimes.registry import RUNTIMES
 
 
 def notes(runs: Sequence[FinishedRun], extra: Sequence[Timings]) -> list[str]:
-    return list(dict.fromkeys(note for run in runs for note in _notes(run, extra)))
+    """If there are several runs, a note that does not hold for all of them names its run."""
+    each = {run.label: list(_notes(run, extra)) for run in runs}
+    said = (
+        note if all(note in own for own in each.values()) else f"{label}: {note}"
+        for label in each
+        for note in each[label]
+    )
+    return list(dict.fromkeys(said))
 
 
 def _notes(run: FinishedRun, extra: Sequence[Timings]) -> Iterator[str]:

@@ -92,7 +92,8 @@ def over_seeds(runs: Sequence[FinishedRun], table: pd.DataFrame) -> Table:
         for budget, alike in every.groupby("budget", sort=False)
         for method, group in alike.groupby("method")
     ]
-    header = ["Budget", "Method", "Seeds", "Params", shared_metric(runs).heading, "p50 ms", "Hours"]
+    speed = "p50 ms" if runs[0].target.is_timed_here else "p50 ms on the host"
+    header = ["Budget", "Method", "Seeds", "Params", shared_metric(runs).heading, speed, "Hours"]
     return Table("Mean and standard deviation over seeds", header, rows_of_text, (0, 1))
 
 

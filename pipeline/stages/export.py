@@ -16,6 +16,7 @@ from pipeline.networks.tensor_files import load_or_refuse
 from pipeline.planning.catalogue import is_scaled
 from pipeline.planning.measuring import card_of, untrained_model, write_source
 from pipeline.planning.setup import Setup
+from pipeline.runs.data import RunData
 from pipeline.stages.checks import checked
 from pipeline.stages.model_card import model_card
 from pipeline.stages.teacher import photo_inputs
@@ -48,7 +49,14 @@ def ship(spec: ExportSpec, setup: Setup, training: Training) -> None:
     shipped = folder / target.files[key].name
     measured, data = run.files(SEARCHED)[key], training.data_for(setup)
     checks = checked(run, spec.sure_accuracy, target, shipped, measured, data, dataset)
-    card = replace(card_of(dataset), model=shipped.name, unsure_below=checks.unsure_below)
+    entries = {target.files[own].name: entry for own, entry in run.files(SEARCHED).items()}
+    card = replace(
+        card_of(dataset),
+        model=shipped.name,
+        unsure_below=checks.unsure_below,
+        thresholds={name: x["threshold"] for name, x in entries.items() if "threshold" in x},
+        frame_aspect=_frame_aspect(data),
+    )
     card, extras = target.finish(card, shipped, measured)
     about = model_card(run, setup, card, measured, checks)
     before = _hashes(bundle := run.folder / "bundle")
@@ -58,6 +66,12 @@ def ship(spec: ExportSpec, setup: Setup, training: Training) -> None:
         info(f"The bundle is ready: {bundle}")
     elif changed:
         info(f"These files of {bundle} were written again: {', '.join(changed)}.")
+
+
+def _frame_aspect(data: RunData) -> float | None:
+    if not (crop := data.dataset.manifest.crop):
+        return None
+    return round(data.photo_size.width / crop.width / (data.photo_size.height / crop.height), 3)
 
 
 def _index_images(training: Training, validation_trains: bool) -> None:

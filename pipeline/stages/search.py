@@ -143,10 +143,12 @@ def _fit(setup: Setup, training: Training, folder: Path) -> None:
         network, cost = fitted(family, design, setup.target, training.data_for(setup).dataset)
         stored = with_macro(network.to_json(), setup.macro) | {"expected": asdict(cost)}
     stored["target"] = setup.target.calibrated_on
+    if warning := space.warning_about(network, design):
+        stored["warning"] = warning
     write_json(folder / "genotype.json", stored.pop("genotype"))
     write_json(folder / "plan.json", stored)
     info(f"The network is {network}, on {design.shape.size} pixels: {cost.params:,} parameters.")
-    if warning_about := space.warning_about(network, design):
-        warn(warning_about)
+    if warning:
+        warn(warning)
     if design.plan.fill and 0 < (usage := design.budget.usage(cost)) < 0.75:
         info(f"That is only {usage:.0%} of the budget, because no larger network was found to fit.")

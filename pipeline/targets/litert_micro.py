@@ -15,7 +15,7 @@ from pipeline.layers import Layers, Output
 from pipeline.targets.boards.board import HOST, Board
 from pipeline.targets.boards.table import BOARDS
 from pipeline.targets.litert_costs import block_cost
-from pipeline.targets.microcontroller import TIME_IT, Microcontroller, time_in_words
+from pipeline.targets.microcontroller import Microcontroller
 from profiling.images import ImageSize
 from profiling.runtimes.litert_runner import arena_bytes, has_micro
 
@@ -75,7 +75,7 @@ class LiteRtMicro(Microcontroller):
         operators = operators_of(unpacked(path.read_bytes()))
         boards = {str(self.settings.board): self.board} if self.board else BOARDS
         estimates = {name: board.latency_ms(operators) for name, board in boards.items()}
-        return [*self._arenas(path, measured), time_in_words(estimates) + TIME_IT]
+        return [*self._arenas(path, measured), self.time_in_words(estimates)]
 
     @property
     def _scratch(self) -> Scratch | None:

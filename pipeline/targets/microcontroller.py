@@ -62,15 +62,21 @@ class Microcontroller(LiteRt):
         extras = replace(extras, firmware=files, readme=readme + extras.readme)
         return replace(card, runtime=EXACT_LITERT), extras
 
+    def time_in_words(self, estimates: Mapping[str, float | None]) -> str:
+        """`estimates` has the milliseconds on each board, or None if it has no model of its time.
 
-def time_in_words(estimates: Mapping[str, float | None]) -> str:
-    """`estimates` has the milliseconds on each board, or None if there is no model of its time."""
-    each = ", ".join(
-        f"{ms:,.{int(ms < 10)}f} ms on a {name} at {BOARDS[name].clock_mhz} MHz"
-        for name, ms in estimates.items()
-        if ms
-    )
-    return each and (
-        f"An estimate from its instructions, at one a cycle, is {each}. Resizing the frame, and "
-        "slow flash, add to that. "
-    )
+        The report's headline gives the time on the run's own board, so that is not repeated.
+        """
+        if not (known := {name: ms for name, ms in estimates.items() if ms}):
+            return TIME_IT
+        if board := self.settings.board:
+            rest = f" and {BOARDS[board].clock_mhz} MHz"
+        else:
+            rest = ": " + ", ".join(
+                f"{ms:,.{int(ms < 10)}f} ms on a {name} at {BOARDS[name].clock_mhz} MHz"
+                for name, ms in known.items()
+            )
+        return (
+            f"The time is estimated from the instructions, at one a cycle{rest}. Resizing the "
+            f"frame, and slow flash, add to that. {TIME_IT}"
+        )

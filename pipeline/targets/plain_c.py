@@ -13,7 +13,7 @@ from pipeline.layers import Layers
 from pipeline.targets import plain_c_costs as costs
 from pipeline.targets.boards.board import Board
 from pipeline.targets.boards.table import BOARDS
-from pipeline.targets.microcontroller import TIME_IT, Microcontroller, time_in_words
+from pipeline.targets.microcontroller import Microcontroller
 from profiling.card import ModelCard
 from profiling.images import ImageSize
 
@@ -59,7 +59,7 @@ class PlainC(Microcontroller):
         sizes = "In the tables, the size of a `tflite` row is that flash."
         return [
             " ".join([*self._memory(path, measured), sizes]),
-            time_in_words({name: ms}) + TIME_IT,
+            self.time_in_words({name: ms}),
         ]
 
     def _memory(self, path: Path, measured: Mapping[str, Any]) -> list[str]:

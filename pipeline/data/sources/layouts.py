@@ -98,7 +98,9 @@ def list_folder(root: Path, source: DataSource, only: tuple[str, ...]) -> Listin
         folders = dict.fromkeys(posixpath.dirname(path) or "." for path in paths)
         place = some(folders) if len(folders) < 4 else posixpath.commonpath(folders) or "."
         named = f"{len(paths):,} in {place}, such as {paths[0]}" if paths[3:] else some(paths)
-        warnings += [f"Images {reason} are not used: {named}.{advice}"] if paths else []
+        is_unmarked = reason == _NO_CLASS and entries and entries[0].objects is not None
+        why = f"with no annotation in {reader.labels_from}" if is_unmarked else reason
+        warnings += [f"Images {why} are not used: {named}.{advice}"] if paths else []
     provenance = Provenance(reader.labels_from, some(lists) or reader.splits_from)
     said, unread = tuple(dict.fromkeys(warnings)), reader.tables.unread
     listing = Listing(root, entries, said, provenance, left_out, unread=unread)

@@ -7,7 +7,7 @@ import { finishView } from "./finish.js";
 import { Grid } from "./grid.js";
 import { PointEditor } from "./points.js";
 import { askNow, inTurn, link } from "./server.js";
-import { FIRST_CLASS, SCREENS } from "./words.js";
+import { FIRST_CLASS, NEXT_CLASS, SCREENS } from "./words.js";
 
 const POLL_MS = 3000;
 const WITH_PHOTOS = ["label", "test", "review", "labelled"];
@@ -204,7 +204,8 @@ function draw() {
   const [title, hint] = SCREENS[editor instanceof PointEditor ? "points" : screen.kind];
   document.body.dataset.view = view;
   byId("title").textContent = title;
-  byId("hint").textContent = names.length || view !== "label" ? hint : FIRST_CLASS;
+  const isTyping = document.activeElement === byId("new-class");
+  byId("hint").textContent = view !== "label" ? hint : !names.length ? FIRST_CLASS : isTyping ? NEXT_CLASS : hint;
   grid?.update(state);
   if (editor instanceof PointEditor) editor.update(state);
   else if (isLarge) byId("content").querySelector(".caption").replaceWith(grid.tiles[grid.cursor].lastChild.cloneNode(true));
@@ -242,6 +243,7 @@ document.addEventListener("keydown", (event) => {
   const [key, tag] = [event.key.toLowerCase(), event.target.tagName];
   if (!screen || document.querySelector("dialog[open]") || event.altKey) return;
   if (key === "escape") byId("main").focus();
+  if (key === "/" && event.target === byId("new-class") && !event.target.value) event.preventDefault();
   const isPressing = ["BUTTON", "SUMMARY"].includes(tag) && ["enter", " "].includes(key);
   if (isPressing || (["INPUT", "SELECT"].includes(tag) && !(view === "crop" && key === "enter" && event.target.type === "number"))) return;
   // On some keyboards a digit needs Shift, so its place is used in preference to its character.
@@ -279,7 +281,8 @@ byId("add").onsubmit = (event) => {
   [input.value, problem] = ["", null];
   if (!typed) return byId("main").focus();
   inTurn(async (ask) => {
-    const { name } = await ask("class", { name: typed });
+    const { name, step } = await ask("class", { name: typed });
+    if (Number.isInteger(step)) steps.push(step);
     if (before.includes(name)) byId("main").focus(), choose(name);
     else activeClass = name;
   });
@@ -297,7 +300,7 @@ byId("rename").onclose = () => {
 };
 
 Object.assign(link, { onState: (latest) => (state = latest), onChange: draw, onError: (error) => (problem = error) });
-byId("main").onscroll = window.onresize = draw;
+byId("main").onscroll = window.onresize = byId("new-class").onfocus = byId("new-class").onblur = draw;
 byId("content").addEventListener("load", () => setTimeout(draw), true);
 window.onbeforeunload = (event) => void (grid?.photos.some((photo) => photo.saving) && event.preventDefault());
 

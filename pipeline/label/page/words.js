@@ -30,3 +30,4 @@ export const SECTIONS = {
 };
 
 export const FIRST_CLASS = "Start by adding your classes: type a name, and press Enter.";
+export const NEXT_CLASS = "Type the name of a class, and press Enter. When you are done, press Enter again to go to the photos.";

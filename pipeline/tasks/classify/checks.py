@@ -73,8 +73,8 @@ class ClassifierChecks(Checks):
                 )
         if count := self.unknown_images:
             yield (
-                f"The model is unsure of {self.unknown_unsure / count:.0%} of the {count:,} photos "
-                "of no class that were held out."
+                f"The model is unsure of {self.unknown_unsure:,} of {count:,} held-out photos of "
+                "no class."
             )
 
     def warnings(self) -> Iterator[str]:

@@ -51,7 +51,7 @@ class LocatorFindings(Findings):
             yield f"These classes have no test object, so no recall is known: {some(unscored)}."
         recalls = {name: right / count for name, (count, _, right, _) in rows.items() if count}
         least = self.file["f1"] - LOW_RECALL
-        if low := [f"{name} ({recall:.0%})" for name, recall in recalls.items() if recall <= least]:
+        if low := [f"{name} ({x:.0%} found)" for name, x in recalls.items() if x <= least]:
             yield f"These classes are often missed: {some(low)}. Add photos that show them."
 
     def by_class(self) -> Table:

@@ -30,7 +30,7 @@ def test_a_near_copy_across_splits_is_named(write_set):
     root = write_set("set", save_smooth)
     save_again(root / "train/cat/003.png", root / "val/cat/small.jpg")
     (warning,) = load_dataset(str(root)).manifest.warnings
-    assert warning.startswith("Near-copies")
+    assert warning.startswith("Images that look nearly the same")
     assert "val/cat/small.jpg and train/cat/003.png" in warning
 
 

@@ -117,9 +117,14 @@ def test_repeated_and_unreadable_photos_are_left_out(source, dump, tmp_path):
     }
 
 
+def test_the_labelled_files_of_a_dump_are_not_called_copies(source, dump):
+    shutil.copytree(source, dump / "sorted")
+    assert read("--unlabelled", dump, dump / "sorted").left_out == {"already labelled": 36}
+
+
 @pytest.mark.parametrize("option", OPTIONS)
 def test_a_dump_of_nothing_but_held_out_photos_is_refused(source, option):
-    with pytest.raises(InputError, match=f"No photo of {option} .* can be used: 10 copied"):
+    with pytest.raises(InputError, match=f"No photo of {option} .* can be used: 10 already"):
         read(option, source / "test", source)
 
 

@@ -70,7 +70,7 @@ def test_label_kill_start_again_and_train(page, dump, timm_folder, command, monk
     teacher = "--teacher", timm_folder("test_efficientnet")
     with serving(page, dump, *teacher):
         for name in (*NAMES.values(), ""):
-            page.keyboard.type(name)
+            page.keyboard.type(f"/{name}")
             page.keyboard.press("Enter")
         expect(page.locator("#classes span")).to_have_text(list(NAMES.values()))
         label_by_keys(page)

@@ -95,7 +95,7 @@ def test_renaming_merging_and_undoing_keep_every_label(opened, dump):
     before = labels_in(page.file)
     steps = [
         page.ask("class", old=old, name=new)["step"]
-        for old, new in (("red", "=1+1"), ("green", "BLUE"))
+        for old, new in (("red", "=1+1"), (None, "mistyped"), ("green", "BLUE"))
     ]
     names = {"red": "=1+1", "green": "blue", "blue": "blue"}
     assert labels_in(page.file) == {path: names[label] for path, label in before.items()}

@@ -127,6 +127,8 @@ def test_the_example_reads_each_of_the_cameras_formats_as_python_reads_the_pictu
 def test_the_report_takes_the_time_that_the_firmware_prints(in_c, example, reported, tmp_path):
     (log := tmp_path / "serial.log").write_text(example(np.zeros(2304, np.uint8), 3)[-1])
     assert "40 ms an image on the cortex-m7" in reported(in_c.folder, "--measurements", log)
+    log.write_text(log.read_text().replace("cortex-m7", "cortex-m4"))
+    assert "an image on the cortex-m4" not in reported(in_c.folder, "--measurements", log)
 
 
 def test_the_file_of_probabilities_takes_pixels_and_agrees(in_c, tiny):

@@ -47,7 +47,12 @@ def write(folder, numbers, size=(160, 90)):
 def options(tiny, tmp_path_factory):
     data = write(tmp_path_factory.mktemp("yard"), range(60))
     quick = {"method": "random", "baselines": "none", "precision": "fp32", "train.steps": 120}
-    plain = {"augment.crop": 0, "augment.cutout": 0, "compute.checkpoint_seconds": 60}
+    plain = {
+        "augment.crop": 0,
+        "augment.cutout": 0,
+        "augment.exposure": True,
+        "compute.checkpoint_seconds": 60,
+    }
     return tiny | quick | plain | {"data": str(data), "runtime": "litert-micro"}
 
 
@@ -87,6 +92,16 @@ def test_the_device_program_and_the_readmes_example_take_whole_frames(gate, tmp_
     assert [answer["class"] for answer in answers] == [file.parent.name for file in files]
     example = re.search(r"```python\n(.*?)```", (gate / "bundle/README.md").read_text(), re.S)[1]
     assert [python("-c", example, files[i]) for i in (0, -1)] == ["open\n", "shut\n"]
+
+
+def test_a_frame_of_another_shape_is_answered_with_a_warning(gate, tmp_path):
+    scene(0, (120, 90)).save(path := tmp_path / "narrow.png")
+    with pytest.warns(UserWarning, match="120x90 has another shape"):
+        pipeline.Classifier(gate).predict(path)
+    scene(0, (427, 240)).save(other := tmp_path / "wide.png")
+    program = [sys.executable, gate / "bundle/device.pyz", "predict", path, path, other]
+    said = subprocess.run(program, capture_output=True, text=True, check=True).stderr
+    assert said.count("another shape") == 1
 
 
 def test_the_crop_is_stored_as_fractions_and_reported(gate):

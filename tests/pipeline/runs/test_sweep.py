@@ -140,6 +140,7 @@ def test_baselines_are_shared_and_a_failed_run_loses_no_other(flags, command, tm
     }
     chosen = re.search(r"The best run is (\S+),", report.partition("###")[0])[1]
     assert scores[chosen] == max(scores.values())
+    assert (tmp_path / re.search(r"not for use: (\S+):", report)[1]).exists()
     for section in report.split("\n## ")[-4:]:
         opening = section.partition("###")[0]
         assert ("resnet-matched (" in opening, "shufflenet_v2_x0_5 (" in opening) == (True, True)

@@ -104,6 +104,23 @@ def test_points_are_in_the_pixels_of_whatever_is_given(located, discs, tmp_path)
             assert [point.label for point in near] == [label]
 
 
+def test_each_file_is_read_at_the_threshold_that_it_was_scored_at(located, discs, tmp_path):
+    bundle, photo = shutil.copytree(located.folder / "bundle", tmp_path / "b"), discs[0] / "3.png"
+    card, files = json.loads((bundle / "model.json").read_text()), Run.open(located.folder).files
+    assert card["thresholds"]["model.int8.onnx"] == files("searched")["int8"]["threshold"]
+    card["thresholds"]["model.int8.onnx"] = 1 - 1e-12
+    (bundle / "model.json").write_text(json.dumps(card))
+    for name, count in (("model.onnx", 3), ("model.int8.onnx", 0)):
+        assert len(pipeline.Classifier(bundle, name).predict(photo).points) == count
+        program = [sys.executable, bundle / "device.pyz", "predict", "--model", name, photo]
+        assert subprocess.check_output(program, text=True).endswith(f"count\t{count}\n")
+
+
+def test_the_report_repeats_a_warning_about_small_objects(locating, reported, tmp_path):
+    brief = {"image_size": 16, "baselines": "none", "precision": "fp32", "train.steps": 2}
+    assert "Many will be missed" in reported(pipeline.run(locating | brief, tmp_path).folder)
+
+
 def test_the_bundles_example_runs(located, discs):
     bundle = located.folder / "bundle"
     (example,) = re.findall("```python\n(.*?)```", (bundle / "README.md").read_text(), re.DOTALL)

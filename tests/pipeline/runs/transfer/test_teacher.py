@@ -103,7 +103,7 @@ def test_the_report_accounts_for_every_photo(taught):
     assert f"2 {photos_module.OF_HELD_OUT}; 1 that cannot be read (broken.jpg)" in page
     assert 80 <= teacher["unlabelled"] <= 90
     assert f"{teacher['unlabelled_held_out']} of those stood in" in page
-    assert "of the 8 photos of no class that were held out" in page
+    assert "of 8 held-out photos of no class" in page
     assert "90% cannot be relied on: it takes 30 sure" in page
     assert [row["accuracy"] > 0.9 for row in taught.rows] == [True, True]
 
