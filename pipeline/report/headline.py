@@ -14,8 +14,7 @@ from pipeline.report.advice import is_near_chance
 from pipeline.report.finished import FinishedRun
 from pipeline.report.ranking import GROUP
 from pipeline.report.results import device_name
-from pipeline.targets.boards.ethos import NPUS
-from pipeline.targets.boards.table import BOARDS
+from pipeline.targets.boards.table import BOARDS, NPUS
 from pipeline.tasks.intervals import is_tie
 
 _NO_BUNDLE = "The bundle's model is missing or has changed. Resume the run to write it again."
