@@ -4,7 +4,8 @@
 
 Run this for every change of a default, and choose by the validation score. DATA holds the folders
 trashnet, flowers (with small and more), digits, solar and letters. The variants are drawn from
-those by the seed. Runs are kept in OUT, so the benchmark goes on where it stopped.
+those by the seed. Each run also asks for sure answers to be right 90% of the time, which sets only
+its threshold. Runs are kept in OUT, so the benchmark goes on where it stopped.
 """
 
 import argparse
@@ -84,7 +85,7 @@ def main():
         settings = sources(case, arguments.data, folder, seed) | TEACHERS[teacher]
         if teacher == "off":
             settings.pop("unlabelled", None)
-        settings |= {"max_params": "200k", "seed": seed}
+        settings |= {"max_params": "200k", "sure_accuracy": "90%", "seed": seed}
         settings |= dict(change.split("=", 1) for change in arguments.changes)
         results = pipeline.run(settings, folder / f"teacher-{teacher}")
         rows.append({"case": case, "teacher": teacher, **figures_of(results)})
