@@ -20,9 +20,11 @@ RIVAL_SHARE = 0.3
 PROBABLY_WRONG = 0.25
 """A label with a score of this or more is reported as probably wrong."""
 MOST_FALSE_ALARMS, LEAST_PRECISION = 0.03, 0.75
-"""The teacher can judge the labels if it doubts at most this share of the right ones. Past that,
-it can judge them only if so many are wrong that this share of its doubts seems well founded.
+"""A good teacher can judge the labels if it doubts at most this share of the right ones. Any other
+can judge them only if so many are wrong that this share of its doubts seems well founded.
 The estimate is hopeful, so the share is well above a half."""
+LEAST_AGREEMENT = 0.9
+"""A teacher is good if it agrees with this share of the labels that it does not doubt."""
 SUREST_SHARE = 0.25
 MOST_OF_A_CLASS, LEAST_DOUBTS = 0.4, 5
 """A teacher that doubts over this share of one class's labels does not know that class. The doubts
@@ -79,7 +81,10 @@ def verdicts_on(
     swapped = (truth + 1 + torch.arange(len(truth)) % (classes - 1)) % classes
     doubts = np.bincount(labels, scores.numpy() >= PROBABLY_WRONG)
     is_unknown = (doubts >= LEAST_DOUBTS) & (doubts > MOST_OF_A_CLASS * np.bincount(labels))
-    if not (reliable := not is_unknown.any() and _can_judge(scores, _scores(answers, swapped))):
+    agrees = (answers.argmax(dim=1) == truth)[scores < PROBABLY_WRONG].float().mean()
+    allowed = MOST_FALSE_ALARMS if agrees >= LEAST_AGREEMENT else 0.0
+    reliable = not is_unknown.any() and _can_judge(scores, _scores(answers, swapped), allowed)
+    if not reliable:
         scores -= scores.max() - 0.99 * PROBABLY_WRONG
     return Verdicts(scores.numpy(), suggested.numpy(), reliable)
 
@@ -91,7 +96,7 @@ def _scores(answers: Tensor, labels: Tensor) -> Tensor:
     return (RIVAL_SHARE * best - answers[given]) / surely_wrong
 
 
-def _can_judge(scores: Tensor, if_wrong: Tensor) -> bool:
+def _can_judge(scores: Tensor, if_wrong: Tensor, false_alarms: float) -> bool:
     """Estimate how many of the teacher's doubts are its own mistakes.
 
     `if_wrong` has the scores that wrong labels get. Right labels hardly ever score as high as the
@@ -106,7 +111,7 @@ def _can_judge(scores: Tensor, if_wrong: Tensor) -> bool:
     doubted = share(scores, PROBABLY_WRONG)
     nearly = min(doubted, share(scores, 0) - doubted)
     mistaken = max(nearly, doubted - wrong * share(if_wrong, PROBABLY_WRONG))
-    return mistaken <= max(MOST_FALSE_ALARMS, (1 - LEAST_PRECISION) * doubted)
+    return mistaken <= max(false_alarms, (1 - LEAST_PRECISION) * doubted)
 
 
 def _left_out(points: Tensor, wanted: Tensor, weights: Tensor, groups: list[Tensor]) -> Tensor:

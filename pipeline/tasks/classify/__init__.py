@@ -19,6 +19,12 @@ from profiling.runtimes.runner import Floats
 if TYPE_CHECKING:
     from torch import Tensor
 
+RARE_MARGIN = 0.25
+"""A weighted class must win by this multiple of its weight's logarithm (Menon et al. 2021).
+
+A network soon memorises the few images of a rare class, and a weight alone then has little effect.
+"""
+
 
 class Classification(Task):
     output = Classify
@@ -37,6 +43,7 @@ class Classification(Task):
     ) -> "Tensor":
         from torch.nn.functional import cross_entropy
 
+        outputs = outputs if weights is None else outputs - RARE_MARGIN * weights.log()
         each = cross_entropy(
             outputs, labels, ignore_index=NO_LABEL, reduction="none", label_smoothing=smoothing
         )

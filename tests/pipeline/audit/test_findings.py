@@ -56,6 +56,14 @@ def test_a_teacher_that_often_errs_calls_no_label_wrong(gap, reliable, swapped):
     assert (found >= swapped).sum() <= 2
 
 
+def test_a_weak_teachers_few_doubts_about_right_labels_are_not_called_wrong_labels(monkeypatch):
+    truth = np.arange(800) % 10
+    features = np.random.default_rng(0).normal(size=(800, 30)) + 3 * np.eye(30)[truth]
+    assert not labels.verdicts_on(np.float32(features), truth, 10).reliable
+    monkeypatch.setattr(labels, "LEAST_AGREEMENT", 0)
+    assert len(labels.verdicts_on(np.float32(features), truth, 10).probably_wrong)
+
+
 def test_a_teacher_that_gives_up_a_rare_class_does_not_call_its_labels_wrong():
     """The photos of the rare class look just like the others."""
     given = np.int64(np.arange(500) < 10)
