@@ -17,6 +17,7 @@ from pipeline.data.augment.outliers import outliers_like, varied_widely
 from pipeline.data.dataset import Dataset
 from pipeline.networks.model import AuxiliaryNetwork, Model, classifier_name
 from pipeline.tasks import task_of
+from pipeline.tasks.classify import with_margins
 
 TEACHER_SHARE = 0.7
 TEMPERATURE = 2.0
@@ -104,7 +105,7 @@ class Distillation(Supervised):
         return TEACHER_SHARE * job.dataset.teacher_weight
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
-        logits = outputs.logits.float() / TEMPERATURE
+        logits = with_margins(outputs.logits.float(), self.by_class) / TEMPERATURE
         wanted = (batch.targets[:, : logits.shape[1]].float() / TEMPERATURE).softmax(dim=1)
         if self.by_class is not None:
             wanted = wanted * self.by_class[wanted.argmax(dim=1), None]

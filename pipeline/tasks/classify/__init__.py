@@ -19,11 +19,15 @@ from profiling.runtimes.runner import Floats
 if TYPE_CHECKING:
     from torch import Tensor
 
-RARE_MARGIN = 0.25
+RARE_MARGIN = 0.5
 """A weighted class must win by this multiple of its weight's logarithm (Menon et al. 2021).
 
 A network soon memorises the few images of a rare class, and a weight alone then has little effect.
 """
+
+
+def with_margins(logits: "Tensor", weights: "Tensor | None") -> "Tensor":
+    return logits if weights is None else logits - RARE_MARGIN * weights.log()
 
 
 class Classification(Task):
@@ -43,9 +47,12 @@ class Classification(Task):
     ) -> "Tensor":
         from torch.nn.functional import cross_entropy
 
-        outputs = outputs if weights is None else outputs - RARE_MARGIN * weights.log()
         each = cross_entropy(
-            outputs, labels, ignore_index=NO_LABEL, reduction="none", label_smoothing=smoothing
+            with_margins(outputs, weights),
+            labels,
+            ignore_index=NO_LABEL,
+            reduction="none",
+            label_smoothing=smoothing,
         )
         return (each if weights is None else each * weights[labels]).mean()
 

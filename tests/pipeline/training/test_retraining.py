@@ -98,8 +98,8 @@ def test_class_weights_give_a_rare_class_an_equal_say(noise, cpu):
     loss = objective.loss(
         Batch(None, torch.from_numpy(labels), None, None), Outputs(logits, None, None)
     )
-    # Each must also win by a quarter of the logarithm of how much rarer it is.
-    assert loss == pytest.approx(20 + np.log([40 / 18, 40 / 2]).sum() / 4 / 3)
+    # Each must also win by half of the logarithm of how much rarer it is.
+    assert loss == pytest.approx(20 + np.log([40 / 18, 40 / 2]).sum() / 2 / 3)
 
 
 class SureOfBlack(Objective):
