@@ -17,7 +17,7 @@ from pipeline.data.augment.outliers import outliers_like, varied_widely
 from pipeline.data.dataset import Dataset
 from pipeline.networks.model import AuxiliaryNetwork, Model, classifier_name
 from pipeline.tasks import task_of
-from pipeline.tasks.classify import with_margins
+from pipeline.tasks.classify import balanced
 
 TEACHER_SHARE = 0.7
 TEMPERATURE = 2.0
@@ -105,11 +105,12 @@ class Distillation(Supervised):
         return TEACHER_SHARE * job.dataset.teacher_weight
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
-        logits = with_margins(outputs.logits.float(), self.by_class) / TEMPERATURE
+        logits = outputs.logits.float()
         wanted = (batch.targets[:, : logits.shape[1]].float() / TEMPERATURE).softmax(dim=1)
         if self.by_class is not None:
-            wanted = wanted * self.by_class[wanted.argmax(dim=1), None]
-        return TEMPERATURE**2 * functional.cross_entropy(logits, wanted)
+            logits, weights = balanced(logits, self.by_class)
+            wanted = wanted * weights[wanted.argmax(dim=1), None]
+        return TEMPERATURE**2 * functional.cross_entropy(logits / TEMPERATURE, wanted)
 
 
 class FeatureMatching(Objective):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,15 +20,17 @@ from profiling.runtimes.runner import Floats
 if TYPE_CHECKING:
     from torch import Tensor
 
-RARE_MARGIN = 0.5
-"""A weighted class must win by this multiple of its weight's logarithm (Menon et al. 2021).
+MARGIN_SHARE = 0.5
+"""This share of a class's weight, in logarithms, becomes a margin that the class must win by.
 
-A network soon memorises the few images of a rare class, and a weight alone then has little effect.
+Either counts each class equally while a network is still learning. But a network soon memorises
+the few images of a rare class, and then only a margin has any effect (Menon et al. 2021).
 """
 
 
-def with_margins(logits: "Tensor", weights: "Tensor | None") -> "Tensor":
-    return logits if weights is None else logits - RARE_MARGIN * weights.log()
+def balanced(logits: "Tensor", weights: "Tensor") -> tuple["Tensor", "Tensor"]:
+    """Return the logits less their margins, and what is left of the classes' weights."""
+    return logits - MARGIN_SHARE * weights.log(), weights ** (1 - MARGIN_SHARE)
 
 
 class Classification(Task):
@@ -47,22 +50,22 @@ class Classification(Task):
     ) -> "Tensor":
         from torch.nn.functional import cross_entropy
 
-        each = cross_entropy(
-            with_margins(outputs, weights),
-            labels,
-            ignore_index=NO_LABEL,
-            reduction="none",
-            label_smoothing=smoothing,
-        )
-        return (each if weights is None else each * weights[labels]).mean()
+        each_loss = partial(cross_entropy, target=labels, ignore_index=NO_LABEL, reduction="none")
+        if weights is None:
+            return each_loss(outputs, label_smoothing=smoothing).mean()
+        # Smoothing takes no margin. It would otherwise hand every image to a very rare class.
+        logits, weights = balanced(outputs, weights)
+        each = (1 - smoothing) * each_loss(logits)
+        each = each + smoothing * each_loss(outputs, label_smoothing=1.0)
+        return (each * weights[labels]).mean()
 
     def score(self, outputs: Floats, labels: Labels, by_class: bool = False) -> float:
         weights = 1 / np.bincount(labels)[labels] if by_class else None
         return float(np.average(outputs.argmax(axis=1) == labels, weights=weights))
 
     def figures(self, outputs: Floats, labels: Labels, threshold: float | None) -> dict[str, Any]:
-        balanced = self.score(outputs, labels, by_class=True)
-        return {"accuracy": self.score(outputs, labels), "balanced_accuracy": balanced}
+        by_class = self.score(outputs, labels, by_class=True)
+        return {"accuracy": self.score(outputs, labels), "balanced_accuracy": by_class}
 
     def details(self, outputs: Floats, labels: Labels, threshold: float | None) -> dict[str, Any]:
         pairs = Counter(zip(labels.tolist(), outputs.argmax(axis=1).tolist(), strict=True))

@@ -15,9 +15,10 @@ from pipeline.networks.cells.skeleton import Plan
 from pipeline.networks.cells.stack import Stack
 from pipeline.networks.model import Model
 from pipeline.networks.modules import PooledNorm
+from pipeline.tasks import task_of
 from pipeline.training import checkpoint
 from pipeline.training.loop import run_steps
-from pipeline.training.objectives import OBJECTIVES, Batch, Objective, Outputs
+from pipeline.training.objectives import OBJECTIVES, Objective
 from pipeline.training.retrain import Retraining
 from profiling.errors import InputError, RunError
 
@@ -89,17 +90,24 @@ def test_drop_path_drops_whole_samples_and_keeps_the_mean():
     assert dropped.mean() == pytest.approx(1, abs=0.03)
 
 
-def test_class_weights_give_a_rare_class_an_equal_say(noise, cpu):
-    labels = np.repeat([0, 1, 2], [40, 18, 2])
-    trainer = make(replace(noise, train=Split(noise.train.images, labels)), cpu, class_weights=True)
-    # Sure of class 0, so only the other two have a loss: two thirds of the say.
-    logits = torch.tensor([[30.0, 0, 0]]).expand(60, -1)
-    (objective,) = trainer.objectives
-    loss = objective.loss(
-        Batch(None, torch.from_numpy(labels), None, None), Outputs(logits, None, None)
-    )
-    # Each must also win by half of the logarithm of how much rarer it is.
-    assert loss == pytest.approx(20 + np.log([40 / 18, 40 / 2]).sum() / 2 / 3)
+@pytest.mark.parametrize(("counts", "smoothing"), [((40, 18, 2), 0), ((2000, 900, 2), 0.1)])
+def test_class_weights_give_a_rare_class_an_equal_say_and_no_more(noise, counts, smoothing):
+    """An image that tells nothing gets equal logits, and one of a common class keeps its class."""
+    labels = np.repeat([0, 1, 2], counts)
+    task = task_of(noise.shape)
+    weights = torch.tensor(task.label_weights(replace(noise, train=Split(labels, labels))))
+
+    def best_logits(own, smoothing):
+        logits = torch.zeros(3, requires_grad=True)
+        adam = torch.optim.Adam([logits], 0.05)
+        for _ in range(300):
+            adam.zero_grad()
+            task.loss(logits.expand(len(own), -1), torch.tensor(own), weights, smoothing).backward()
+            adam.step()
+        return logits.detach().softmax(dim=0).tolist()
+
+    assert best_logits(labels, 0) == pytest.approx([1 / 3] * 3, abs=0.01)
+    assert np.argmax(best_logits(labels[:1], smoothing)) == 0
 
 
 class SureOfBlack(Objective):
