@@ -223,7 +223,7 @@ def test_a_lost_manifest_is_rebuilt_with_the_same_photos(taught, command, work, 
     ("key", "value", "message"),
     [
         ("unlabelled", "empty", "has no images"),
-        ("unlabelled", "data", "15 copied from a training image"),
+        ("unlabelled", "data", "54 already labelled"),
         ("unlabelled", "dump/copy.png", "takes a folder, a video or a zip"),
         ("unknown", "absent", "takes a folder, a video or a zip"),
         ("unknown", "broken", "cannot be read"),
