@@ -20,17 +20,19 @@ from profiling.runtimes.runner import Floats
 if TYPE_CHECKING:
     from torch import Tensor
 
-MARGIN_SHARE = 0.5
-"""This share of a class's weight, in logarithms, becomes a margin that the class must win by.
-
-Either counts each class equally while a network is still learning. But a network soon memorises
-the few images of a rare class, and then only a margin has any effect (Menon et al. 2021).
-"""
+MOST_MARGIN = 3.0
+"""With a wider margin, label smoothing would hold a common class's logits too near a tie."""
 
 
 def balanced(logits: "Tensor", weights: "Tensor") -> tuple["Tensor", "Tensor"]:
-    """Return the logits less their margins, and what is left of the classes' weights."""
-    return logits - MARGIN_SHARE * weights.log(), weights ** (1 - MARGIN_SHARE)
+    """Turn the classes' weights into margins to win by, and return what is left of the weights too.
+
+    Either counts each class equally while a network is still learning. But a network soon memorises
+    the few images of a rare class, and then only a margin has any effect (Menon et al. 2021).
+    """
+    margins = weights.log()
+    share = MOST_MARGIN / (margins.max() - margins.min()).clamp(min=MOST_MARGIN)
+    return logits - share * margins, weights ** (1 - share)
 
 
 class Classification(Task):
