@@ -18,7 +18,7 @@ from pipeline.networks.modules import PooledNorm
 from pipeline.tasks import task_of
 from pipeline.training import checkpoint
 from pipeline.training.loop import run_steps
-from pipeline.training.objectives import OBJECTIVES, Objective
+from pipeline.training.objectives import OBJECTIVES, Batch, Objective, Outputs
 from pipeline.training.retrain import Retraining
 from profiling.errors import InputError, RunError
 
@@ -108,6 +108,18 @@ def test_class_weights_give_a_rare_class_an_equal_say_and_no_more(noise, counts,
 
     assert best_logits(labels, 0) == pytest.approx([1 / 3] * 3, abs=0.01)
     assert np.argmax(best_logits(labels[:1], smoothing)) == 0
+
+
+def test_the_trainer_passes_its_class_weights_to_the_loss(noise, cpu):
+    labels = np.repeat([0, 1, 2], [40, 18, 2])
+    trainer = make(replace(noise, train=Split(noise.train.images, labels)), cpu, class_weights=True)
+    # Sure of class 0, so each other image loses 30, and its class's margin over class 0.
+    logits = torch.tensor([[30.0, 0, 0]]).expand(60, -1)
+    (objective,) = trainer.objectives
+    loss = objective.loss(
+        Batch(None, torch.from_numpy(labels), None, None), Outputs(logits, None, None)
+    )
+    assert loss == pytest.approx((18 * (30 + np.log(40 / 18)) + 2 * (30 + np.log(40 / 2))) / 60)
 
 
 class SureOfBlack(Objective):
