@@ -3,6 +3,7 @@
 import ctypes
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -208,7 +209,7 @@ def test_c_and_python_find_the_same_points_in_the_same_order(locator, seed):
     choices = [-128, 33, 34, 50, 127] if seed % 2 else np.arange(-128, 128)
     levels, frame = generator.choice(choices, (5, 6, 3)).astype(np.int8), ImageSize(97, 203)
     logits = (levels.transpose(2, 0, 1).astype("f") - 42) * np.float32(0.05)
-    (expected,) = answers(card, "model", logits[None], [frame])
+    (expected,) = answers(card, Path("model"), logits[None], [frame])
     assert len(expected.points) > 3
     for capacity in (0, 3, 90):
         points = (Point * (capacity + 1))()

@@ -1,5 +1,7 @@
 """The locate task: how labels follow pixels, how maps become points, and how points are scored."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -80,7 +82,7 @@ def test_a_wanted_map_decodes_to_its_point_in_the_given_image(size, crop, x, y, 
     card, _, objects = prepared(frame, size, crop, x, y)
     wanted = peaks_at(objects, shape_of(size), size.reduced(stride))
     logits = torch.logit(0.98 * wanted, 1e-6).numpy()
-    ((point,),) = (each.points for each in answers(card, "model", logits, [frame]))
+    ((point,),) = (each.points for each in answers(card, Path("model"), logits, [frame]))
     cell = np.multiply(stride, frame.cropped(crop)[::-1]) / size[::-1]
     error = np.abs([point.x - x * frame.width, point.y - y * frame.height]) / cell
     assert error.max() < (0.5 if stride == 2 else 0.35)
