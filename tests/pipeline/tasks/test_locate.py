@@ -37,6 +37,11 @@ def frame_with_a_spot(frame, x, y):
     return Image.fromarray(np.uint8(255 * np.exp(-np.square(distances / 0.04))))
 
 
+def in_frame(crop, across, down):
+    left, top, width, height = crop or (0, 0, 1, 1)
+    return left + across * width, top + down * height
+
+
 def prepared(frame, size, crop, x, y):
     card = ModelCard(("spot",), size, 1, unsure_below=0.5, crop=crop, task="locate")
     objects = as_array([within_crop([Box("spot", x, y, 0.1, 0.1)], crop)], card.classes, size)
@@ -60,7 +65,7 @@ def prepared(frame, size, crop, x, y):
 def test_a_point_follows_its_pixels_through_every_augmentation(
     size, crop, x, y, flips, shift, field
 ):
-    _, pixels, objects = prepared(ImageSize(300, 400), size, crop, x, y)
+    _, pixels, objects = prepared(ImageSize(300, 400), size, crop, *in_frame(crop, x, y))
     torch.manual_seed(shift)
     augmentation = Augmentation(flips, shift, 0, tuple(field), flips)
     batch = pixels.expand(8, -1, -1, -1), objects.expand(8, -1, -1)
@@ -76,16 +81,18 @@ def test_a_point_follows_its_pixels_through_every_augmentation(
 
 
 @settings(max_examples=60)
-@given(sizes, crops, shares, shares, st.sampled_from([2, 4, 8]), sizes)
-def test_a_wanted_map_decodes_to_its_point_in_the_given_image(size, crop, x, y, stride, small):
-    frame = ImageSize(7 * small.height, 5 * small.width)
+@given(sizes, crops, st.tuples(*[st.floats(0.001, 0.999)] * 2), st.sampled_from([2, 4, 8]), sizes)
+def test_a_wanted_map_decodes_to_its_point_in_the_given_image(size, crop, place, stride, small):
+    frame, (x, y) = ImageSize(7 * small.height, 5 * small.width), in_frame(crop, *place)
     card, _, objects = prepared(frame, size, crop, x, y)
     wanted = peaks_at(objects, shape_of(size), size.reduced(stride))
     logits = torch.logit(0.98 * wanted, 1e-6).numpy()
     ((point,),) = (each.points for each in answers(card, Path("model"), logits, [frame]))
     cell = np.multiply(stride, frame.cropped(crop)[::-1]) / size[::-1]
     error = np.abs([point.x - x * frame.width, point.y - y * frame.height]) / cell
-    assert error.max() < (0.5 if stride == 2 else 0.35)
+    # A point is a mean of cells' centres, so it cannot follow an object into the map's outer rim.
+    at_rim = np.minimum(place, np.subtract(1, place)) * size[::-1] < stride
+    assert (error < np.where(at_rim, 1, 0.5 if stride == 2 else 0.35)).all()
 
 
 def matched(points, boxes):
