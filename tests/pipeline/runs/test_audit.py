@@ -7,11 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 import pipeline
 from pipeline.report.advice import next_steps
 from pipeline.report.headline import headline
+from pipeline.report.notes import notes
 from pipeline.report.results import results_table
 from pipeline.runs.reading import read_finished
 from pipeline.store.folder import Run
@@ -147,6 +148,22 @@ def test_only_a_trained_model_clear_of_chance_is_to_be_shipped(sound, finished):
     assert "Ship" not in (finished.folder / "report/report.html").read_text()
     steps = json.loads((finished.folder / "report/results.json").read_bytes())["next_steps"]
     assert ("with --preset quick" in steps[0], len(steps) <= 3) == (True, True)
+
+
+def test_a_note_names_its_run_unless_it_holds_for_every_run(finished):
+    (run,) = read_finished([Run.open(finished.folder)])
+    runs = [replace(run, label=x, target_notes=["Shared.", f"Only {x}."]) for x in "ab"]
+    own = [note for note in notes(runs, []) if "Shared." in note or "Only" in note]
+    assert own == ["Shared.", "a: Only a.", "b: Only b."]
+
+
+def test_an_audit_finds_the_frames_of_a_clip_in_small_photos(photos, pretrained, command, tmp_path):
+    ImageDraw.Draw(later := photo(1, 7)).ellipse((22, 20, 26, 24), (30, 30, 150))
+    later.save(photos / BLUE / "later.png")
+    for path in photos.rglob("*.png"):
+        Image.open(path).resize((32, 32), Image.BICUBIC).save(path)
+    words = "audit", photos, "--teacher", pretrained["teacher"], "--out", tmp_path / "audit"
+    assert "later.png" in str(json.loads(command(*words, "--json")[1])["copies"])
 
 
 def sheet_of(path, **corrections):

@@ -158,6 +158,15 @@ def test_a_faulty_line_is_refused_by_its_file_and_number(tmp_path, line, words):
         centres(tmp_path)
 
 
+def test_a_photo_with_no_file_of_annotations_is_named_and_not_taken_as_empty(tmp_path):
+    voc(tmp_path)
+    (tmp_path / "Annotations/p1.xml").unlink()
+    (warning,) = list_source(DataSource(str(tmp_path))).warnings
+    assert "with no annotation" in warning
+    assert "p1.png" in warning
+    assert set(centres(tmp_path)) == set(SET) - {"p1"}
+
+
 def test_a_box_outside_its_image_is_named_and_many_are_refused(tmp_path):
     voc(tmp_path)
     put(tmp_path / "Annotations/p1.xml", voc_file([*SET["p1"], (0, 200, 10, 220, 20)]))
