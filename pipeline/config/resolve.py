@@ -31,6 +31,9 @@ adds less, and on a CPU it takes longer than the training."""
 THUMBNAIL_SIDE, FEW_EPOCHS, THUMBNAIL_STEPS = 32, 5, 2400
 """Images of up to THUMBNAIL_SIDE pixels that train for under FEW_EPOCHS epochs are not augmented
 for a camera. Each step is then faster, so the `quick` preset runs THUMBNAIL_STEPS of them."""
+SMALL_INPUT_SIDE, SMALL_INPUT_STEPS = 64, 3600
+"""`quick` fine-tunes for longer on a large set at a small input, where a step is cheap. With its
+usual steps, a pretrained network would see too few of the images to beat a network of cells."""
 
 
 def resolve(options: Values, facts: Facts) -> Spec:
@@ -78,10 +81,14 @@ def resolve(options: Values, facts: Facts) -> Spec:
 
     is_for_a_camera = facts.own_images or space == "pretrained"
     spec = spec_with(field=is_for_a_camera and preset in ("quick", "standard"))
-    if not (facts.own_images and _sees_few_thumbnails(spec, facts)):
+    if not (facts.own_images and _sees_each_image_seldom(spec, facts)):
         return spec
-    is_quick = (preset, space) == ("quick", "edge")
-    return spec_with(field=False, **{"train.steps": THUMBNAIL_STEPS} if is_quick else {})
+    is_thumbnail, steps = facts.image_side <= THUMBNAIL_SIDE, {}
+    if (preset, space) == ("quick", "edge") and is_thumbnail:
+        steps = {"train.steps": THUMBNAIL_STEPS}
+    if (preset, space) == ("quick", "pretrained") and facts.image_side <= SMALL_INPUT_SIDE:
+        steps = {"train.steps": SMALL_INPUT_STEPS}
+    return spec_with(field=not is_thumbnail, **steps)
 
 
 def keep_defaults(
@@ -178,8 +185,8 @@ def _teacher(preset: str, options: Values, facts: Facts) -> Values:
     }
 
 
-def _sees_few_thumbnails(spec: Spec, facts: Facts) -> bool:
-    if spec.preset in ("smoke", "paper") or not 0 < facts.image_side <= THUMBNAIL_SIDE:
+def _sees_each_image_seldom(spec: Spec, facts: Facts) -> bool:
+    if spec.preset in ("smoke", "paper") or not facts.image_side:
         return False
     seen = spec.train.total_steps(facts.training_images) * spec.train.batch_size
     return seen < FEW_EPOCHS * facts.training_images

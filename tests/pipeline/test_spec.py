@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from pipeline.config import presets, resolve
+from pipeline.config.facts import Facts
 from pipeline.config.kinds import DEFAULT_TEACHER, FALLBACK_SOURCE, SOURCES
 from pipeline.config.options import checked, override, values_of
 from pipeline.runs.opening import folder_for, started
@@ -257,3 +258,21 @@ def test_a_run_is_found_when_a_changed_default_would_name_its_folder_differently
     assert not folder_for(new_survey({"method": "darts"}).options).exists()
     for other in ({"pretrained": True}, {"pretrained": "none"}, {"cells": 4}):
         assert not folder_for(new_survey(BUDGETS[0] | other).options).exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "side", "images", "steps", "is_for_a_camera"),
+    [
+        ({}, 60, 45_000, 3600, True),
+        ({}, 60, 5000, 1200, True),
+        ({}, 152, 45_000, 1200, True),
+        ({"train.steps": 100}, 60, 45_000, 100, True),
+        ({"pretrained": "none"}, 32, 45_000, 2400, False),
+        ({"pretrained": "none"}, 60, 45_000, 1800, True),
+    ],
+)
+def test_many_small_images_get_more_steps(options, side, images, steps, is_for_a_camera):
+    options = checked({"preset": "quick", "max_params": "100k", **options})
+    facts = Facts(own_images=True, image_side=side, training_images=images)
+    spec = resolve.resolve(options, facts)
+    assert (spec.train.total_steps(images), spec.augment.zoom) == (steps, is_for_a_camera)
