@@ -153,11 +153,11 @@ def _fit(
     stand_ins = _to_hold_out(count) if weight == 1 and not contest.is_overconfident else 0
     has_few = len(train) <= FEW_LABELS and len(val) < FEW_VALIDATION_IMAGES
     needs_stand_ins = data.validation_was_trained or (has_few and stand_ins > 2 * len(val))
-    if uses_val := stand_ins and needs_stand_ins:
+    if stand_ins := stand_ins if needs_stand_ins else 0:
         known, labels = np.concatenate([known, of_val]), np.r_[labels, val.labels]
         groups = np.r_[groups, val.groups]
     features = np.concatenate([known, others[in_use], of_val])
-    head = fit_head(features, labels, len(dataset.classes), len(of_val), groups)
+    head = fit_head(features, labels, len(dataset.classes), len(of_val), groups, stand_ins)
     rows = np.hstack([head.logits, components_of(features, len(labels), len(of_val))])
     targets, held_out = np.split(rows, [-len(of_val)])
     arrays = {"targets": targets, "held_out": held_out, "in_use": in_use}
@@ -170,7 +170,7 @@ def _fit(
         **room_to_learn(dataset, features[: -len(of_val)], labels, groups, head),
         **suspects,
         "unlabelled": count,
-        "unlabelled_held_out": stand_ins if uses_val else 0,
+        "unlabelled_held_out": stand_ins,
         "warnings": (warnings := _unused_in_words(len(others), count, weight)),
     }
     write_json(folder / METRICS_FILE, metrics)

@@ -82,14 +82,17 @@ def fit_head(
     classes: int,
     unseen: int = 0,
     groups: NDArray[np.int64] | None = None,
+    stand_ins: int = 0,
 ) -> Head:
     """Fit the head to `features`, which has the labelled photos first and then any others.
 
-    The head gives answers for the last `unseen` photos, but does not learn from them.
+    The head gives answers for the last `unseen` photos, but does not learn from them. Nor does it
+    learn from the first `stand_ins` unlabelled photos, whose probabilities will serve as true
+    labels. It is too sure of a photo once it has learned its own answer for that photo.
     """
     points, count, end = standardised(features), len(labels), len(features) - unseen
     embedded = _nystrom(points, landmarks := _landmarks(points[:end], count))
-    known, rest = embedded[:count], embedded[count:end]
+    known, rest = embedded[:count], embedded[count + stand_ins : end]
     truth = torch.from_numpy(labels)
     wanted = functional.one_hot(truth, classes) - 1 / classes
     prior, gram = PENALTY * torch.eye(len(landmarks)), _gram(known)

@@ -3,6 +3,7 @@ import pytest
 
 from pipeline.teacher import head
 from pipeline.teacher.head import are_of_no_class, fit_head
+from profiling.decoding import probabilities_of
 
 
 def clusters(labels, seed, spread=1.0):
@@ -22,6 +23,22 @@ def test_unlabelled_photos_improve_on_a_few_labels(monkeypatch, landmarks):
         return np.mean(fit_head(features, labels[:8], 4).logits[8:].argmax(1) == labels[8:])
 
     assert accuracy(4) > max(0.9, accuracy(0) + 0.03)
+
+
+def test_the_head_is_as_sure_of_its_stand_ins_as_of_new_photos():
+    labels = np.arange(1600) % 4
+    features = clusters(labels, 0, spread=2.0)
+    features[-400:] = features[200:600]  # The stand-ins come again at the end, as new photos.
+
+    def excess(stand_ins):
+        logits = fit_head(features, labels[:200], 4, unseen=400, stand_ins=stand_ins).logits
+        without = np.delete(features, np.s_[200:600], axis=0)
+        new = fit_head(without, labels[:200], 4, unseen=400).logits[-400:]
+        return np.subtract(
+            *(probabilities_of(x).max(axis=1).mean() for x in (logits[200:600], new))
+        )
+
+    assert abs(excess(400)) < 0.005 < 0.02 < excess(0)
 
 
 def test_the_cross_validated_accuracy_is_that_of_new_photos():
