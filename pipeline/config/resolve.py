@@ -34,6 +34,9 @@ for a camera. Each step is then faster, so the `quick` preset runs THUMBNAIL_STE
 SMALL_INPUT_SIDE, SMALL_INPUT_STEPS = 64, 3600
 """`quick` fine-tunes for longer on a large set at a small input, where a step is cheap. With its
 usual steps, a pretrained network would see too few of the images to beat a network of cells."""
+FEW_LABELS, FINALISTS_IF_FEW = 300, 4
+"""From so few labels a network cannot relearn what narrowing took from it, so its shape matters,
+and `quick` compares more finalists."""
 
 
 def resolve(options: Values, facts: Facts) -> Spec:
@@ -59,6 +62,9 @@ def resolve(options: Values, facts: Facts) -> Spec:
     if options.get("cells") and options.get("channels"):
         # A network that is given in full is built as published ones are, with no strided stem.
         found["plan.feature_size"] = StemSettings().feature_size
+    is_brief = (preset, space) == ("quick", "pretrained") and not limits_pixels(options)
+    if is_brief and 0 < facts.training_images < FEW_LABELS:
+        found["search.finalists"] = FINALISTS_IF_FEW
     chosen = {
         "space": space,
         **_backbones(options, facts, task),

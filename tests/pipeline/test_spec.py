@@ -276,3 +276,10 @@ def test_many_small_images_get_more_steps(options, side, images, steps, is_for_a
     facts = Facts(own_images=True, image_side=side, training_images=images)
     spec = resolve.resolve(options, facts)
     assert (spec.train.total_steps(images), spec.augment.zoom) == (steps, is_for_a_camera)
+
+
+@pytest.mark.parametrize(("images", "finalists"), [(90, 4), (750, 2)])
+def test_few_labels_get_more_finalists(images, finalists):
+    options = checked({"preset": "quick", "max_params": "200k"})
+    facts = Facts(own_images=True, image_side=152, training_images=images)
+    assert resolve.resolve(options, facts).search.finalists == finalists
