@@ -35,8 +35,8 @@ SMALL_INPUT_SIDE, SMALL_INPUT_STEPS = 64, 3600
 """`quick` fine-tunes for longer on a large set at a small input, where a step is cheap. With its
 usual steps, a pretrained network would see too few of the images to beat a network of cells."""
 FEW_LABELS, FINALISTS_IF_FEW = 300, 4
-"""From so few labels a network cannot relearn what narrowing took from it, so its shape matters,
-and `quick` compares more finalists."""
+"""With fewer labels than this, networks of one size can differ by several points, so `quick`
+compares more finalists."""
 
 
 def resolve(options: Values, facts: Facts) -> Spec:
