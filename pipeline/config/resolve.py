@@ -34,7 +34,7 @@ for a camera. Each step is then faster, so the `quick` preset runs THUMBNAIL_STE
 SMALL_INPUT_SIDE, SMALL_INPUT_STEPS = 64, 3600
 """`quick` fine-tunes for longer on a large set at a small input, where a step is cheap. With its
 usual steps, a pretrained network would see too few of the images to beat a network of cells."""
-FEW_LABELS, FINALISTS_IF_FEW = 300, 4
+LABELS_FOR_A_BRIEF_SEARCH, FINALISTS_IF_FEW = 300, 4
 """With fewer labels than this, networks of one size can differ by several points, so `quick`
 compares more finalists."""
 
@@ -63,7 +63,7 @@ def resolve(options: Values, facts: Facts) -> Spec:
         # A network that is given in full is built as published ones are, with no strided stem.
         found["plan.feature_size"] = StemSettings().feature_size
     is_brief = (preset, space) == ("quick", "pretrained") and not limits_pixels(options)
-    if is_brief and 0 < facts.training_images < FEW_LABELS:
+    if is_brief and 0 < facts.training_images < LABELS_FOR_A_BRIEF_SEARCH:
         found["search.finalists"] = FINALISTS_IF_FEW
     chosen = {
         "space": space,

@@ -153,7 +153,8 @@ def _fit(
     stand_ins = _to_hold_out(count) if weight == 1 and not contest.is_overconfident else 0
     has_few = len(train) <= FEW_LABELS and len(val) < FEW_VALIDATION_IMAGES
     needs_stand_ins = data.validation_was_trained or (has_few and stand_ins > 2 * len(val))
-    if stand_ins := stand_ins if needs_stand_ins else 0:
+    stand_ins = stand_ins if needs_stand_ins else 0
+    if stand_ins:
         known, labels = np.concatenate([known, of_val]), np.r_[labels, val.labels]
         groups = np.r_[groups, val.groups]
     features = np.concatenate([known, others[in_use], of_val])
