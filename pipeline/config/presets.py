@@ -59,6 +59,12 @@ _LONG_TUNING: Values = {
     "search.trial_share": 0.1,
 }
 """Under a limit on MACs, latency or RAM, steps are quick, and a pruned network needs more."""
+_LABELS_FOR_A_BRIEF_SEARCH, _FINALISTS_IF_FEW = 300, 4
+"""With fewer labels than this, networks of one size can differ by several points."""
+THUMBNAIL_SIDE = 32
+_STEPS_UP_TO_SIDE = {"edge": (THUMBNAIL_SIDE, 2400), "pretrained": (64, 3600)}
+"""For each space, the largest input at which a step is cheap, and the steps that `quick` then runs
+on a large set. With its usual steps, it would see too few of the images."""
 
 _STANDARD: Values = {
     "baselines": ("unsearched", *_MATCHED, *_STOCK),
@@ -185,6 +191,17 @@ def preset_values(preset: str, method: str, space: str, options: Values, field: 
     elif preset == "quick" and space == "pretrained":
         values |= _LONG_TUNING | ({"plan.image_side": 176} if options.get("max_ram") else {})
     return values
+
+
+def for_few_labels(preset: str, space: str, options: Values, labels: int) -> Values:
+    is_brief = (preset, space) == ("quick", "pretrained") and not limits_pixels(options)
+    are_few = 0 < labels < _LABELS_FOR_A_BRIEF_SEARCH
+    return {"search.finalists": _FINALISTS_IF_FEW} if is_brief and are_few else {}
+
+
+def for_many_images(preset: str, space: str, image_side: float) -> dict[str, int]:
+    largest_side, steps = _STEPS_UP_TO_SIDE.get(space, (0, 0))
+    return {"train.steps": steps} if preset == "quick" and image_side <= largest_side else {}
 
 
 def limits_pixels(options: Values) -> bool:

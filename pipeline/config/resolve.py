@@ -4,7 +4,14 @@ from pipeline.config.crops import in_fractions
 from pipeline.config.facts import Facts
 from pipeline.config.kinds import ANY_SOURCE, DEFAULT_TEACHER, FALLBACK_SOURCE, SOURCES
 from pipeline.config.options import combine, override, spec_from, values_of
-from pipeline.config.presets import TEACHER_SIDES, limits_pixels, preset_values
+from pipeline.config.presets import (
+    TEACHER_SIDES,
+    THUMBNAIL_SIDE,
+    for_few_labels,
+    for_many_images,
+    limits_pixels,
+    preset_values,
+)
 from pipeline.config.schema import (
     MICRO,
     PARTIAL_CHANNELS,
@@ -28,15 +35,8 @@ ONLY_FOR_CELLS = (
 MOST_PHOTOS_TAUGHT = {"quick": 3000, "standard": 100_000}
 """The most labelled photos for which a run has a teacher by default. With more labels a teacher
 adds less, and on a CPU it takes longer than the training."""
-THUMBNAIL_SIDE, FEW_EPOCHS, THUMBNAIL_STEPS = 32, 5, 2400
-"""Images of up to THUMBNAIL_SIDE pixels that train for under FEW_EPOCHS epochs are not augmented
-for a camera. Each step is then faster, so the `quick` preset runs THUMBNAIL_STEPS of them."""
-SMALL_INPUT_SIDE, SMALL_INPUT_STEPS = 64, 3600
-"""`quick` fine-tunes for longer on a large set at a small input, where a step is cheap. With its
-usual steps, a pretrained network would see too few of the images to beat a network of cells."""
-LABELS_FOR_A_BRIEF_SEARCH, FINALISTS_IF_FEW = 300, 4
-"""With fewer labels than this, networks of one size can differ by several points, so `quick`
-compares more finalists."""
+FEW_EPOCHS = 5
+"""Thumbnails that train for fewer epochs than this are not augmented for a camera."""
 
 
 def resolve(options: Values, facts: Facts) -> Spec:
@@ -62,9 +62,7 @@ def resolve(options: Values, facts: Facts) -> Spec:
     if options.get("cells") and options.get("channels"):
         # A network that is given in full is built as published ones are, with no strided stem.
         found["plan.feature_size"] = StemSettings().feature_size
-    is_brief = (preset, space) == ("quick", "pretrained") and not limits_pixels(options)
-    if is_brief and 0 < facts.training_images < LABELS_FOR_A_BRIEF_SEARCH:
-        found["search.finalists"] = FINALISTS_IF_FEW
+    found |= for_few_labels(preset, space, options, facts.training_images)
     chosen = {
         "space": space,
         **_backbones(options, facts, task),
@@ -89,12 +87,8 @@ def resolve(options: Values, facts: Facts) -> Spec:
     spec = spec_with(field=is_for_a_camera and preset in ("quick", "standard"))
     if not (facts.own_images and _sees_each_image_seldom(spec, facts)):
         return spec
-    is_thumbnail, steps = facts.image_side <= THUMBNAIL_SIDE, {}
-    if (preset, space) == ("quick", "edge") and is_thumbnail:
-        steps = {"train.steps": THUMBNAIL_STEPS}
-    if (preset, space) == ("quick", "pretrained") and facts.image_side <= SMALL_INPUT_SIDE:
-        steps = {"train.steps": SMALL_INPUT_STEPS}
-    return spec_with(field=not is_thumbnail, **steps)
+    side = facts.image_side
+    return spec_with(field=side > THUMBNAIL_SIDE, **for_many_images(preset, space, side))
 
 
 def keep_defaults(
