@@ -72,7 +72,7 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, places: slice | NDArray[np.bool_]) -> "Split":
+    def __getitem__(self, places: slice | NDArray[np.bool_] | NDArray[np.intp]) -> "Split":
         rows = np.arange(len(self))[places]
         images = cast(Images, LazyImages(self.images, rows))
         others = (x if x is None else x[rows] for x in (self.hashes, self.files, self.groups))

@@ -2,18 +2,16 @@
 
 import hashlib
 import os
-from collections import Counter
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
-
-import numpy as np
 
 from pipeline.config.source import DataSource
 from pipeline.data.cache.decoding import Files
 from pipeline.data.cache.entries import state_of
 from pipeline.data.cache.store import Decoded
-from pipeline.data.copies.finder import connected, links_within, originals_of, thumbnails
+from pipeline.data.copies.finder import originals_of, thumbnails
 from pipeline.data.dataset import Dataset
+from pipeline.data.holding_out import clips_of, whole_groups
 from pipeline.data.load import cached_manifest, decode_listed
 from pipeline.data.manifest import Manifest, Row, unreadable_rows
 from pipeline.data.sources.archives import is_archive
@@ -155,16 +153,9 @@ def _copies_of_held_out(decoded: Decoded, dataset: Dataset) -> dict[str, str]:
 def _with_some_held_out(rows: list[Row], decoded: Decoded) -> list[Row]:
     """Hold out some photos of no class, to score the model on. Copies and clips stay whole."""
     used = [row for row in rows if row.split]
-    places = [decoded.row_of[row.path] for row in used]
-    links = links_within(thumbnails(decoded.images[place] for place in places))
-    stretches = np.array([stretch_of(row.path) or row.hash for row in used])
-    groups = connected(stretches, links.frames).tolist()
-    room, held_out = min(MOST_UNKNOWN_HELD_OUT, int(UNKNOWN_HELD_OUT_SHARE * len(used))), set[int]()
-    for group, size in Counter(groups).items():
-        if size <= room:
-            held_out.add(group)
-            room -= size
-    scored = {row for row, group in zip(used, groups, strict=True) if group in held_out}
+    small = thumbnails(decoded.images[decoded.row_of[row.path]] for row in used)
+    room = min(MOST_UNKNOWN_HELD_OUT, int(UNKNOWN_HELD_OUT_SHARE * len(used)))
+    scored = set(compress(used, whole_groups(clips_of(used, small), room)))
     return [row._replace(split="test") if row in scored else row for row in rows]
 
 

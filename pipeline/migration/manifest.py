@@ -142,7 +142,7 @@ def rebuilt_photos(
     A new place that has more photos than the run used is a new set, and not the old one moved.
     """
     hashes = {row.hash for row in today.rows if row.hash} - taken
-    if not (used := {x for x in hashes if own.splits.get(bytes.fromhex(x), NEW) == TRAIN}):
+    if not (used := {x for x in hashes if own.splits.get(bytes.fromhex(x), NEW) in (TRAIN, VAL)}):
         return today
     rows, first, leaks = [], min(used), 0
     for row in today.rows:

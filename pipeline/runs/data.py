@@ -29,7 +29,7 @@ from pipeline.data.manifest import DataSummary, Manifest, Manifests
 from pipeline.data.photos import photos_state, read_photos
 from pipeline.data.reopening import reopened, resized_dataset
 from pipeline.data.resizing import decoded_again, resampled
-from pipeline.data.sources.listing import SPLITS, TRAIN, some
+from pipeline.data.sources.listing import SPLITS, TRAIN, VAL, some
 from pipeline.migration.manifest import migrated_index, rebuilt, rebuilt_photos
 from pipeline.store.folder import IMAGES_FILE, MANIFEST_FILE, Run
 from profiling.errors import InputError
@@ -51,6 +51,8 @@ class RunData:
     """The median size of the labelled images in their files, once they are cropped."""
     validation_was_trained: bool
     """Whether the run that was given as --from trained on the validation images."""
+    earlier: ImageIndex | None = None
+    """The images of that run."""
     unlabelled: Split | None = None
     unknown: Split | None = None
     unknown_held_out: Split | None = None
@@ -74,13 +76,20 @@ class RunData:
         """The test images, read from their files exactly as a device reads them."""
         return decoded_again(self.dataset.test, size, f"{self.source.place} test")
 
-    def index(self, earlier: ImageIndex | None, validation_trains: bool = False) -> ImageIndex:
-        """What an earlier run trained on counts as trained on by this one too."""
+    def index(self, stand_ins: Split | None = None) -> ImageIndex:
+        """What an earlier run trained on counts as trained on by this one too.
+
+        `stand_ins` are the unlabelled photos that replace the validation images, which train.
+        """
+        earlier, unlabelled = self.earlier, self.unlabelled
         rows = sorted(self.manifests.data.used, key=lambda row: -SPLITS.index(row.split))
         splits = {bytes.fromhex(row.hash): SPLITS.index(row.split) for row in rows}
+        if stand_ins and unlabelled:
+            splits |= dict.fromkeys((held_out := np.asarray(stand_ins.hashes)).tolist(), VAL)
+            unlabelled = unlabelled[~np.isin(np.asarray(unlabelled.hashes), held_out)]
         splits |= {k: v for k, v in (earlier.splits.items() if earlier else ()) if v == TRAIN}
-        parts = self.dataset.train, self.unlabelled, self.unknown
-        trained = [*filter(None, parts), *[self.dataset.val] * validation_trains]
+        parts = self.dataset.train, unlabelled, self.unknown, stand_ins and self.dataset.val
+        trained = [*filter(None, parts)]
         splits |= {
             content: TRAIN for split in trained for content in np.asarray(split.hashes).tolist()
         }
@@ -157,9 +166,8 @@ def open_data(spec: DataSpec, earlier: ImageIndex | None, run: Run | None = None
         Path(), [] if dataset.train.files is None else sorted(map(os.fsdecode, dataset.train.files))
     )
     size = median_size(files, source.crop) if files.paths else photo_size(source)
-    return RunData(
-        source, Manifests(data=dataset.manifest, **manifests), dataset, size, was_trained, **splits
-    )
+    every = Manifests(data=dataset.manifest, **manifests)
+    return RunData(source, every, dataset, size, was_trained, earlier, **splits)
 
 
 def images_of(run: Run) -> ImageIndex:
@@ -167,7 +175,7 @@ def images_of(run: Run) -> ImageIndex:
     earlier = run.earlier_images()
     data = partial(open_data, run.record.settings, earlier, run)
     index, is_current = (
-        _stored_index(run) or data().index(earlier),
+        _stored_index(run) or data().index(),
         "export/images" in run.record.jobs,
     )
     return migrated_index(index, run.folder, is_current, lambda: data().dataset.val.images)

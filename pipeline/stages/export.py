@@ -43,7 +43,7 @@ def ship(spec: ExportSpec, setup: Setup, training: Training) -> None:
     run, target, folder = training.run, setup.target, training.run.model_folder(SEARCHED)
     _export_one(spec, setup := setup.within(run.macro(SEARCHED)), training, SEARCHED)
     dataset = training.held_out(setup)
-    _index_images(training, not dataset.val_is_labelled)
+    _index_images(training, None if dataset.val_is_labelled else dataset.val)
     files = {file.name: folder / file.name for file in target.files.values()}
     key = target.shipped(run.files(SEARCHED))
     shipped = folder / target.files[key].name
@@ -74,12 +74,12 @@ def _frame_aspect(data: RunData) -> float | None:
     return round(data.photo_size.width / crop.width / (data.photo_size.height / crop.height), 3)
 
 
-def _index_images(training: Training, validation_trains: bool) -> None:
+def _index_images(training: Training, stand_ins: Split | None) -> None:
     """Record which images the model has seen, for `evaluate` and `--from`."""
     run, data, path = training.run, training.data, training.run.folder / IMAGES_FILE
-    needs = inputs.Indexing(photo_inputs(training.spec, data), validation_trains)
+    needs = inputs.Indexing(photo_inputs(training.spec, data), bool(stand_ins))
     Job(run, "export/images", needs, [path], reopens_stages=False).ensure(
-        lambda: write_bytes(path, data.index(run.earlier_images(), validation_trains).to_bytes())
+        lambda: write_bytes(path, data.index(stand_ins).to_bytes())
     )
 
 

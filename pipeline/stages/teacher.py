@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from pipeline.audit.for_advice import room_to_learn, suspects_of
 from pipeline.config.schema import TrainingSpec
 from pipeline.console import info, warn
 from pipeline.data.dataset import Dataset, Split, Targets
+from pipeline.data.holding_out import stand_ins_among
 from pipeline.networks.tensor_files import read_tensors, save_tensors
 from pipeline.report.teaching import lead_in_words
 from pipeline.runs.data import RunData
@@ -102,7 +104,8 @@ def fitted(
 def training_set(data: RunData, folder: Path | None, weight: float | None) -> Dataset:
     """Join the labelled images, the photos of no class, and the photos that the teacher labels.
 
-    `folder` has the teacher's answers. With no `weight`, the teacher has the weight that it earned.
+    `folder` has the teacher's answers, in which any stand-ins come before the other unlabelled
+    photos. With no `weight`, the teacher has the weight that it earned.
     """
     dataset = replace(data.dataset, unknown=data.unknown)
     if folder and weight is None:
@@ -111,23 +114,33 @@ def training_set(data: RunData, folder: Path | None, weight: float | None) -> Da
         return dataset
     stored = {name: tensor.numpy() for name, tensor in read_tensors(folder / TARGETS_FILE).items()}
     unlabelled = data.unlabelled and data.unlabelled[stored["in_use"]]
-    train, rest = np.split(stored["targets"], [len(stored["targets"]) - stored["in_use"].sum()])
-    if not unlabelled or len(train) == len(dataset.train):
+    train, rest = np.split(stored["targets"], [len(stored["targets"]) - len(unlabelled or ())])
+    count = read_json(folder / METRICS_FILE)["unlabelled_held_out"]
+    if not (unlabelled and count):
         targets = Targets(train, rest, stored["held_out"], weight=weight)
         return replace(dataset, unlabelled=unlabelled, targets=targets)
     # The validation images train too, and photos that the teacher has labelled take their place.
-    count = _to_hold_out(len(rest))
+    stand_ins, answers = unlabelled[:count], rest[:count, : len(dataset.classes)].argmax(axis=1)
     return replace(
         dataset,
         train=Split.joined(dataset.train, dataset.val),
-        val=Split(unlabelled.images[:count], rest[:count, : len(dataset.classes)].argmax(axis=1)),
+        val=Split(stand_ins.images[:], answers, stand_ins.hashes),
         unlabelled=unlabelled[count:],
         targets=Targets(train, rest[count:], rest[:count], names_val=True, weight=weight),
     )
 
 
-def _to_hold_out(unlabelled: int) -> int:
-    return min(MOST_HELD_OUT, round(HELD_OUT_SHARE * unlabelled))
+def _stand_ins(data: RunData, in_use: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Say which unlabelled photos replace the validation images. If those can stay, none does."""
+    dataset, manifest, none = data.dataset, data.manifests.unlabelled, np.zeros_like(in_use)
+    has_few = len(dataset.train) <= FEW_LABELS and len(dataset.val) < FEW_VALIDATION_IMAGES
+    least = 1 if data.validation_was_trained else 2 * len(dataset.val) + 1
+    room = min(MOST_HELD_OUT, round(HELD_OUT_SHARE * int(in_use.sum())))
+    is_wanted = (has_few or data.validation_was_trained) and room >= least
+    if not (is_wanted and manifest and data.unlabelled):
+        return none
+    chosen = stand_ins_among(manifest, data.unlabelled, in_use, dataset, data.earlier, room)
+    return chosen if chosen.sum() >= least else none
 
 
 def _fit(
@@ -150,18 +163,17 @@ def _fit(
     verdict = _verdict(contest, spec, student)
     in_use &= (weight := verdict["weight"]) > 0
     count, labels, groups = int(in_use.sum()), train.labels, np.asarray(train.groups)
-    stand_ins = _to_hold_out(count) if weight == 1 and not contest.is_overconfident else 0
-    has_few = len(train) <= FEW_LABELS and len(val) < FEW_VALIDATION_IMAGES
-    needs_stand_ins = data.validation_was_trained or (has_few and stand_ins > 2 * len(val))
-    stand_ins = stand_ins if needs_stand_ins else 0
-    if stand_ins:
+    is_trusted = weight == 1 and not contest.is_overconfident
+    stands_in = _stand_ins(data, in_use & is_trusted)
+    order = np.r_[np.flatnonzero(stands_in), np.flatnonzero(in_use & ~stands_in)]
+    if stand_ins := int(stands_in.sum()):
         known, labels = np.concatenate([known, of_val]), np.r_[labels, val.labels]
         groups = np.r_[groups, val.groups]
-    features = np.concatenate([known, others[in_use], of_val])
+    features = np.concatenate([known, others[order], of_val])
     head = fit_head(features, labels, len(dataset.classes), len(of_val), groups, stand_ins)
     rows = np.hstack([head.logits, components_of(features, len(labels), len(of_val))])
     targets, held_out = np.split(rows, [-len(of_val)])
-    arrays = {"targets": targets, "held_out": held_out, "in_use": in_use}
+    arrays = {"targets": targets, "held_out": held_out, "in_use": order}
     save_tensors(folder / TARGETS_FILE, {name: torch.tensor(x) for name, x in arrays.items()})
     metrics = {
         **vars(source.origin),

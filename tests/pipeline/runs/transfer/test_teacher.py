@@ -13,9 +13,11 @@ from safetensors.torch import save_file
 import pipeline
 from pipeline.config.kinds import DEFAULT_TEACHER, SOURCES
 from pipeline.data import photos as photos_module
+from pipeline.data.identity import ImageIndex
 from pipeline.data.manifest import UNREADABLE, Manifests
+from pipeline.data.sources.listing import VAL
 from pipeline.stages.training import Training
-from pipeline.store.folder import Run
+from pipeline.store.folder import IMAGES_FILE, Run
 from pipeline.teacher import features
 from profiling.errors import InputError
 
@@ -209,6 +211,33 @@ def test_with_no_new_images_a_later_run_needs_the_stand_ins(taught, command, tmp
     assert command(*words)[0] == 0
     assert stored(run / "teacher/head/metrics.json")["unlabelled_held_out"] > 0
     assert hashes_in(run, "test") == hashes_in(taught.folder, "test")
+
+
+def stand_ins_of(run):
+    """The paths of the unlabelled photos that a run held out, by its record of its images."""
+    splits = ImageIndex.read(run / IMAGES_FILE, "").splits
+    rows = manifests(run).unlabelled.used
+    return {row.path for row in rows if splits[bytes.fromhex(row.hash)] == VAL}
+
+
+def test_a_later_run_holds_out_no_unlabelled_photo_that_trained(taught, given, command, tmp_path):
+    dump, run = shutil.copytree(given["unlabelled"], tmp_path / "dump"), tmp_path / "run"
+    before = sorted(stand_ins_of(taught.folder))
+    assert len(before) == stored(taught.folder / "teacher/head/metrics.json")["unlabelled_held_out"]
+    for path in before[:5]:
+        (dump / path).unlink()
+    words = "--from", taught.folder, "--unlabelled", dump, "--set=train.steps=2", "--out", run
+    assert command("run", *words)[0] == 0
+    assert stand_ins_of(run) == set(before[5:])
+
+
+def test_no_stand_in_has_a_copy_that_trains(given, tmp_path):
+    dump = shutil.copytree(given["unlabelled"], tmp_path / "dump")
+    for path in list(dump.glob("a/b/*.png")):
+        Image.open(path).save(path.with_suffix(".jpg"), quality=95)
+    changes = {"unlabelled": str(dump), "baselines": "none", "train.steps": 2}
+    paths = stand_ins_of(pipeline.run(given | changes, tmp_path / "run").folder)
+    assert len(paths) == 2 * len({path[:-4] for path in paths}) > 20
 
 
 def test_a_lost_manifest_is_rebuilt_with_the_same_photos(taught, command, work, tmp_path):
