@@ -66,8 +66,16 @@ def empty_frames(shape: Shape) -> dict[str, Images]:
     size = *shape.size, shape.channels
     levels = {"black": 0, "white": 255, "grey": 128}
     frames = {name: np.full(size, level, np.uint8) for name, level in levels.items()}
-    for name, scale in NOISE_SCALES.items():
-        own = *(max(2, round(scale * side)) for side in shape.size), shape.channels
-        noise = np.random.default_rng(0).integers(0, 256, own, np.uint8).squeeze()
-        frames[name] = fit_image(Image.fromarray(noise), shape.size, shape.channels)
-    return frames
+    return frames | {name: _noise(shape, scale, 0) for name, scale in NOISE_SCALES.items()}
+
+
+def broken_frames(shape: Shape) -> Images:
+    """The empty frames, and many more of noise, from an eighth to four times the input's size."""
+    noise = (_noise(shape, 2.0**octave, seed) for octave in range(-3, 3) for seed in range(1, 17))
+    return np.stack([*empty_frames(shape).values(), *noise])
+
+
+def _noise(shape: Shape, scale: float, seed: int) -> Images:
+    own = *(max(2, round(scale * side)) for side in shape.size), shape.channels
+    noise = np.random.default_rng(seed).integers(0, 256, own, np.uint8).squeeze()
+    return fit_image(Image.fromarray(noise), shape.size, shape.channels)

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from pipeline.data.augment.corruptions import empty_frames
+from pipeline.data.augment.corruptions import broken_frames, empty_frames
 from pipeline.data.dataset import Dataset
 from pipeline.data.flaws import leak_keys
 from pipeline.pages.photos import Photo
 from pipeline.pages.table import Table
 from pipeline.tasks.checks import PHOTOS, Checks, Comparison, Examination
-from pipeline.tasks.classify.threshold import SHARE_KEPT, for_accuracy, keeping
+from pipeline.tasks.classify.threshold import SHARE_KEPT, above_noise, for_accuracy, keeping
 from pipeline.tasks.intervals import accuracy_interval
 from profiling.decoding import probabilities_of
 from profiling.runtimes.runner import Images
@@ -109,7 +109,8 @@ def checked(given: Examination) -> ClassifierChecks:
     promise = None
     if wanted := given.sure_accuracy:
         chances = taught.val_probabilities[np.arange(len(on_val)), on_val.argmax(axis=1)]
-        level, doubt = for_accuracy(wanted, on_val.max(axis=1), chances.astype(float))
+        lowest = above_noise(on_val.max(axis=1), shares(broken_frames(dataset.shape)).max(axis=1))
+        level, doubt = for_accuracy(wanted, on_val.max(axis=1), chances.astype(float), lowest)
         doubt = doubt or _refuted(wanted, right[sureness >= level])
         if given.validation_was_trained and taught.val_is_labelled:
             doubt = "the earlier run trained on the validation images"

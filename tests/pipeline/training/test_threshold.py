@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pipeline.tasks.classify.threshold import for_accuracy
+from pipeline.tasks.classify.threshold import above_noise, for_accuracy
 
 
 def answers(count, seed, overconfidence=1.0):
@@ -25,3 +25,15 @@ def test_a_figure_that_few_images_cannot_show_is_doubted():
     assert for_accuracy(0.95, *answers(1000, 0))[1] is None
     assert "takes 60 sure" in for_accuracy(0.95, np.full(18, 0.99), np.ones(18))[1]
     assert "surest tenth" in for_accuracy(0.95, answers(500, 0)[0], np.full(500, 0.6))[1]
+
+
+def test_an_easy_figure_lowers_the_threshold_only_as_far_as_noise_stays_unsure():
+    confidences, right = np.linspace(0.505, 1, 100) ** 0.5, np.ones(100)
+
+    def threshold(*of_noise):
+        lowest = above_noise(confidences, np.array(of_noise))
+        return for_accuracy(0.8, confidences, right, lowest)[0]
+
+    assert threshold(0.5, 0.55) == confidences[0]
+    assert 0.735 <= threshold(0.5, 0.715) < 0.74
+    assert threshold(0.5, 0.99) == confidences[9]

@@ -118,6 +118,20 @@ def test_it_is_unsure_of_what_it_was_shown_to_be_no_class(taught, given, tmp_pat
     assert ours.probability < 0.6 < theirs.probability
 
 
+def test_a_wanted_accuracy_takes_account_of_noise(taught, command, tmp_path, monkeypatch):
+    """One photo plays the noise: first one that the model is unsure of, and then a red one."""
+
+    def threshold(wanted, colour):
+        draw(photo := tmp_path / "noise.png", colour, 5000)
+        frames = np.array(Image.open(photo).resize((12, 12)))[None]
+        monkeypatch.setattr("pipeline.tasks.classify.checks.broken_frames", lambda _: frames)
+        assert command("run", "--out", run, f"--sure-accuracy={wanted}")[0] == 0
+        return stored(run / "checks.json")["unsure_below"]
+
+    run, red = shutil.copytree(taught.folder, tmp_path / "run"), COLOURS["red"]
+    assert threshold("40%", (190, 70, 120)) < threshold("41%", red) == threshold("none", red)
+
+
 def test_a_stopped_teacher_goes_on_and_ends_the_same(
     taught, given, tmp_path, monkeypatch, computed
 ):
