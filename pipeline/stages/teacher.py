@@ -108,14 +108,15 @@ def training_set(data: RunData, folder: Path | None, weight: float | None) -> Da
     photos. With no `weight`, the teacher has the weight that it earned.
     """
     dataset = replace(data.dataset, unknown=data.unknown)
-    if folder and weight is None:
-        weight = read_json(folder / METRICS_FILE)["weight"]
-    if not (folder and weight):
+    if not folder:
+        return dataset
+    metrics = read_json(folder / METRICS_FILE)
+    if not (weight := metrics["weight"] if weight is None else weight):
         return dataset
     stored = {name: tensor.numpy() for name, tensor in read_tensors(folder / TARGETS_FILE).items()}
     unlabelled = data.unlabelled and data.unlabelled[stored["in_use"]]
     train, rest = np.split(stored["targets"], [len(stored["targets"]) - len(unlabelled or ())])
-    count = read_json(folder / METRICS_FILE)["unlabelled_held_out"]
+    count = metrics["unlabelled_held_out"]
     if not (unlabelled and count):
         targets = Targets(train, rest, stored["held_out"], weight=weight)
         return replace(dataset, unlabelled=unlabelled, targets=targets)
@@ -164,9 +165,9 @@ def _fit(
     in_use &= (weight := verdict["weight"]) > 0
     count, labels, groups = int(in_use.sum()), train.labels, np.asarray(train.groups)
     is_trusted = weight == 1 and not contest.is_overconfident
-    stands_in = _stand_ins(data, in_use & is_trusted)
-    order = np.r_[np.flatnonzero(stands_in), np.flatnonzero(in_use & ~stands_in)]
-    if stand_ins := int(stands_in.sum()):
+    is_held_out = _stand_ins(data, in_use & is_trusted)
+    order = np.r_[np.flatnonzero(is_held_out), np.flatnonzero(in_use & ~is_held_out)]
+    if stand_ins := int(is_held_out.sum()):
         known, labels = np.concatenate([known, of_val]), np.r_[labels, val.labels]
         groups = np.r_[groups, val.groups]
     features = np.concatenate([known, others[order], of_val])
