@@ -42,11 +42,13 @@ def stand_ins_among(
     dataset: Dataset,
     earlier: ImageIndex | None,
     room: int,
+    least_groups: int,
 ) -> NDArray[np.bool_]:
     """Choose up to `room` of the unlabelled photos `in_use`, to replace the validation images.
 
     No photo is chosen whose group has a labelled image that will train, or a photo that the
-    `earlier` run trained on. `manifest` lists the unlabelled photos.
+    `earlier` run trained on. Many frames of one scene prove no more than one does, so none is
+    chosen unless there are `least_groups`. `manifest` lists the unlabelled photos.
     """
     parts = "train", "val"
     labelled = [row for part in parts for row in dataset.manifest.rows if row.split == part]
@@ -60,5 +62,7 @@ def stand_ins_among(
         before = earlier.splits_of(photos.images, np.asarray(photos.hashes))
         trained = np.r_[trained, own[before == TRAIN]]
     is_free, chosen = ~np.isin(own, trained), np.zeros_like(in_use)
-    chosen[np.flatnonzero(in_use)[is_free]] = whole_groups(own[is_free], room)
+    fits = whole_groups(own[is_free], room)
+    if len(np.unique(own[is_free][fits])) >= least_groups:
+        chosen[np.flatnonzero(in_use)[is_free]] = fits
     return chosen

@@ -1,15 +1,11 @@
 """Rebuilding the manifest of a run that was stored without one."""
 
-import json
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from pipeline.config.source import DataSource
-from pipeline.data.copies.finder import thumbnails
 from pipeline.data.identity import ImageIndex
 from pipeline.data.labelled import LabelledImages, Splits
 from pipeline.data.load import labelled_images
@@ -20,7 +16,6 @@ from pipeline.data.sources.listing import TRAIN, VAL, number_classes
 from pipeline.data.sources.named import NAMED_SOURCES
 from pipeline.data.splits import NEW, complete_splits
 from profiling.errors import InputError
-from profiling.runtimes.runner import Images
 
 NOT_IN_THE_RUN = "that the run was made without"
 _TABLES_OF_FORMAT_2 = (
@@ -110,27 +105,6 @@ def _ways_to_split(
     for keeps_groups in (False, True):
         groups = images.clips.groups if keeps_groups else None
         yield complete_splits(given, images.labels, images.hashes, before, groups)
-
-
-def migrated_index(
-    index: ImageIndex, folder: Path, is_current: bool, validation: Callable[[], Images]
-) -> ImageIndex:
-    """Format 2 recorded validation images as held out, even when they had trained.
-
-    It kept no thumbnails of them, so their copies are recognised only if the data can be read.
-    """
-    try:
-        teacher = json.loads((folder / "teacher/head/metrics.json").read_bytes())
-    except (FileNotFoundError, ValueError):
-        return index
-    if is_current or not teacher["unlabelled_held_out"]:
-        return index
-    small = list(index.thumbnails)
-    with suppress(InputError):
-        small.append(thumbnails(validation()))
-    return ImageIndex.of(
-        {k: TRAIN if own == VAL else own for k, own in index.splits.items()}, small
-    )
 
 
 def rebuilt_photos(

@@ -30,7 +30,8 @@ from pipeline.data.photos import photos_state, read_photos
 from pipeline.data.reopening import reopened, resized_dataset
 from pipeline.data.resizing import decoded_again, resampled
 from pipeline.data.sources.listing import SPLITS, TRAIN, VAL, some
-from pipeline.migration.manifest import migrated_index, rebuilt, rebuilt_photos
+from pipeline.migration.images import migrated_index
+from pipeline.migration.manifest import rebuilt, rebuilt_photos
 from pipeline.store.folder import IMAGES_FILE, MANIFEST_FILE, Run
 from profiling.errors import InputError
 from profiling.files import sha256, write_text
@@ -174,11 +175,13 @@ def images_of(run: Run) -> ImageIndex:
     """The images that an exported run has seen. If it has no record of them, its data is read."""
     earlier = run.earlier_images()
     data = partial(open_data, run.record.settings, earlier, run)
-    index, is_current = (
-        _stored_index(run) or data().index(),
-        "export/images" in run.record.jobs,
-    )
-    return migrated_index(index, run.folder, is_current, lambda: data().dataset.val.images)
+
+    def dataset() -> Dataset:
+        return replace((own := data()).dataset, unlabelled=own.unlabelled)
+
+    if (index := _stored_index(run)) and "export/images" in run.record.jobs:
+        return index
+    return migrated_index(index or data().index(), run.folder, dataset, bool(index and not earlier))
 
 
 def _stored_index(run: Run) -> ImageIndex | None:

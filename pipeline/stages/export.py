@@ -19,7 +19,7 @@ from pipeline.planning.setup import Setup
 from pipeline.runs.data import RunData
 from pipeline.stages.checks import checked
 from pipeline.stages.model_card import model_card
-from pipeline.stages.teacher import photo_inputs
+from pipeline.stages.teacher import hashed, photo_inputs
 from pipeline.stages.training import Training
 from pipeline.stages.untrained import link_untrained
 from pipeline.store import inputs
@@ -77,7 +77,7 @@ def _frame_aspect(data: RunData) -> float | None:
 def _index_images(training: Training, stand_ins: Split | None) -> None:
     """Record which images the model has seen, for `evaluate` and `--from`."""
     run, data, path = training.run, training.data, training.run.folder / IMAGES_FILE
-    needs = inputs.Indexing(photo_inputs(training.spec, data), bool(stand_ins))
+    needs = inputs.Indexing(photo_inputs(training.spec, data), hashed(stand_ins))
     Job(run, "export/images", needs, [path], reopens_stages=False).ensure(
         lambda: write_bytes(path, data.index(stand_ins).to_bytes())
     )

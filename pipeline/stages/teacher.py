@@ -43,10 +43,11 @@ Student = Callable[[Dataset], float]
 """Trains a student briefly with no teacher, and returns its score on the validation split."""
 
 
-def photo_inputs(spec: TrainingSpec, data: RunData) -> inputs.MorePhotos:
-    def hashed(photos: Split | None) -> str | None:
-        return hashlib.sha256(np.asarray(photos.hashes).tobytes()).hexdigest() if photos else None
+def hashed(photos: Split | None) -> str | None:
+    return hashlib.sha256(np.asarray(photos.hashes).tobytes()).hexdigest() if photos else None
 
+
+def photo_inputs(spec: TrainingSpec, data: RunData) -> inputs.MorePhotos:
     photos = hashed(data.unlabelled), hashed(data.unknown)
     return inputs.MorePhotos(spec.teacher_side, spec.teacher_weight, *photos)
 
@@ -114,6 +115,7 @@ def training_set(data: RunData, folder: Path | None, weight: float | None) -> Da
     if not (weight := metrics["weight"] if weight is None else weight):
         return dataset
     stored = {name: tensor.numpy() for name, tensor in read_tensors(folder / TARGETS_FILE).items()}
+    # `in_use` has the photos' rows in the order of the answers, or a mask if that is their order.
     unlabelled = data.unlabelled and data.unlabelled[stored["in_use"]]
     train, rest = np.split(stored["targets"], [len(stored["targets"]) - len(unlabelled or ())])
     count = metrics["unlabelled_held_out"]
@@ -132,16 +134,27 @@ def training_set(data: RunData, folder: Path | None, weight: float | None) -> Da
 
 
 def _stand_ins(data: RunData, in_use: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Say which unlabelled photos replace the validation images. If those can stay, none does."""
-    dataset, manifest, none = data.dataset, data.manifests.unlabelled, np.zeros_like(in_use)
-    has_few = len(dataset.train) <= FEW_LABELS and len(dataset.val) < FEW_VALIDATION_IMAGES
-    least = 1 if data.validation_was_trained else 2 * len(dataset.val) + 1
+    """Say which unlabelled photos replace the validation images.
+
+    None is chosen if the validation images suffice, or if too few photos qualify.
+    """
+    dataset, manifest, photos = data.dataset, data.manifests.unlabelled, data.unlabelled
+    is_needed, count = data.validation_was_trained, len(dataset.val)
+    is_wanted = is_needed or (len(dataset.train) <= FEW_LABELS and count < FEW_VALIDATION_IMAGES)
+    least = min(count, FEW_VALIDATION_IMAGES) if is_needed else 2 * count + 1
     room = min(MOST_HELD_OUT, round(HELD_OUT_SHARE * int(in_use.sum())))
-    is_wanted = (has_few or data.validation_was_trained) and room >= least
-    if not (is_wanted and manifest and data.unlabelled):
-        return none
-    chosen = stand_ins_among(manifest, data.unlabelled, in_use, dataset, data.earlier, room)
-    return chosen if chosen.sum() >= least else none
+    chosen = np.zeros_like(in_use)
+    if is_wanted and room >= least and manifest and photos:
+        chosen = stand_ins_among(manifest, photos, in_use, dataset, data.earlier, room, least)
+    if is_needed and not chosen.any():
+        reason = "too few of the unlabelled photos are ones that it never trained on"
+        if not in_use.any():
+            reason = "the teacher is not good enough for unlabelled photos to take their place"
+        raise InputError(
+            f"The earlier run trained on its validation images, and {reason}. Add labelled images, "
+            "or leave out --from, and use another --out."
+        )
+    return chosen
 
 
 def _fit(

@@ -224,7 +224,8 @@ class Exporting(Inputs):
 @dataclass(frozen=True)
 class Indexing(Inputs):
     photos: MorePhotos
-    validation_trains: bool
+    stand_ins: str | None
+    """The hash of the unlabelled photos that replace the validation images."""
 
 
 @dataclass(frozen=True)

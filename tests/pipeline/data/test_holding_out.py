@@ -33,11 +33,11 @@ def given(scene, tmp_path_factory):
     return manifest, split_of(manifest, decode_listed(manifest, dump), "train"), dataset
 
 
-def clips_chosen(given, room, earlier=None, in_use=lambda path: True):
+def clips_chosen(given, room, earlier=None, in_use=lambda path: True, least_groups=1):
     manifest, unlabelled, dataset = given
     paths = [row.path for row in manifest.used]
     usable = np.array([in_use(path) for path in paths])
-    chosen = stand_ins_among(manifest, unlabelled, usable, dataset, earlier, room)
+    chosen = stand_ins_among(manifest, unlabelled, usable, dataset, earlier, room, least_groups)
     return sorted(int(path[:3]) for path in compress(paths, chosen))
 
 
@@ -49,6 +49,11 @@ def test_groups_are_taken_in_turn_if_they_fit():
 def test_a_clip_stands_in_whole_or_not_at_all(given):
     clips = clips_chosen(given, 14)
     assert (len(clips), len(set(clips))) == (4 * FRAMES, 4)
+
+
+def test_many_frames_of_too_few_clips_do_not_stand_in(given):
+    assert len(clips_chosen(given, 14, least_groups=4)) == 4 * FRAMES
+    assert clips_chosen(given, 14, least_groups=5) == []
 
 
 def test_a_clip_that_has_a_label_does_not_stand_in(given):

@@ -18,6 +18,9 @@ from pipeline.config import presets
 from pipeline.data import load
 from pipeline.data.augment.camera import speckle_like
 from pipeline.data.sources import finding
+from pipeline.data.sources.listing import VAL
+from pipeline.runs.data import images_of
+from pipeline.store.folder import Run
 from profiling.runtimes.registry import predict
 
 pytestmark = pytest.mark.slow
@@ -233,6 +236,20 @@ def test_validation_images_that_trained_are_known_before_the_run_is_opened(
     assert command("evaluate", run, "--data", images / "photos", "--out", tmp_path / "out")[0] == 0
     assert (tmp_path / "out/predictions.csv").read_text().count(",True\n") == 42 + 6
     assert contents(run, "**/*") == before
+
+
+def test_a_stored_run_s_stand_ins_can_stand_in_again(copy_of, where, command):
+    def held_out():
+        return {own for own, split in images_of(Run.open(run)).splits.items() if split == VAL}
+
+    run = copy_of("cd46551/few-labels-finished")
+    assert held_out() == set()  # Its photos have moved.
+    record = stored(run / "run.json")
+    record["settings"] |= dict(option[2:].split("=") for option in where(run))
+    (run / "run.json").write_text(json.dumps(record))
+    migrated = held_out()
+    assert command("run", "--out", run)[0] == 0
+    assert (len(migrated), migrated) == (15, held_out())
 
 
 def test_a_stored_run_says_which_of_its_unlabelled_photos_leaked(copy_of, where, command):
