@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pipeline.console import warn
 from pipeline.data.dataset import Dataset
 from pipeline.data.resizing import decoded_again
 from pipeline.runs.data import RunData
@@ -37,7 +38,9 @@ def checked(
         images = dataset, taught, data.validation_was_trained, data.unknown_held_out
         earlier = _earlier_model(run, target, data)
         given = Examination(partial(target.logits, model), measured, *images, wanted, earlier)
-        write_json(path, task_of(dataset.shape).checked(given).model_dump())
+        write_json(path, (checks := task_of(dataset.shape).checked(given)).model_dump())
+        for warning in checks.warnings():
+            warn(warning)
 
     path, needs = run.folder / CHECKS_FILE, inputs.Checking(sha256(model), wanted)
     Job(run, "export/checks", needs, [path], reopens_stages=False).ensure(check)

@@ -125,7 +125,7 @@ class Training:
         if trainer.dataset.val_is_labelled:
             info(f"The {name} model scores {score} on the validation split.")
         else:
-            info(f"The {name} model agrees with the teacher on {score} of held-out photos.")
+            info(f"The {name} model agrees with the teacher on {score} of unlabelled photos.")
         return metrics
 
 

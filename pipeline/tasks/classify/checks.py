@@ -41,30 +41,32 @@ class ClassifierChecks(Checks):
 
     answered: list[tuple[float, float, float]]
     """Each row has a threshold, the share of test images that reach it, and their accuracy."""
+    test_images: int | None = None
     promise: Promise | None = None
     unknown_images: int = 0
     """The number of photos of no class that were held out."""
     unknown_unsure: int = 0
 
     def threshold_in_words(self) -> str:
-        own = (row[1:] for row in self.answered if row[0] == self.unsure_below)
-        share, accuracy = next(own, (0, None))
-        rest = "" if accuracy is None else f", and right on {accuracy:.1%} of the others"
         return (
             f"An answer is unsure if its probability is below {self.unsure_below:.3f}. The model "
-            f"is unsure of {1 - share:.1%} of the test images{rest}. A sure answer can still be "
-            "wrong, above all for a photo of something that is none of the classes."
+            f"is {self._unsure_in_words()}. A sure answer can still be wrong, above all for a "
+            "photo of something that is none of the classes."
         )
+
+    def _unsure_in_words(self) -> str:
+        own = (row[1:] for row in self.answered if row[0] == self.unsure_below)
+        share, accuracy = next(own, (0, None))
+        others = f"other {round(share * self.test_images):,}" if self.test_images else "others"
+        rest = "" if accuracy is None else f", and right on {accuracy:.1%} of the {others}"
+        return f"unsure of {1 - share:.1%} of the test images{rest}"
 
     def lines(self) -> Iterator[str]:
         yield from super().lines()
         if self.promise:
-            own = (row[1:] for row in self.answered if row[0] == self.unsure_below)
-            share, accuracy = next(own, (0, None))
-            rest = "" if accuracy is None else f", and right on {accuracy:.1%} of the others"
             yield (
                 f"You asked for sure answers to be right {100 * self.promise.accuracy:g}% of the "
-                f"time. The model is then unsure of {1 - share:.1%} of the test images{rest}."
+                f"time. The model is then {self._unsure_in_words()}."
             )
             if self.promise.by_teacher:
                 yield (
@@ -79,9 +81,11 @@ class ClassifierChecks(Checks):
 
     def warnings(self) -> Iterator[str]:
         if self.promise and self.promise.doubt:
+            judged = " The threshold rests on unlabelled photos, whose answers the teacher judged."
             yield (
                 f"--sure-accuracy {100 * self.promise.accuracy:g}% cannot be relied on: "
-                f"{self.promise.doubt}. Label more photos, or ask for less."
+                f"{self.promise.doubt}.{judged * self.promise.by_teacher} Label more photos, or "
+                "ask for less."
             )
         yield from super().warnings()
         if self.taken_for:
@@ -112,7 +116,7 @@ def checked(given: Examination) -> ClassifierChecks:
         lowest = above_noise(on_val.max(axis=1), shares(broken_frames(dataset.shape)).max(axis=1))
         level, doubt = for_accuracy(wanted, on_val.max(axis=1), chances.astype(float), lowest)
         doubt = doubt or _refuted(wanted, right[sureness >= level])
-        if given.validation_was_trained and taught.val_is_labelled:
+        if given.validation_was_trained and taught.val_is_labelled:  # New runs refuse this.
             doubt = "the earlier run trained on the validation images"
         promise = Promise(accuracy=wanted, doubt=doubt, by_teacher=not taught.val_is_labelled)
         levels = [level, *levels]
@@ -130,6 +134,7 @@ def checked(given: Examination) -> ClassifierChecks:
         },
         **given.under_changes(lambda logits, labels: (logits.argmax(axis=1) == labels).mean()),
         earlier=_comparison(given, right),
+        test_images=len(right),
         promise=promise,
         unknown_images=len(unknown or ()),
         unknown_unsure=(shares(unknown.images).max(axis=1) < levels[0]).sum() if unknown else 0,

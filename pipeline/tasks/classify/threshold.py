@@ -39,7 +39,7 @@ def for_accuracy(
     order = np.argsort(-confidences, kind="stable")
     expected = np.cumsum(_chances(confidences, right)[order]) / np.arange(1, len(order) + 1)
     least = math.ceil(LEAST_SHARE_KEPT * len(order))
-    kept = max(least, int(min((expected >= wanted).sum(), (confidences >= lowest).sum())))
+    kept = max(least, int((expected >= wanted).sum()))
     # By the rule of three, it takes this many answers to show the accuracy even if none is wrong.
     needed = math.ceil(3 / (1 - wanted) - 1e-9)
     doubt = None
@@ -47,7 +47,7 @@ def for_accuracy(
         doubt = f"the surest tenth of held-out answers scores only {expected[kept - 1]:.0%}"
     elif kept < needed:
         doubt = f"it takes {needed:,} sure held-out answers to show that, and there are {kept:,}"
-    return float(confidences[order[kept - 1]]), doubt
+    return max(float(confidences[order[kept - 1]]), lowest), doubt
 
 
 def _chances(confidences: Shares, right: Shares) -> Shares:

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from pipeline.data.augment.corruptions import broken_frames
+from pipeline.data.dataset import Shape
 from pipeline.tasks.classify.threshold import above_noise, for_accuracy
 
 
@@ -37,3 +39,16 @@ def test_an_easy_figure_lowers_the_threshold_only_as_far_as_noise_stays_unsure()
     assert threshold(0.5, 0.55) == confidences[0]
     assert 0.735 <= threshold(0.5, 0.715) < 0.74
     assert threshold(0.5, 0.99) == confidences[9]
+
+
+def test_raising_the_threshold_above_noise_adds_no_doubt():
+    confidences = np.linspace(0.96, 0.999, 64)
+    assert for_accuracy(0.95, confidences, np.ones(64), confidences[6]) == (confidences[6], None)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_broken_frames_fit_the_input_and_have_noise_of_many_grains(channels):
+    frames = broken_frames(Shape(2, 30, 40, channels))
+    assert frames.shape[1:] == (30, 40, channels)
+    roughness = np.abs(np.diff(frames[-96:].astype(int), axis=2)).mean(axis=(1, 2, 3))
+    assert roughness.max() > 5 * roughness.min() > 0

@@ -15,7 +15,8 @@ from pipeline.config.kinds import DEFAULT_TEACHER, SOURCES
 from pipeline.data import photos as photos_module
 from pipeline.data.identity import ImageIndex
 from pipeline.data.manifest import UNREADABLE, Manifests
-from pipeline.data.sources.listing import VAL
+from pipeline.data.sources.listing import TRAIN, VAL
+from pipeline.runs.data import images_of
 from pipeline.stages.training import Training
 from pipeline.store.folder import IMAGES_FILE, Run
 from pipeline.teacher import features
@@ -106,6 +107,9 @@ def test_the_report_accounts_for_every_photo(taught):
     assert 80 <= teacher["unlabelled"] <= 90
     assert f"{teacher['unlabelled_held_out']} of those stood in" in page
     assert "of 8 held-out photos of no class" in page
+    checks = stored(taught.folder / "checks.json")
+    share = next(row[1] for row in checks["answered"] if row[0] == checks["unsure_below"])
+    assert f"of the other {round(36 * share)}." in page
     assert "90% cannot be relied on: it takes 30 sure" in page
     assert [row["accuracy"] > 0.9 for row in taught.rows] == [True, True]
 
@@ -129,6 +133,7 @@ def test_a_wanted_accuracy_takes_account_of_noise(taught, command, tmp_path, mon
         return stored(run / "checks.json")["unsure_below"]
 
     run, red = shutil.copytree(taught.folder, tmp_path / "run"), COLOURS["red"]
+    # Each figure differs from the last, so that the model is checked again.
     assert threshold("40%", (190, 70, 120)) < threshold("41%", red) == threshold("none", red)
 
 
@@ -243,6 +248,22 @@ def test_a_later_run_holds_out_no_unlabelled_photo_that_trained(taught, given, c
     words = "--from", taught.folder, "--unlabelled", dump, "--set=train.steps=2", "--out", run
     assert command("run", *words)[0] == 0
     assert stand_ins_of(run) == set(before[5:])
+
+
+def test_a_later_run_is_refused_if_too_few_photos_never_trained(taught, given, command, tmp_path):
+    dump = shutil.copytree(given["unlabelled"], tmp_path / "dump")
+    for path in sorted(stand_ins_of(taught.folder))[2:]:
+        (dump / path).unlink()
+    words = "--from", taught.folder, "--unlabelled", dump, "--out", tmp_path / "run"
+    status, _, message = command("run", *words)
+    assert (status, "too few of the unlabelled photos" in message) == (2, True)
+
+
+def test_validation_images_count_as_trained_if_the_record_is_lost(taught, tmp_path):
+    run = shutil.copytree(taught.folder, tmp_path / "run")
+    (run / IMAGES_FILE).unlink()
+    splits = images_of(Run.open(run)).splits
+    assert {splits[bytes.fromhex(own)] for own in hashes_in(run, "val")} == {TRAIN}
 
 
 def test_no_stand_in_has_a_copy_that_trains(given, tmp_path):
