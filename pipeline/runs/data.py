@@ -5,7 +5,7 @@ import json
 import os
 import shlex
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 
@@ -174,7 +174,7 @@ def open_data(spec: DataSpec, earlier: ImageIndex | None, run: Run | None = None
 def images_of(run: Run) -> ImageIndex:
     """The images that an exported run has seen. If it has no record of them, its data is read."""
     earlier = run.earlier_images()
-    data = partial(open_data, run.record.settings, earlier, run)
+    data = cache(partial(open_data, run.record.settings, earlier, run))
 
     def dataset() -> Dataset:
         return replace((own := data()).dataset, unlabelled=own.unlabelled)
