@@ -40,18 +40,21 @@ class Picker:
         self.train, self.test = Labelled(train.rows[every], train.labels[every]), test
 
     def picks(self, among: Rows, count: int) -> tuple[list[int], list[int] | None]:
-        """Return the rows to label, and a class for each if the teacher is good enough."""
-        is_trusted = self.is_trusted
-        logits = self._logits(self.train, among) if is_trusted else None
+        """Return the rows to label, and a class for each if the teacher is good enough.
+
+        Its doubts lead to better picks than typical photos do, even when it is often wrong.
+        """
+        has_classes = len(np.unique(self.train.labels)) > 1
+        logits = self._logits(self.train, among) if has_classes else None
         doubts = logits if len(self.train.rows) >= TYPICAL_FIRST else None
         known, others = self.features[self.train.rows], self.features[among]
         places = worth_labelling(known, others, doubts, count, MOST_CONSIDERED)
-        return among[places].tolist(), None if logits is None else logits[places].argmax(1).tolist()
+        if logits is None or not self.is_trusted:
+            return among[places].tolist(), None
+        return among[places].tolist(), logits[places].argmax(1).tolist()
 
     @property
     def is_trusted(self) -> bool:
-        if len(np.unique(self.train.labels)) < 2:
-            return False
         progress = self.progress()
         return (progress.accuracy if progress else self.left_out_accuracy()) >= LEAST_ACCURACY
 

@@ -62,6 +62,26 @@ def test_features_that_do_not_tell_the_classes_apart_give_no_suggestions():
     assert suggested == labels[rows].tolist()
 
 
+def test_a_teacher_that_may_not_suggest_still_picks_by_its_doubts():
+    generator, labels = np.random.default_rng(0), np.arange(200) % 4
+    features = generator.normal(size=(200, 16)).astype("f") + 4 * np.eye(16, dtype="f")[labels]
+    train, tested, among = (
+        Labelled(np.arange(40), labels[:40]),
+        np.arange(40, 80),
+        np.arange(80, 200),
+    )
+    good, poor = (
+        Picker(features, train, Labelled(tested, truth)).picks(among, 10)
+        for truth in (labels[tested], labels[tested + 1])
+    )
+    assert good[1] is not None
+    assert poor == (good[0], None)
+    one_class = train._replace(labels=np.zeros(40, np.int64))
+    typical, suggested = Picker(features, one_class, train.first(0)).picks(among, 10)
+    assert suggested is None
+    assert typical != good[0]
+
+
 def test_the_command_passes_on_the_rest_and_no_run_learns_what_was_set_aside(
     opened, dump, command, monkeypatch
 ):
