@@ -166,6 +166,8 @@ class LiveTensors:
     reads_rows: bool = False
     writes_rows: bool = False
     """Whether the input, and the output, are so early that a runtime may never hold them whole."""
+    earlier_rows: int = 0
+    """The values that earlier blocks then hold, for each column of this block's input."""
     stride = 1
     params = 0
 

@@ -10,9 +10,6 @@ from pipeline.layers import Conv, Layers, LiveTensors, split_live, width_of
 from pipeline.targets.litert_costs import Step, steps_of
 from profiling.images import ImageSize
 
-EARLIER_ROWS = 4
-"""The blocks before one that reads rows hold about as much as this many rows of its input."""
-
 Scratch = Callable[[Operator, bool], int]
 """This gives an operator's scratch space. The flag says whether it runs a row at a time."""
 
@@ -59,8 +56,7 @@ def _pass_bytes(
     first, last = own[0], own[-1]
     reads_rows = live.reads_rows and start == 0 and has_rows(first)
     writes_rows = live.writes_rows and stop == len(steps)
-    row = first.inputs * first.size.width
-    source = _window(first) + EARLIER_ROWS * row * (first.inputs > 3) if reads_rows else first.reads
+    source = _window(first) + live.earlier_rows * first.size.width if reads_rows else first.reads
     is_in_place = len(own) == 1 and first.kind in IN_PLACE and not (live.keeps_input and start == 0)
     result = 0 if is_in_place or writes_rows else last.writes
     in_rows = len(own) > 1 or reads_rows or writes_rows

@@ -21,6 +21,7 @@ from pipeline.layers import (
     SqueezeExcite,
     branches,
     size_after,
+    width_of,
 )
 from pipeline.networks.candidate import Origin, Stored
 from profiling.images import ImageSize
@@ -176,8 +177,18 @@ class Backbone:
             block = block.narrowed(inputs, width, outputs)
         if index < self._early_blocks:
             writes_rows = not ends and index + 1 < self._early_blocks
-            block = replace(block, in_rows=LiveTensors(0, reads_rows=True, writes_rows=writes_rows))
+            held = self._rows_before(index)
+            marker = LiveTensors(0, reads_rows=True, writes_rows=writes_rows, earlier_rows=held)
+            block = replace(block, in_rows=marker)
         return block, outputs
+
+    def _rows_before(self, index: int) -> int:
+        """Each earlier layer holds as many rows as its kernel has. Its full width is assumed."""
+        held = 0
+        for layer in (layer for block in self.blocks[:index] for layer in block.main):
+            if isinstance(layer, Conv | Pool):
+                held = (held + layer.kernel * width_of(layer)) * layer.stride
+        return held
 
     @cached_property
     def _early_blocks(self) -> int:

@@ -5,6 +5,7 @@ block's best width. Its cost is a sum over its blocks. So decoding is a knapsack
 solved block by block for each width of the stem.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -17,11 +18,14 @@ from pipeline.networks.family import DesignSpec, Family
 from pipeline.networks.pretrained.subnet import Subnet
 from pipeline.search.space import Scores
 from pipeline.search.subnets.choices import SKIP, Choices
+from pipeline.targets.fitting import fit
 from pipeline.tasks import task_of
 from profiling.images import ImageSize
 
 LEVELS = 200, 60, 25
 """The share of each limit is rounded to this many levels, for one, two, or more limits."""
+FORCED = 1e3
+"""Adding this to a score forces that choice, because it outweighs any score that α gives."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,8 @@ class _Paths:
 class DecodedSubnets(Family[Subnet]):
     choices: Choices
     scores: Scores
+    ram_bytes: float | None = None
+    """This is the limit on RAM under which the scores were learned."""
 
     def smallest(self, design: DesignSpec) -> Subnet:
         return self.choices.smallest(design)
@@ -70,7 +76,8 @@ class DecodedSubnets(Family[Subnet]):
         if not design.budget.limits:
             yield [self.choices.strongest(self.scores)]
             return
-        found = [paths for paths in self._whole_paths(design) if len(paths.scores)]
+        every = self._kept_deep(design)._whole_paths(design)
+        found = [paths for paths in every if len(paths.scores)]
         least = FULL if design.plan.fill else 0
         filling = [paths.where(paths.shares.max(axis=1) >= least) for paths in found]
         if filling := [paths for paths in filling if len(paths.scores)]:
@@ -78,6 +85,22 @@ class DecodedSubnets(Family[Subnet]):
             yield [self.choices.subnet(best.columns[best.scores.argmax()].tolist())]
         if design.plan.fill:
             yield [self.choices.subnet(p.columns[p.shares.max(1).argmax()].tolist()) for p in found]
+
+    def _kept_deep(self, design: DesignSpec) -> "DecodedSubnets":
+        """If measuring has tightened the limit on RAM, prefer narrowing to giving up a stride.
+
+        The first few blocks fill the RAM by themselves, and lose no score to narrowing. Under a
+        limit that α never saw, they could therefore win.
+        """
+        if not self.ram_bytes or (design.budget.ram_bytes or math.inf) >= self.ram_bytes:
+            return self
+        learned = fit(self, design.limited_to(design.budget.changed({"ram_bytes": self.ram_bytes})))
+        stride_at, scores = self.choices.backbone.stride_at, self.scores.copy()
+        least = stride_at(len(learned.widths) - 1)
+        self.choices.split(scores)[1][
+            [x for x in self.choices.endings if stride_at(x) < least]
+        ] -= FORCED
+        return replace(self, scores=scores)
 
     def _whole_paths(self, design: DesignSpec) -> Iterator[_Paths]:
         choices = self.choices

@@ -11,8 +11,9 @@ from exporters.firmware import firmware_files
 from exporters.writers.c99.program import Program
 from exporters.writers.litert_reading import about_file, peak_tensor_bytes
 from pipeline.config.kinds import SOURCES
-from pipeline.data.dataset import noise_dataset
+from pipeline.data.dataset import Shape, noise_dataset
 from pipeline.data.objects import Spread
+from pipeline.networks.pretrained.source import Source
 from pipeline.networks.pretrained.subnet import Subnet
 from pipeline.planning.measuring import card_of, untrained_model, write_source
 from pipeline.planning.setup import Setup
@@ -98,3 +99,11 @@ def test_a_large_first_tensor_never_exists_whole(networks, tmp_path):
     target, path, promised = firmware_of(whole, shape, "cortex-m7", tmp_path)
     first = Program.of(path.read_bytes(), target.board.scratch_for_a_call).steps[1].operator
     assert promised["ram_bytes"] < min(first.writes, peak_tensor_bytes(path.read_bytes()) / 3)
+
+
+def test_the_estimate_of_ram_counts_the_rows_that_earlier_blocks_hold(tmp_path):
+    backbone = Source("mobilenetv2_100.ra_in1k", None).backbone.repadded
+    network, shape = Subnet(backbone, (32, 16, 80, 24, 144)), Shape(5, 108, 160, 3)
+    target, _, promised = firmware_of(network, shape, "cortex-m7", tmp_path)
+    predicted = target.predict(network.blocks(shape))
+    assert predicted.ram_bytes == pytest.approx(promised["ram_bytes"], rel=0.01)

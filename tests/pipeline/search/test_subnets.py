@@ -16,7 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from pipeline.budget import Budget, Cost
 from pipeline.config.options import checked
 from pipeline.data.batches import to_unit_range
-from pipeline.data.dataset import Dataset, Shape, Split
+from pipeline.data.dataset import Dataset, Shape, Split, noise_dataset
 from pipeline.networks.model import Model, count_params
 from pipeline.networks.pretrained.backbone import Backbone
 from pipeline.networks.pretrained.subnet import Subnet
@@ -292,6 +292,19 @@ def test_alpha_starts_on_the_plain_cut(timm_folder, limit):
     assert tuple(whole) == choices.backbone.whole[: len(whole)]
     assert spec.fits(start)
     assert not spec.fits(Subnet(choices.backbone, (*whole, last + 32)))
+
+
+@pytest.mark.slow
+def test_a_limit_on_ram_that_measuring_tightens_narrows_the_start_and_keeps_it_deep(timm_folder):
+    given = {"runtime": "c", "board": "cortex-m7", "max_ram": "56KiB", "max_size": "158KiB"}
+    setup = setup_for(timm_folder("mobilenetv2_100"), **given)
+    dataset = noise_dataset(Shape(5, 108, 160, 3), 16)
+    design, stride_at = setup.design(dataset.shape), setup.space.backbone.stride_at
+    family = setup.space.decoded(setup.space.supernet(design, dataset, CPU).read().scores(), design)
+    for share in (1, 0.95, 0.9, 0.85):
+        tighter = design.limited_to(design.budget.changed({"ram_bytes": share * 56 * 1024}))
+        assert tighter.fits(subnet := fit(family, tighter))
+        assert stride_at(len(subnet.widths) - 1) == 16
 
 
 @pytest.mark.slow
