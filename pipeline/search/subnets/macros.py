@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from pipeline.budget import Budget
+from pipeline.budget import FULL, Budget
 from pipeline.networks.family import DesignSpec
 from pipeline.networks.pretrained.backbone import Backbone
 from pipeline.networks.pretrained.subnet import Subnet
@@ -22,6 +22,11 @@ GROWTH = 1.9
 """Each depth in the ladder has at least this many times the parameters of the previous one."""
 LEAST_LAST_MAP = 10
 """Pretrained blocks score poorly if the last feature map has fewer pixels than this."""
+LONG_STEP = 1.25
+"""If the next larger input has this many times the pixels, more blocks fill the budget instead.
+
+That happens on a board that takes only a few sizes of input.
+"""
 
 
 def macros_of(
@@ -58,8 +63,10 @@ def macros_of(
             own = largest(finer, design, eased, sizes[sizes.index(size) :])
             if own and is_promising(finer, own, budget):
                 yield MacroArchitecture(own, source, last, drops_a_stride=True)
+        if size != sizes[0] and sizes[sizes.index(size) - 1].pixels > LONG_STEP * size.pixels:
+            whole = _deepened(whole, replace(design, shape=design.shape.at(size), budget=budget))
         if is_promising(whole, size, budget):
-            yield MacroArchitecture(size, source, last)
+            yield MacroArchitecture(size, source, len(whole.widths) - 1)
 
 
 def whole_blocks(backbone: Backbone, last: int, design: DesignSpec) -> Subnet:
@@ -93,6 +100,17 @@ def as_timed(
 
 def eased_limits(budget: Budget) -> Budget:
     return budget.changed({name: OVERREACH[name] * limit for name, limit in budget.limits.items()})
+
+
+def _deepened(whole: Subnet, design: DesignSpec) -> Subnet:
+    """Add blocks until the budget is filled, or the next one would not fit."""
+    backbone = whole.backbone
+    for end in filter(backbone.can_end_at, range(len(whole.widths), len(backbone.blocks))):
+        deeper = whole_blocks(backbone, end, design)
+        if design.usage(whole) >= FULL or not design.fits(deeper):
+            break
+        whole = deeper
+    return whole
 
 
 def _depths(backbone: Backbone, design: DesignSpec) -> list[int]:

@@ -180,6 +180,16 @@ def test_outlines_trade_depth_for_pixels_and_each_can_be_made_to_fit(limits):
         assert (len(network.widths), spec.fits(network)) == (macro.last_block + 1, True)
 
 
+def test_if_a_board_takes_few_sizes_more_blocks_fill_what_the_input_leaves():
+    given = {"board": "grove-vision-ai-v2", "max_latency": "11.5ms", "max_params": None}
+    setup = setup_for("mobilenetv2_100.ra_in1k", **given)
+    _, *macros = setup.space.macros(setup.design(LITE), ImageSize(300, 400))
+    assert macros
+    for macro in macros:
+        space, spec = setup.space.within(macro), setup.design(LITE.at(macro.size))
+        assert 0.85 <= spec.usage(space.expected(spec)) <= 1
+
+
 def timed_outlines(limit, slowdown=None):
     setup = setup_for("mobilenetv2_100.ra_in1k")
 
