@@ -167,7 +167,7 @@ class LiveTensors:
     writes_rows: bool = False
     """Whether the input, and the output, are so early that a runtime may never hold them whole."""
     earlier_rows: int = 0
-    """The values that earlier blocks then hold, for each column of this block's input."""
+    """If the input comes in rows, the values that earlier blocks hold for each of its columns."""
     stride = 1
     params = 0
 

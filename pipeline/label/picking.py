@@ -42,7 +42,7 @@ class Picker:
     def picks(self, among: Rows, count: int) -> tuple[list[int], list[int] | None]:
         """Return the rows to label, and a class for each if the teacher is good enough.
 
-        Its doubts lead to better picks than typical photos do, even when it is often wrong.
+        Even a teacher that is often wrong picks better by its doubts than by what is typical.
         """
         has_classes = len(np.unique(self.train.labels)) > 1
         logits = self._logits(self.train, among) if has_classes else None

@@ -183,7 +183,12 @@ class Backbone:
         return block, outputs
 
     def _rows_before(self, index: int) -> int:
-        """Each earlier layer holds as many rows as its kernel has. Its full width is assumed."""
+        """Count the values that earlier blocks hold, for each column of this block's input.
+
+        Each layer holds as many rows as its kernel has, and a stride makes all the rows before it
+        that many times as long. Every layer is taken to have all its channels, so the count is too
+        high after a narrowed stem.
+        """
         held = 0
         for layer in (layer for block in self.blocks[:index] for layer in block.main):
             if isinstance(layer, Conv | Pool):

@@ -24,8 +24,6 @@ from profiling.images import ImageSize
 
 LEVELS = 200, 60, 25
 """The share of each limit is rounded to this many levels, for one, two, or more limits."""
-FORCED = 1e3
-"""Adding this to a score forces that choice, because it outweighs any score that α gives."""
 
 
 @dataclass(frozen=True)
@@ -76,8 +74,8 @@ class DecodedSubnets(Family[Subnet]):
         if not design.budget.limits:
             yield [self.choices.strongest(self.scores)]
             return
-        every = self._kept_deep(design)._whole_paths(design)
-        found = [paths for paths in every if len(paths.scores)]
+        found = [paths for paths in self._whole_paths(design) if len(paths.scores)]
+        found = self._deep_enough(found, design)
         least = FULL if design.plan.fill else 0
         filling = [paths.where(paths.shares.max(axis=1) >= least) for paths in found]
         if filling := [paths for paths in filling if len(paths.scores)]:
@@ -86,21 +84,18 @@ class DecodedSubnets(Family[Subnet]):
         if design.plan.fill:
             yield [self.choices.subnet(p.columns[p.shares.max(1).argmax()].tolist()) for p in found]
 
-    def _kept_deep(self, design: DesignSpec) -> "DecodedSubnets":
-        """If measuring has tightened the limit on RAM, prefer narrowing to giving up a stride.
+    def _deep_enough(self, found: list[_Paths], design: DesignSpec) -> list[_Paths]:
+        """If measuring has tightened the limit on RAM, end at no smaller a stride than before.
 
-        The first few blocks fill the RAM by themselves, and lose no score to narrowing. Under a
-        limit that α never saw, they could therefore win.
+        Otherwise a subnet of only the first few blocks can win, because it fills the RAM and has
+        few blocks that lose score by being narrowed.
         """
         if not self.ram_bytes or (design.budget.ram_bytes or math.inf) >= self.ram_bytes:
-            return self
-        learned = fit(self, design.limited_to(design.budget.changed({"ram_bytes": self.ram_bytes})))
-        stride_at, scores = self.choices.backbone.stride_at, self.scores.copy()
-        least = stride_at(len(learned.widths) - 1)
-        self.choices.split(scores)[1][
-            [x for x in self.choices.endings if stride_at(x) < least]
-        ] -= FORCED
-        return replace(self, scores=scores)
+            return found
+        before = fit(self, design.limited_to(design.budget.changed({"ram_bytes": self.ram_bytes})))
+        stride_at = self.choices.backbone.stride_at
+        least = stride_at(len(before.widths) - 1)
+        return [paths for paths in found if stride_at(paths.columns.shape[1] - 1) >= least] or found
 
     def _whole_paths(self, design: DesignSpec) -> Iterator[_Paths]:
         choices = self.choices

@@ -22,7 +22,7 @@ from pipeline.networks.pretrained.subnet import Subnet
 from pipeline.search.macro import MacroArchitecture
 from pipeline.search.space import Meter, Scores, SearchSpace
 from pipeline.search.subnets.choices import Choices
-from pipeline.search.subnets.decoder import FORCED, DecodedSubnets
+from pipeline.search.subnets.decoder import DecodedSubnets
 from pipeline.search.subnets.input_size import input_size, input_sizes, useful_subnet
 from pipeline.search.subnets.macros import macros_of
 from pipeline.search.subnets.map_macros import map_macros_of
@@ -41,6 +41,8 @@ if TYPE_CHECKING:
 FINE_STEP = 2
 """The short side of a macro-architecture's input varies in steps of this many pixels."""
 LEAST_SIDE = 24
+FORCED = 1e3
+"""Adding this to a score forces that choice, because it outweighs any score that α gives."""
 SLIGHT = 0.1
 """The frozen blocks keep their full width if they use at most this share of the budget."""
 
