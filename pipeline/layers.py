@@ -166,7 +166,7 @@ class LiveTensors:
     reads_rows: bool = False
     writes_rows: bool = False
     """Whether the input, and the output, are so early that a runtime may never hold them whole."""
-    earlier_rows: int = 0
+    held_per_column: int = 0
     """If the input comes in rows, the values that earlier blocks hold for each of its columns."""
     stride = 1
     params = 0

@@ -56,7 +56,8 @@ def _pass_bytes(
     first, last = own[0], own[-1]
     reads_rows = live.reads_rows and start == 0 and has_rows(first)
     writes_rows = live.writes_rows and stop == len(steps)
-    source = _window(first) + live.earlier_rows * first.size.width if reads_rows else first.reads
+    earlier = live.held_per_column * first.size.width
+    source = _window(first) + earlier if reads_rows else first.reads
     is_in_place = len(own) == 1 and first.kind in IN_PLACE and not (live.keeps_input and start == 0)
     result = 0 if is_in_place or writes_rows else last.writes
     in_rows = len(own) > 1 or reads_rows or writes_rows

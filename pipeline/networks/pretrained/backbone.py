@@ -164,35 +164,43 @@ class Backbone:
         return sum(self.stride_at(index - 1) <= stride for index in range(len(self.blocks)))
 
     def block_at(
-        self, index: int, inputs: int, width: int, ends: bool
+        self, index: int, inputs: int, width: int, ends: bool, stem: int
     ) -> tuple[BackboneBlock, int]:
-        """Return a block narrowed to `width`, and the number of channels that it outputs."""
-        block = self.blocks[index]
-        if index == 0:
-            block, outputs = block.narrowed(inputs, block.widths[0], width), width
-        elif ends:
-            block, outputs = block.expansion.narrowed(inputs, width, width), width
-        else:
-            outputs = inputs if block.can_be_skipped else block.widths[-1]
-            block = block.narrowed(inputs, width, outputs)
+        """Return a block narrowed to `width`, and the number of channels that it outputs.
+
+        `stem` is the stem's width, on which an early block's RAM depends.
+        """
+        block, outputs = self._narrowed_at(index, inputs, width, ends)
         if index < self._early_blocks:
             writes_rows = not ends and index + 1 < self._early_blocks
-            held = self._rows_before(index)
-            marker = LiveTensors(0, reads_rows=True, writes_rows=writes_rows, earlier_rows=held)
+            held = self._held_per_column(index, stem)
+            marker = LiveTensors(0, reads_rows=True, writes_rows=writes_rows, held_per_column=held)
             block = replace(block, in_rows=marker)
         return block, outputs
 
-    def _rows_before(self, index: int) -> int:
+    def _narrowed_at(
+        self, index: int, inputs: int, width: int, ends: bool
+    ) -> tuple[BackboneBlock, int]:
+        block = self.blocks[index]
+        if index == 0:
+            return block.narrowed(inputs, block.widths[0], width), width
+        if ends:
+            return block.expansion.narrowed(inputs, width, width), width
+        outputs = inputs if block.can_be_skipped else block.widths[-1]
+        return block.narrowed(inputs, width, outputs), outputs
+
+    def _held_per_column(self, index: int, stem: int) -> int:
         """Count the values that earlier blocks hold, for each column of this block's input.
 
         Each layer holds as many rows as its kernel has, and a stride makes all the rows before it
-        that many times as long. Every layer is taken to have all its channels, so the count is too
-        high after a narrowed stem.
+        that many times as long. The blocks after the stem are taken at their full inner widths.
         """
-        held = 0
-        for layer in (layer for block in self.blocks[:index] for layer in block.main):
-            if isinstance(layer, Conv | Pool):
-                held = (held + layer.kernel * width_of(layer)) * layer.stride
+        held, channels = 0, len(self.mean)
+        for earlier, width in enumerate((stem, *self.whole[1:])[:index]):
+            block, channels = self._narrowed_at(earlier, channels, width, ends=False)
+            for layer in block.main:
+                if isinstance(layer, Conv | Pool):
+                    held = (held + layer.kernel * width_of(layer)) * layer.stride
         return held
 
     @cached_property

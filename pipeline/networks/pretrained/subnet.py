@@ -24,11 +24,11 @@ class Subnet(Candidate):
 
     def kept_blocks(self, shape: Shape) -> dict[int, BackboneBlock]:
         """Return the blocks that are not skipped, keyed by their indices in the backbone."""
-        blocks, channels = {}, shape.channels
+        blocks, channels, stem = {}, shape.channels, self.widths[0]
         for index, width in enumerate(self.widths):
             if width:
                 ends = index == len(self.widths) - 1
-                blocks[index], channels = self.backbone.block_at(index, channels, width, ends)
+                blocks[index], channels = self.backbone.block_at(index, channels, width, ends, stem)
         return blocks
 
     def head(self, shape: Shape) -> Layers:

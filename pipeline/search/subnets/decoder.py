@@ -63,7 +63,7 @@ class _Paths:
 class DecodedSubnets(Family[Subnet]):
     choices: Choices
     scores: Scores
-    ram_bytes: float | None = None
+    searched_ram_bytes: float | None = None
     """This is the limit on RAM under which the scores were learned."""
 
     def smallest(self, design: DesignSpec) -> Subnet:
@@ -90,37 +90,45 @@ class DecodedSubnets(Family[Subnet]):
         Otherwise a subnet of only the first few blocks can win, because it fills the RAM and has
         few blocks that lose score by being narrowed.
         """
-        if not self.ram_bytes or (design.budget.ram_bytes or math.inf) >= self.ram_bytes:
+        searched = self.searched_ram_bytes
+        if not searched or (design.budget.ram_bytes or math.inf) >= searched:
             return found
-        before = fit(self, design.limited_to(design.budget.changed({"ram_bytes": self.ram_bytes})))
+        before = fit(self, design.limited_to(design.budget.changed({"ram_bytes": searched})))
         stride_at = self.choices.backbone.stride_at
         least = stride_at(len(before.widths) - 1)
         return [paths for paths in found if stride_at(paths.columns.shape[1] - 1) >= least] or found
 
     def _whole_paths(self, design: DesignSpec) -> Iterator[_Paths]:
         choices = self.choices
-        stem = self._options(design, 0, design.shape.channels, design.shape.size, ends=False)
-        for row in range(len(stem.scores)):
-            paths = stem.where(np.array([row]))
-            channels = int(choices.widths[0, paths.columns[0, 0]])
+        stems = self._options(design, 0, design.shape.channels, design.shape.size, ends=False)
+        for row in range(len(stems.scores)):
+            paths = stems.where(np.array([row]))
+            channels = stem = int(choices.widths[0, paths.columns[0, 0]])
             size = size_after(choices.backbone.blocks[0].main, design.shape.size)
             for index, block in enumerate(choices.backbone.blocks[1:], 1):
                 if index in choices.endings:
-                    yield paths.then(self._options(design, index, channels, size, True))
+                    yield paths.then(self._options(design, index, channels, size, True, stem))
                 if index == choices.endings[-1]:
                     break
-                paths = paths.then(self._options(design, index, channels, size, False))
+                paths = paths.then(self._options(design, index, channels, size, False, stem))
                 paths, size = paths.likeliest_of_each_cost(), size_after(block.main, size)
                 channels = channels if block.can_be_skipped else block.widths[-1]
 
     def _options(
-        self, design: DesignSpec, index: int, inputs: int, size: ImageSize, ends: bool
+        self,
+        design: DesignSpec,
+        index: int,
+        inputs: int,
+        size: ImageSize,
+        ends: bool,
+        stem: int | None = None,
     ) -> _Paths:
+        """Return a path for each width of one block. `stem` is the width chosen for block 0."""
         choices, limits = self.choices, design.budget.limits
         columns = [c for c in np.flatnonzero(choices.allowed[index]) if c != SKIP or not ends]
         shares, resident = [], []
         for width in choices.widths[index, columns].tolist():
-            block, _ = choices.backbone.block_at(index, inputs, width, ends)
+            block, _ = choices.backbone.block_at(index, inputs, width, ends, stem or width)
             blocks = list(block.with_sizes(size)) if width else []
             if ends:
                 head = task_of(design.shape).head(width, 0)

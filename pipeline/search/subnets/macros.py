@@ -22,10 +22,10 @@ GROWTH = 1.9
 """Each depth in the ladder has at least this many times the parameters of the previous one."""
 LEAST_LAST_MAP = 10
 """Pretrained blocks score poorly if the last feature map has fewer pixels than this."""
-LONG_STEP = 1.25
-"""If the next larger input has this many times the pixels, more blocks fill the budget instead.
+LARGE_PIXEL_RATIO = 1.25
+"""If the next larger input has this many times the pixels, the input alone cannot fill a budget.
 
-That happens on a board that takes only a few sizes of input.
+That happens with tiny inputs, and on a board that takes only a few sizes. Blocks are then added.
 """
 
 
@@ -36,7 +36,7 @@ def macros_of(
     sizes: Sequence[ImageSize],
     meter: Meter | None = None,
 ) -> Iterator[MacroArchitecture]:
-    """Yield macro-architectures, the deepest first.
+    """Yield macro-architectures, the deepest first. One may be yielded more than once.
 
     `sizes` are the allowed inputs, largest first.
     """
@@ -45,7 +45,7 @@ def macros_of(
 
     def is_promising(whole: Subnet, size: ImageSize, budget: Budget) -> bool:
         last, cost = len(whole.widths) - 1, replace(design, shape=design.shape.at(size)).cost(whole)
-        is_full = is_well_used(budget, cost) or last == depths[0]
+        is_full = is_well_used(budget, cost) or last >= depths[0]
         is_coarse = size.reduced(whole.backbone.stride_at(last)).pixels < LEAST_LAST_MAP
         return is_full and (not is_coarse or last == depths[-1])
 
@@ -63,10 +63,11 @@ def macros_of(
             own = largest(finer, design, eased, sizes[sizes.index(size) :])
             if own and is_promising(finer, own, budget):
                 yield MacroArchitecture(own, source, last, drops_a_stride=True)
-        if size != sizes[0] and sizes[sizes.index(size) - 1].pixels > LONG_STEP * size.pixels:
-            whole = _deepened(whole, replace(design, shape=design.shape.at(size), budget=budget))
-        if is_promising(whole, size, budget):
-            yield MacroArchitecture(size, source, len(whole.widths) - 1)
+        options, larger = [whole], sizes[: sizes.index(size)]
+        if larger and larger[-1].pixels > LARGE_PIXEL_RATIO * size.pixels:
+            options += _fuller(whole, replace(design, shape=design.shape.at(size), budget=budget))
+        if promising := [each for each in options if is_promising(each, size, budget)]:
+            yield MacroArchitecture(size, source, len(promising[-1].widths) - 1)
 
 
 def whole_blocks(backbone: Backbone, last: int, design: DesignSpec) -> Subnet:
@@ -102,15 +103,18 @@ def eased_limits(budget: Budget) -> Budget:
     return budget.changed({name: OVERREACH[name] * limit for name, limit in budget.limits.items()})
 
 
-def _deepened(whole: Subnet, design: DesignSpec) -> Subnet:
-    """Add blocks until the budget is filled, or the next one would not fit."""
+def _fuller(whole: Subnet, design: DesignSpec) -> Iterator[Subnet]:
+    """Yield ever deeper subnets, each using more of the budget, until one fills it or none fits.
+
+    Later blocks do not raise a peak of RAM, so they may use no more of the budget.
+    """
     backbone = whole.backbone
     for end in filter(backbone.can_end_at, range(len(whole.widths), len(backbone.blocks))):
         deeper = whole_blocks(backbone, end, design)
         if design.usage(whole) >= FULL or not design.fits(deeper):
-            break
-        whole = deeper
-    return whole
+            return
+        if design.usage(deeper) > design.usage(whole):
+            yield (whole := deeper)
 
 
 def _depths(backbone: Backbone, design: DesignSpec) -> list[int]:

@@ -86,7 +86,7 @@ class SubnetSearch(SearchSpace):
     def macros(
         self, design: DesignSpec, photos: ImageSize, meter: Meter | None = None
     ) -> Iterator[MacroArchitecture | None]:
-        """Yield macro-architectures from each backbone in turn."""
+        """Yield macro-architectures from each backbone in turn, each one only once."""
         sizes, each = self._input_sizes(design, photos), []
         gives_a_map = task_of(design.shape).coarsest_stride is not None
         propose = map_macros_of if gives_a_map else macros_of
@@ -95,7 +95,7 @@ class SubnetSearch(SearchSpace):
             # covers the first backbone.
             if design.budget.on_pixels.limits or given != self.source.given:
                 backbone = self.within(MacroArchitecture(design.shape.size, given)).backbone
-                each.append(propose(given, backbone, design, sizes, meter))
+                each.append(dict.fromkeys(propose(given, backbone, design, sizes, meter)))
         others = filter(None, chain.from_iterable(zip_longest(*each)))
         # The default gives up depth to keep its pixels, which suits a map poorly.
         return chain(others, [None]) if gives_a_map else chain([None], others)

@@ -101,9 +101,10 @@ def test_a_large_first_tensor_never_exists_whole(networks, tmp_path):
     assert promised["ram_bytes"] < min(first.writes, peak_tensor_bytes(path.read_bytes()) / 3)
 
 
-def test_the_estimate_of_ram_counts_the_rows_that_earlier_blocks_hold(tmp_path):
+@pytest.mark.parametrize(("stem", "error"), [(32, 0.01), (16, 0.01), (8, 0.04)])
+def test_the_estimate_of_ram_counts_the_rows_that_earlier_blocks_hold(stem, error, tmp_path):
     backbone = Source("mobilenetv2_100.ra_in1k", None).backbone.repadded
-    network, shape = Subnet(backbone, (32, 16, 80, 24, 48)), Shape(5, 108, 160, 3)
+    network, shape = Subnet(backbone, (stem, 16, 80, 24, 48)), Shape(5, 108, 160, 3)
     target, _, promised = firmware_of(network, shape, "cortex-m7", tmp_path)
     predicted = target.predict(network.blocks(shape))
-    assert predicted.ram_bytes == pytest.approx(promised["ram_bytes"], rel=0.01)
+    assert predicted.ram_bytes == pytest.approx(promised["ram_bytes"], rel=error)

@@ -180,14 +180,31 @@ def test_outlines_trade_depth_for_pixels_and_each_can_be_made_to_fit(limits):
         assert (len(network.widths), spec.fits(network)) == (macro.last_block + 1, True)
 
 
-def test_if_a_board_takes_few_sizes_more_blocks_fill_what_the_input_leaves():
-    given = {"board": "grove-vision-ai-v2", "max_latency": "11.5ms", "max_params": None}
-    setup = setup_for("mobilenetv2_100.ra_in1k", **given)
+def outlines_for_the_grove(**limits):
+    """Map each outline to the share of the budget that it uses."""
+    given = {"other_sources": "mobilenetv3_small_100.lamb_in1k", "max_params": None, **limits}
+    setup = setup_for("mobilenetv2_100.ra_in1k", board="grove-vision-ai-v2", **given)
     _, *macros = setup.space.macros(setup.design(LITE), ImageSize(300, 400))
-    assert macros
-    for macro in macros:
-        space, spec = setup.space.within(macro), setup.design(LITE.at(macro.size))
-        assert 0.85 <= spec.usage(space.expected(spec)) <= 1
+    assert len(set(macros)) == len(macros) > 0
+    specs = {macro: setup.design(LITE.at(macro.size)) for macro in macros}
+    return {m: spec.usage(setup.space.within(m).expected(spec)) for m, spec in specs.items()}
+
+
+@pytest.mark.parametrize("latency", ["7ms", "9ms", "11.5ms"])
+def test_if_a_board_takes_few_sizes_more_blocks_fill_what_the_input_leaves(latency, monkeypatch):
+    filled = outlines_for_the_grove(max_latency=latency)
+    monkeypatch.setattr("pipeline.search.subnets.macros.LARGE_PIXEL_RATIO", math.inf)
+    plain = outlines_for_the_grove(max_latency=latency)
+    assert filled != plain
+    for macro, share in plain.items():
+        alike = [x for m, x in filled.items() if (m.source, m.size) == (macro.source, macro.size)]
+        assert share <= max(alike, default=0) <= 1
+
+
+def test_blocks_that_use_no_more_of_the_budget_are_not_added(monkeypatch):
+    filled = outlines_for_the_grove(max_ram="200KiB")
+    monkeypatch.setattr("pipeline.search.subnets.macros.LARGE_PIXEL_RATIO", math.inf)
+    assert filled == outlines_for_the_grove(max_ram="200KiB")
 
 
 def timed_outlines(limit, slowdown=None):
