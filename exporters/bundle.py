@@ -78,6 +78,8 @@ class Extras:
     """The device must install this package to run the shipped file."""
     networks: Mapping[str, Mapping[str, bytes]] = field(default_factory=dict)
     """`device.pyz calibrate` times these networks. They are keyed by runtime, then by file name."""
+    on_its_board: str = ""
+    """This section of the README comes first, and `readme` follows the section on Python."""
 
 
 def write_bundle(
@@ -139,7 +141,7 @@ def about_litert(card: ModelCard) -> str:
         * bool(card.crop),
         for_frigate=""
         if suits
-        else "**This model does not fit,** so first make one with `--image-size 224`.",
+        else "This model has another input, so for Frigate make one with `--image-size 224`.",
     )
     return filled("readme/litert.md", card, recipes=recipes)
 
@@ -192,6 +194,7 @@ def _readme(
         (n for n in sizes if n.endswith(".onnx")), key=lambda n: (n != card.model, n in over)
     )
     values: dict[str, object] = dict(  # noqa: C408
+        on_its_board=extras.on_its_board,
         more=extras.readme,
         about=about,
         runtime_package=extras.runtime_package,

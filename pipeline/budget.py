@@ -11,6 +11,7 @@ FULL = 0.9
 @dataclass(frozen=True)
 class Quantity:
     unit: str
+    option: str
     counted: bool = False
     """A counted quantity is exact from the layers. Others are estimated, then checked on a file."""
     adds_up: bool = True
@@ -19,11 +20,11 @@ class Quantity:
 
 
 QUANTITIES = {
-    "params": Quantity("parameters", counted=True),
-    "macs": Quantity("MACs", counted=True, grows_with_pixels=True),
-    "file_bytes": Quantity("bytes"),
-    "latency_ms": Quantity("ms", grows_with_pixels=True),
-    "ram_bytes": Quantity("bytes of RAM", adds_up=False, grows_with_pixels=True),
+    "params": Quantity("parameters", "--max-params", counted=True),
+    "macs": Quantity("MACs", "--max-macs", counted=True, grows_with_pixels=True),
+    "file_bytes": Quantity("bytes", "--max-size"),
+    "latency_ms": Quantity("ms", "--max-latency", grows_with_pixels=True),
+    "ram_bytes": Quantity("bytes of RAM", "--max-ram", adds_up=False, grows_with_pixels=True),
 }
 
 
@@ -89,6 +90,9 @@ class Budget:
         """Return the share that `cost` uses of the tightest limit, or 0 if there are no limits."""
         shares = (getattr(cost, quantity) / limit for quantity, limit in self.limits.items())
         return max(shares, default=0.0)
+
+    def exceeded_by(self, cost: Cost) -> list[str]:
+        return [name for name, limit in self.limits.items() if getattr(cost, name) > limit]
 
     def fits(self, cost: Cost) -> bool:
         return self.usage(cost) <= 1

@@ -12,8 +12,8 @@
 extern "C" {
 #endif
 
-/* Starts the model in a static arena of MODEL_ARENA_BYTES. Returns false if TFLM's kernels need
-   a larger arena on this board. */
+/* Starts the model in a static arena of MODEL_ARENA_BYTES. Returns false if the model needs a
+   larger arena on this board. */
 bool classifier_start(void);
 
 /* Starts the model in your own arena, such as one from malloc or in PSRAM. Keep the arena for as
@@ -26,8 +26,9 @@ bool classifier_self_test(void);
 
 $task
 
-/* Times one image by your clock, and returns a line of text. Print the line, save it to a file, and
-   give the file to `pipeline report RUN --measurements FILE`. */
+/* Times the network on one image by your clock, and returns a line of text. Print the line, save it
+   to a file, and give the file to `pipeline report RUN --measurements FILE`. The time leaves out
+   resizing a frame, so for your frame rate, time your own calls. */
 const char *classifier_timing(uint32_t (*microseconds)(void));
 
 #ifdef __cplusplus

@@ -124,9 +124,11 @@ class Setup:
 
     def require_to_fit(self, design: DesignSpec, measured: Cost | None = None) -> None:
         smallest, fixed = self.smallest(design), self.spec.cells or self.spec.channels
-        remedy = "give a smaller --image-size" if design.budget.on_pixels.limits else ""
+        budget, cost = design.budget, measured or design.cost(smallest)
+        is_about_pixels = budget.on_pixels.exceeded_by(cost) == budget.exceeded_by(cost)
+        remedy = "give a smaller --image-size" if is_about_pixels else ""
         remedy = "lower --cells or --channels" if fixed else remedy
-        require_to_fit(design, smallest, measured or design.cost(smallest), remedy)
+        require_to_fit(design, smallest, cost, remedy)
 
     def require_counts_to_fit(self, shape: Shape) -> None:
         """Refuse limits on parameters and MACs that no network meets. This needs no timing."""

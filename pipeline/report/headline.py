@@ -130,7 +130,8 @@ def _on_a_board(run: FinishedRun, table: pd.DataFrame, sha256: str) -> str:
     row = _shipped_row(run, table, sha256)
     others = {*BOARDS, *NPUS} - {run.settings.board} if run.settings.board else ()
     if row is not None and row["runtime"] == run.settings.runtime and row["target"] not in others:
-        return f", {row['latency_p50_ms']:,.0f} ms an image on the {row['target']}"
+        taken = f"{row['latency_p50_ms']:,.0f} ms an image on the {row['target']}"
+        return f", {taken}, without resizing the frame"
     ms = run.settings.board and run.models[SEARCHED].predicted_ms
     return (
         f", an estimated {ms:,.{int(ms < 10)}f} ms an image on the {run.settings.board}"

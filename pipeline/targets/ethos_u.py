@@ -126,11 +126,10 @@ class EthosU(Microcontroller):
             raise RunError(f"The NPU of the {board} cannot run {', '.join(own.on_the_cpu)}.")
         if self.npu.stock_arena_bytes:
             about = {"figures": " ".join(self.notes(path, measured))}
-            about["percent"] = f"{int(100 * threshold_in_256ths(card))}"
+            # The firmware refuses a threshold of 0.
+            about["percent"] = f"{max(1, int(100 * threshold_in_256ths(card)))}"
             extras = self.litert_extras(card, path, self._for_the_cpu())
-            extras = replace(
-                extras, readme=filled("readme/grove.md", card, **about) + extras.readme
-            )
+            extras = replace(extras, on_its_board=filled("readme/grove.md", card, **about))
             card = replace(card, runtime=EXACT_LITERT)
         else:
             card, extras = super().finish(card, path, measured)

@@ -6,7 +6,7 @@ network is exported and measured, and the fit is corrected before any time is sp
 
 from collections.abc import Callable, Collection
 
-from pipeline.budget import FULL, Budget, Cost, amount
+from pipeline.budget import FULL, QUANTITIES, Budget, Cost, amount
 from pipeline.networks.family import DesignSpec, Family, Member
 from profiling.errors import InputError
 
@@ -74,17 +74,17 @@ def require_to_fit(
     design: DesignSpec, smallest: object, cost: Cost, other_remedy: str = ""
 ) -> None:
     """Raise an error if even the smallest network is over the budget, and say what it needs."""
-    if design.budget.fits(cost):
+    if not (over := design.budget.exceeded_by(cost)):
         return
     needs = [
         amount(quantity, getattr(cost, quantity) * (1.01 if quantity == "latency_ms" else 1))
-        for quantity, limit in design.budget.limits.items()
-        if getattr(cost, quantity) > limit
+        for quantity in over
     ]
+    options = " and ".join(QUANTITIES[quantity].option for quantity in over)
     raise NothingFitsError(
         f"No network meets the budget of {design.budget}. The smallest, with {smallest} and "
         f"{design.shape.classes} classes, needs {' and '.join(needs)}. "
-        f"Raise the budget to that{other_remedy and f', or {other_remedy}'}."
+        f"Raise {options} to that{other_remedy and f', or {other_remedy}'}."
     )
 
 

@@ -59,7 +59,7 @@ class Microcontroller(LiteRt):
         readme = filled("firmware/readme.md", card, memory=" ".join(memory), usage=usage, build=own)
         extras = self.litert_extras(card, path, self._for_the_cpu())
         files = firmware_files(path.read_bytes(), card, runtime)
-        extras = replace(extras, firmware=files, readme=readme + extras.readme)
+        extras = replace(extras, firmware=files, on_its_board=readme)
         return replace(card, runtime=EXACT_LITERT), extras
 
     def time_in_words(self, estimates: Mapping[str, float | None]) -> str:

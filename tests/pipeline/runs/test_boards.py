@@ -114,7 +114,7 @@ def test_the_example_reads_each_of_the_cameras_formats_as_python_reads_the_pictu
 
     def line_for(picture):
         answer = classifier.predict(picture)
-        return f"{answer.label} {answer.probability:.2f}"
+        return f"{answer.label} {int(100 * answer.probability + 0.5)}%"
 
     assert line_for(red) != line_for(red[..., ::-1].copy())
     for form, frame in enumerate(frames):
@@ -124,9 +124,15 @@ def test_the_example_reads_each_of_the_cameras_formats_as_python_reads_the_pictu
         assert unstarted == impossible == "The model could not run."
 
 
+def test_the_bundles_readme_gives_the_steps_for_its_board_first(in_c):
+    headings = re.findall(r"^## (.*)", (in_c.folder / "bundle/README.md").read_text(), re.M)
+    assert headings[:2] == ["On a microcontroller", "Running it with Python"]
+
+
 def test_the_report_takes_the_time_that_the_firmware_prints(in_c, example, reported, tmp_path):
     (log := tmp_path / "serial.log").write_text(example(np.zeros(2304, np.uint8), 3)[-1])
-    assert "40 ms an image on the cortex-m7" in reported(in_c.folder, "--measurements", log)
+    timed = "40 ms an image on the cortex-m7, without resizing the frame"
+    assert timed in reported(in_c.folder, "--measurements", log)
     log.write_text(log.read_text().replace("cortex-m7", "cortex-m4"))
     assert "an image on the cortex-m4" not in reported(in_c.folder, "--measurements", log)
 

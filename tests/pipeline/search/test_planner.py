@@ -84,6 +84,20 @@ def test_the_smallest_budget_that_a_refusal_names_can_be_met(space):
         Planner(max_params=smallest - 1, space=space).first_plan()
 
 
+@pytest.mark.parametrize(
+    ("limits", "advice"),
+    [
+        ({"max_params": 500, "max_macs": "1G"}, "Raise --max-params to that."),
+        ({"max_params": "1M", "max_macs": 500}, "that, or give a smaller --image-size."),
+        ({"max_size": 500, "max_macs": 500}, "Raise --max-macs and --max-size to that."),
+    ],
+)
+def test_a_refusal_advises_only_what_would_meet_the_budget(limits, advice):
+    with pytest.raises(InputError) as refusal:
+        Planner(**limits).first_plan()
+    assert str(refusal.value).endswith(advice)
+
+
 def test_the_paper_preset_keeps_its_skeleton_and_its_floor():
     fitter = Planner(preset="paper", max_params="1.5M")
     stack = fitter.fit(random_scores(fitter.space, np.random.default_rng(0)))
