@@ -141,7 +141,7 @@ def about_litert(card: ModelCard) -> str:
         * bool(card.crop),
         for_frigate=""
         if suits
-        else "This model has another input, so for Frigate make one with `--image-size 224`.",
+        else "That is not this model's input, so for Frigate make one with `--image-size 224`.",
     )
     return filled("readme/litert.md", card, recipes=recipes)
 

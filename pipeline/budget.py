@@ -91,9 +91,6 @@ class Budget:
         shares = (getattr(cost, quantity) / limit for quantity, limit in self.limits.items())
         return max(shares, default=0.0)
 
-    def exceeded_by(self, cost: Cost) -> list[str]:
-        return [name for name, limit in self.limits.items() if getattr(cost, name) > limit]
-
     def fits(self, cost: Cost) -> bool:
         return self.usage(cost) <= 1
 

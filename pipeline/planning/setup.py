@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.budget import Cost
+from pipeline.config.amounts import MIN_IMAGE_SIDE
 from pipeline.config.schema import SearchSpec
 from pipeline.config.source import DataSource
 from pipeline.data.dataset import Shape
@@ -17,7 +18,7 @@ from pipeline.networks.fixed import FixedNetwork
 from pipeline.planning.catalogue import BASELINES, SPACES, target_class
 from pipeline.search.macro import MacroArchitecture
 from pipeline.search.space import Meter, SearchSpace
-from pipeline.targets.fitting import fit, require_to_fit
+from pipeline.targets.fitting import fit, too_small_a_budget
 from pipeline.targets.target import Target
 from profiling.files import sha256
 from profiling.images import ImageSize
@@ -123,12 +124,19 @@ class Setup:
         return fitted
 
     def require_to_fit(self, design: DesignSpec, measured: Cost | None = None) -> None:
-        smallest, fixed = self.smallest(design), self.spec.cells or self.spec.channels
-        budget, cost = design.budget, measured or design.cost(smallest)
-        is_about_pixels = budget.on_pixels.exceeded_by(cost) == budget.exceeded_by(cost)
-        remedy = "give a smaller --image-size" if is_about_pixels else ""
-        remedy = "lower --cells or --channels" if fixed else remedy
-        require_to_fit(design, smallest, cost, remedy)
+        smallest = self.smallest(design)
+        cost = measured or design.cost(smallest)
+        if not design.budget.fits(cost):
+            raise too_small_a_budget(design, smallest, cost, self._other_remedy(design))
+
+    def _other_remedy(self, design: DesignSpec) -> str:
+        """Say what, besides a larger budget, would let a network fit."""
+        if self.spec.cells or self.spec.channels:
+            return "lower --cells or --channels"
+        size = self.target.input_near(ImageSize.of(MIN_IMAGE_SIDE))
+        least = replace(design, shape=design.shape.at(size), budget=self.spec.budget)
+        helps = size != design.shape.size and least.fits(self.smallest(least))
+        return "give a smaller --image-size" if helps and least.budget.on_pixels.limits else ""
 
     def require_counts_to_fit(self, shape: Shape) -> None:
         """Refuse limits on parameters and MACs that no network meets. This needs no timing."""

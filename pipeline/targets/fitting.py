@@ -70,18 +70,17 @@ def fit_measured(
     raise NothingFitsError(f"No network meets the budget of {budget}.{measured} Raise the budget.")
 
 
-def require_to_fit(
-    design: DesignSpec, smallest: object, cost: Cost, other_remedy: str = ""
-) -> None:
-    """Raise an error if even the smallest network is over the budget, and say what it needs."""
-    if not (over := design.budget.exceeded_by(cost)):
-        return
+def too_small_a_budget(
+    design: DesignSpec, smallest: object, cost: Cost, other_remedy: str
+) -> NothingFitsError:
+    """Return the error for a budget that even the smallest network exceeds, with what it needs."""
+    over = [name for name, limit in design.budget.limits.items() if getattr(cost, name) > limit]
     needs = [
         amount(quantity, getattr(cost, quantity) * (1.01 if quantity == "latency_ms" else 1))
         for quantity in over
     ]
     options = " and ".join(QUANTITIES[quantity].option for quantity in over)
-    raise NothingFitsError(
+    return NothingFitsError(
         f"No network meets the budget of {design.budget}. The smallest, with {smallest} and "
         f"{design.shape.classes} classes, needs {' and '.join(needs)}. "
         f"Raise {options} to that{other_remedy and f', or {other_remedy}'}."

@@ -106,7 +106,7 @@ def eased_limits(budget: Budget) -> Budget:
 def _fuller(whole: Subnet, design: DesignSpec) -> Iterator[Subnet]:
     """Yield ever deeper subnets, each using more of the budget, until one fills it or none fits.
 
-    Later blocks do not raise a peak of RAM, so they may use no more of the budget.
+    A depth that uses no more of the budget is passed over, as when RAM is the tightest limit.
     """
     backbone = whole.backbone
     for end in filter(backbone.can_end_at, range(len(whole.widths), len(backbone.blocks))):

@@ -88,13 +88,14 @@ def test_the_smallest_budget_that_a_refusal_names_can_be_met(space):
     ("limits", "advice"),
     [
         ({"max_params": 500, "max_macs": "1G"}, "Raise --max-params to that."),
-        ({"max_params": "1M", "max_macs": 500}, "that, or give a smaller --image-size."),
-        ({"max_size": 500, "max_macs": 500}, "Raise --max-macs and --max-size to that."),
+        ({"max_macs": "100k"}, "Raise --max-macs to that, or give a smaller --image-size."),
+        ({"max_macs": 500}, "Raise --max-macs to that."),
+        ({"max_macs": "100k", "max_size": 500}, "Raise --max-macs to that."),
     ],
 )
 def test_a_refusal_advises_only_what_would_meet_the_budget(limits, advice):
     with pytest.raises(InputError) as refusal:
-        Planner(**limits).first_plan()
+        Planner(**limits).setup.require_counts_to_fit(CIFAR)
     assert str(refusal.value).endswith(advice)
 
 

@@ -202,9 +202,9 @@ def test_if_a_board_takes_few_sizes_more_blocks_fill_what_the_input_leaves(laten
 
 
 def test_blocks_that_use_no_more_of_the_budget_are_not_added(monkeypatch):
-    filled = outlines_for_the_grove(max_ram="200KiB")
+    filled = outlines_for_the_grove(max_ram="150KiB")
     monkeypatch.setattr("pipeline.search.subnets.macros.LARGE_PIXEL_RATIO", math.inf)
-    assert filled == outlines_for_the_grove(max_ram="200KiB")
+    assert filled == outlines_for_the_grove(max_ram="150KiB")
 
 
 def timed_outlines(limit, slowdown=None):
