@@ -99,6 +99,12 @@ def test_a_refusal_advises_only_what_would_meet_the_budget(limits, advice):
     assert str(refusal.value).endswith(advice)
 
 
+def test_a_refusal_names_every_limit_that_the_smallest_network_exceeds():
+    with pytest.raises(InputError) as refusal:
+        Planner(max_size=500, max_macs=500).first_plan()
+    assert str(refusal.value).endswith("Raise --max-macs and --max-size to that.")
+
+
 def test_the_paper_preset_keeps_its_skeleton_and_its_floor():
     fitter = Planner(preset="paper", max_params="1.5M")
     stack = fitter.fit(random_scores(fitter.space, np.random.default_rng(0)))
